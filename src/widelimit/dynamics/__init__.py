@@ -1,0 +1,1 @@
+"""How weights move: SGD, Langevin dynamics and the mean-field flow."""

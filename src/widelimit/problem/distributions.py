@@ -1,0 +1,140 @@
+"""Laws of initial weights and of a population's inputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri, roots_legendre
+
+from widelimit.problem.checks import finite_array, settle, whole_number
+from widelimit.runtime.arrays import Floats
+
+
+class Distribution(ABC):
+    """A law of vectors, given as a map from the unit cube so that Sobol points can stand in for draws."""
+
+    @abstractmethod
+    def from_uniform(self, uniform: Floats) -> Floats:
+        """Map (count, size) points of the open unit cube to (count, size) points of this law."""
+
+    def sample(self, rng: np.random.Generator, count: int, size: int) -> Floats:
+        """Independent draws, of shape (count, size)."""
+        return self.from_uniform(np.maximum(rng.random((count, size)), 2.0**-53))
+
+
+class Independent(Distribution):
+    """A law with independent coordinates, whose moments and quadrature rule are known."""
+
+    dim: int | None
+
+    @abstractmethod
+    def moments(self) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation, for all coordinates or for each."""
+
+    @abstractmethod
+    def unit_rule(self, nodes: int) -> tuple[Floats, Floats]:
+        """Nodes in (0, 1) and weights that integrate smooth functions of one coordinate."""
+
+    def _settle_dim(self, **settings: Floats) -> None:
+        lengths = {len(value) for value in settings.values() if value.ndim == 1}
+        if self.dim is not None:
+            lengths.add(whole_number("dim", self.dim))
+        if len(lengths) > 1 or 0 in lengths or any(value.ndim > 1 for value in settings.values()):
+            raise ValueError(
+                f"{' and '.join(settings)} must be one number, or one number per coordinate; got shapes "
+                f"{[value.shape for value in settings.values()]} with dim={self.dim}."
+            )
+        plain = {
+            name: tuple(value.tolist()) if value.ndim else float(value) for name, value in settings.items()
+        }
+        settle(self, dim=next(iter(lengths), None), **plain)
+
+
+@dataclass(frozen=True)
+class Normal(Independent):
+    """Independent centred normals.
+
+    Args:
+        scale: The standard deviation, one for all coordinates or one for each.
+        dim: The number of coordinates. A population's inputs need it, unless there is just one.
+    """
+
+    scale: ArrayLike = 1.0
+    dim: int | None = None
+
+    def __post_init__(self) -> None:
+        scale = finite_array("scale", self.scale)
+        if (scale < 0).any():
+            raise ValueError(f"scale is a standard deviation and cannot be negative; got {self.scale!r}.")
+        self._settle_dim(scale=scale)
+
+    def from_uniform(self, uniform: Floats) -> Floats:
+        return ndtri(uniform) * np.asarray(self.scale)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return np.zeros(()), np.asarray(self.scale)
+
+    def unit_rule(self, nodes: int) -> tuple[Floats, Floats]:
+        # Gauss-Hermite spends most nodes in the tails; for a steep tanh an even grid converges faster.
+        reach = min(1.6 * nodes ** (1 / 3), 7.0)
+        points = np.linspace(-reach, reach, nodes)
+        weights = np.exp(-(points**2) / 2)
+        weights /= weights.sum()
+        return ndtr(points / np.sqrt(weights @ points**2)), weights
+
+
+@dataclass(frozen=True)
+class Uniform(Independent):
+    """Independent uniform coordinates.
+
+    Args:
+        low: The lower end, one for all coordinates or one for each.
+        high: The upper end, likewise.
+        dim: The number of coordinates. A population's inputs need it, unless there is just one.
+    """
+
+    low: ArrayLike = -1.0
+    high: ArrayLike = 1.0
+    dim: int | None = None
+
+    def __post_init__(self) -> None:
+        low, high = finite_array("low", self.low), finite_array("high", self.high)
+        self._settle_dim(low=low, high=high)
+        if (low > high).any():
+            raise ValueError(f"low must not exceed high; got low={self.low} and high={self.high}.")
+
+    def from_uniform(self, uniform: Floats) -> Floats:
+        low = np.asarray(self.low)
+        return low + uniform * (np.asarray(self.high) - low)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        low, high = np.asarray(self.low), np.asarray(self.high)
+        return (low + high) / 2, (high - low) / np.sqrt(12)
+
+    def unit_rule(self, nodes: int) -> tuple[Floats, Floats]:
+        points, weights = roots_legendre(nodes)
+        return (points + 1) / 2, weights / 2
+
+
+@dataclass(frozen=True)
+class Quantiles(Distribution):
+    """Your own law of initial weights, such as `Quantiles(scipy.stats.laplace(scale=0.1).ppf)`.
+
+    Args:
+        function: Maps a NumPy array (neurons, parameters) of independent uniform numbers in (0, 1) to
+            weights of the same shape. It may mix the columns of a row, to make parameters dependent.
+    """
+
+    function: Callable[[Floats], ArrayLike]
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise ValueError(f"function must be callable; got {self.function!r}.")
+
+    def from_uniform(self, uniform: Floats) -> Floats:
+        weights = finite_array("The result of init's function", self.function(uniform))
+        if weights.shape != uniform.shape:
+            raise ValueError(f"init's function must keep the shape {uniform.shape}; it gave {weights.shape}.")
+        return weights

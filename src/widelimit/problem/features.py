@@ -1,0 +1,144 @@
+"""A layer of neurons evaluated on rows: the only hot kernels, behind one interface.
+
+Inside kernels, weights are (parameters, neurons), so that the long axis is the one that is vectorised.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+# On a CPU, a written-out sum fuses with its neighbours and beats a matrix product, whose packing
+# dominates when one of its sides is this short.
+_SHORT_SIDE = 12
+_MOST_TERMS = 32
+
+
+def _thin_product(left: Array, right: Array) -> Array:
+    """`left @ right`."""
+    if left.shape[1] > _MOST_TERMS or min(left.shape) > _SHORT_SIDE:
+        return left @ right
+    return sum((left[:, term, None] * right[term] for term in range(1, len(right))), left[:, :1] * right[0])
+
+
+class Features(ABC):
+    """σ(x, θ) and its derivatives in θ, for rows `x` (rows, inputs) and `theta` (parameters, neurons).
+
+    Build one inside a compiled function: what is not asked for is never computed.
+    """
+
+    def __init__(self, x: Array, theta: Array) -> None:
+        self.x, self.theta = x, theta
+        self.neurons = theta.shape[1]
+
+    @abstractmethod
+    def values(self) -> Array:
+        """σ, of shape (rows, neurons)."""
+
+    @abstractmethod
+    def jacobian(self) -> Array:
+        """∇σ, of shape (rows, parameters, neurons)."""
+
+    @abstractmethod
+    def gradient(self, coefficients: Array) -> Array:
+        """Σ over rows of coefficient·∇σ, of shape (parameters, neurons)."""
+
+    @abstractmethod
+    def hessian(self, coefficients: Array) -> Array:
+        """Σ over rows of coefficient·∇²σ, of shape (parameters, parameters, neurons)."""
+
+    def output(self) -> Array:
+        """The network's prediction at each row."""
+        return self.values().mean(axis=1)
+
+    def kernel(self, other: "Features") -> Array:
+        """The tangent kernel meanⱼ ∇σ(x, θⱼ)·∇σ(x', θⱼ), of shape (rows, other's rows)."""
+        return jnp.einsum("npj,mpj->nm", self.jacobian(), other.jacobian()) / self.neurons
+
+
+class DenseFeatures(Features):
+    """σ = a·act(w·x + b), by matrix products."""
+
+    def __init__(self, activation: Callable[[Array], Array], amplitude: bool, x: Array, theta: Array) -> None:
+        super().__init__(x, theta)
+        self._activation, self._has_amplitude = activation, amplitude
+        self._amplitudes = theta[0] if amplitude else jnp.ones_like(theta[0])
+        hidden = theta[1:] if amplitude else theta
+        self._argument = _thin_product(x, hidden[:-1]) + hidden[-1]
+        self._activity, self._slope = self._with_slope(self._argument)
+
+    def _with_slope(self, argument: Array) -> tuple[Array, Array]:
+        return jax.jvp(self._activation, (argument,), (jnp.ones_like(argument),))
+
+    @cached_property
+    def _augmented(self) -> Array:
+        return jnp.concatenate([self.x, jnp.ones_like(self.x[:, :1])], axis=1)
+
+    def values(self) -> Array:
+        return self._activity * self._amplitudes
+
+    def output(self) -> Array:
+        return self._activity @ self._amplitudes / self.neurons
+
+    def jacobian(self) -> Array:
+        hidden = self._augmented[:, :, None] * (self._slope * self._amplitudes)[:, None]
+        return jnp.concatenate([self._activity[:, None], hidden], axis=1) if self._has_amplitude else hidden
+
+    def gradient(self, coefficients: Array) -> Array:
+        hidden = _thin_product(self._augmented.T * coefficients, self._slope) * self._amplitudes
+        if not self._has_amplitude:
+            return hidden
+        return jnp.concatenate([(coefficients @ self._activity)[None], hidden])
+
+    def hessian(self, coefficients: Array) -> Array:
+        _, (_, bend) = jax.jvp(self._with_slope, (self._argument,), (jnp.ones_like(self._argument),))
+        weighted = self._augmented.T * coefficients
+        size = len(weighted)
+        pairs = (weighted[:, None] * self._augmented.T).reshape(size * size, -1)
+        hidden = (pairs @ bend).reshape(size, size, -1) * self._amplitudes
+        if not self._has_amplitude:
+            return hidden
+        mixed = weighted @ self._slope
+        top = jnp.concatenate([jnp.zeros_like(mixed[:1]), mixed])
+        return jnp.concatenate([top[None], jnp.concatenate([mixed[:, None], hidden], axis=1)])
+
+    def kernel(self, other: Features) -> Array:
+        assert isinstance(other, DenseFeatures)
+        slopes = (self._slope * self._amplitudes) @ (other._slope * other._amplitudes).T
+        total = slopes * (self._augmented @ other._augmented.T)
+        if self._has_amplitude:
+            total += self._activity @ other._activity.T
+        return total / self.neurons
+
+
+class AutomaticFeatures(Features):
+    """Any σ(x, θ), by automatic differentiation."""
+
+    def __init__(self, function: Callable[[Array, Array], Array], x: Array, theta: Array) -> None:
+        super().__init__(x, theta)
+        self._function = function
+
+    def _everywhere(self, function: Callable[[Array, Array], Array]) -> Array:
+        over_neurons = jax.vmap(function, in_axes=(None, 1), out_axes=-1)
+        return jax.vmap(over_neurons, in_axes=(0, None))(self.x, self.theta).astype(self.theta.dtype)
+
+    def _summed(self, derivative: Callable[..., Callable[[Array], Array]], coefficients: Array) -> Array:
+        def total(theta: Array) -> Array:
+            return coefficients @ jax.vmap(self._function, in_axes=(0, None))(self.x, theta)
+
+        return jax.vmap(derivative(total), in_axes=1, out_axes=-1)(self.theta)
+
+    def values(self) -> Array:
+        return self._everywhere(self._function)
+
+    def jacobian(self) -> Array:
+        return self._everywhere(jax.grad(self._function, argnums=1))
+
+    def gradient(self, coefficients: Array) -> Array:
+        return self._summed(jax.grad, coefficients)
+
+    def hessian(self, coefficients: Array) -> Array:
+        return self._summed(jax.hessian, coefficients)

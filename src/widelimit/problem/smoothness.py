@@ -1,0 +1,41 @@
+"""Refusing neurons with a kink, whose second derivative automatic differentiation gets wrong."""
+
+from functools import lru_cache
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from widelimit.problem.neurons import AnyNeuron, Dense
+from widelimit.runtime.compilation import kernel, precision
+
+_SEGMENTS, _POINTS = 32, 2049
+_TOLERANCE = 0.01
+
+
+@kernel("neuron")
+def _missing_curvature(neuron: AnyNeuron, x: Array, start: Array, direction: Array) -> Array:
+    """The share of the change in ∇σ along a segment that ∇²σ does not account for."""
+    features = neuron.at(x[None], start[:, None] + direction[:, None] * jnp.linspace(0, 1, _POINTS))
+    change = jnp.diff(features.gradient(jnp.ones(1)))
+    rate = jnp.einsum("pqj,q->pj", features.hessian(jnp.ones(1)), direction) / (_POINTS - 1)
+    missing = change - (rate[:, 1:] + rate[:, :-1]) / 2
+    return jnp.abs(missing.sum(axis=1)).sum() / (jnp.abs(change).sum() + 1e-9)
+
+
+@lru_cache(maxsize=64)
+def require_smooth(neuron: AnyNeuron, inputs: int) -> None:
+    """Raise `ValueError` if the gradient of the neuron jumps, as that of ReLU does."""
+    if isinstance(neuron, Dense) and isinstance(neuron.activation, str):
+        return
+    rng = np.random.default_rng(0)
+    size = neuron.parameters(inputs)
+    with precision(np.float64):
+        for _ in range(_SEGMENTS):
+            x = rng.normal(size=inputs) / np.sqrt(inputs)
+            start, end = 2 * rng.normal(size=(2, size))
+            if _missing_curvature(neuron, x, start, end - start) > _TOLERANCE:
+                raise ValueError(
+                    "The neuron has a kink, as ReLU has, but this method needs its second derivative; "
+                    "use a smooth activation such as 'softplus' or 'gelu', or train real runs with ensemble."
+                )

@@ -1,0 +1,1 @@
+"""Process-level concerns: precision, compilation, progress, executors, memory and files."""

@@ -1,0 +1,28 @@
+"""Array types, and the padding that lets one compiled program serve many sizes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+
+
+def bucket(size: int, smallest: int = 16) -> int:
+    """The next of 16, 24, 32, 48, 64, 96, ... that holds `size`."""
+    power = 1 << (max(size, smallest) - 1).bit_length()
+    return power * 3 // 4 if max(size, smallest) <= power * 3 // 4 else power
+
+
+def pad(array: NDArray[Any], length: int, *, repeat: bool = False) -> NDArray[Any]:
+    """Lengthen the first axis with zeros, or with the last entry where zero may not be a valid input."""
+    padded = np.empty((length, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    padded[len(array) :] = array[-1] if repeat else 0
+    return padded
+
+
+def chunks(length: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most `size` entries."""
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))

@@ -1,0 +1,31 @@
+"""How kernels are compiled and at what precision they run. Nothing here sets a global flag."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+_COMPILER_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Our loops take microseconds a step: splitting one over threads doubles CPU time and gains nothing.
+    # Cores are used by running whole members or replicates side by side.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+
+def kernel(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit` with our compiler options. JAX allows those only on the outermost compiled function."""
+    return lambda function: jax.jit(
+        function, static_argnames=static_argnames, compiler_options=_COMPILER_OPTIONS
+    )
+
+
+@contextmanager
+def precision(dtype: DTypeLike) -> Iterator[None]:
+    """Compute in float32 or float64, whatever the caller's JAX settings. Holds for this thread only."""
+    # GPUs would otherwise round the factors of a float32 product to ten bits.
+    with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision("highest"):
+        yield
