@@ -1,0 +1,5 @@
+"""`python -m widelimit`."""
+
+from widelimit.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,69 @@
+"""The list of commands, and the one place where a failure becomes a message and a status.
+
+A command's module imports NumPy, pandas and JAX inside the command, so that `--help` answers at once.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from widelimit.cli.cache import use_compilation_cache
+
+FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
+
+# Plain help starts in half the time of Rich's, and never reads users' text as markup.
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"widelimit {version('widelimit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Predictions with error bars from wide neural networks, and the theory behind them."""
+    use_compilation_cache()
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("widelimit", words, help_option_names=["-h", "--help"]) as context:
+            command.invoke(context)
+        sys.stdout.flush()
+    except typer.Exit as stop:
+        return stop.exit_code
+    except typer.TyperException as error:
+        usage = getattr(getattr(error, "ctx", None), "command_path", "widelimit")
+        return _fail(f"{error.format_message()} See `{usage} --help`.", error.exit_code)
+    except KeyboardInterrupt:
+        return _fail("interrupted.", INTERRUPTED)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except MemoryError as error:
+        return _fail(str(error) or "out of memory; use fewer rows or a machine with more memory.")
+    except ValueError as error:
+        return _fail(str(error))
+    return 0
+
+
+def _fail(message: str, status: int = FAILED) -> int:
+    print("widelimit:", *message.split(), file=sys.stderr)
+    return status

@@ -1,0 +1,1 @@
+"""Figures of results. Import a figure from its own module, so that only its users load Matplotlib."""
