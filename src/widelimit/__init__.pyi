@@ -1,5 +1,7 @@
 from .dynamics.network import TrainedNetwork as TrainedNetwork
 from .dynamics.sgd import train as train
+from .estimators import MeanFieldRegressor as MeanFieldRegressor
+from .estimators import load as load
 from .fluctuation.law import Law as Law
 from .montecarlo.ensemble import Ensemble as Ensemble
 from .montecarlo.ensemble import ensemble as ensemble
