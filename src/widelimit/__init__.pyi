@@ -1,5 +1,7 @@
 from .dynamics.network import TrainedNetwork as TrainedNetwork
 from .dynamics.sgd import train as train
+from .equilibrium.certificate import certify as certify
+from .equilibrium.stationary import stationary as stationary
 from .estimators import MeanFieldRegressor as MeanFieldRegressor
 from .estimators import load as load
 from .fluctuation.law import Law as Law

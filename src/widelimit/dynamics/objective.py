@@ -1,0 +1,134 @@
+"""The penalised objective J = ½E(ŷ − y)² + meanⱼ(λaⱼ²/2 + V(zⱼ)) of neurons σ = a·φ_z(x)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from widelimit.dynamics.network import TrainedNetwork, outputs
+from widelimit.problem.checks import real_number, scalar_function
+from widelimit.problem.data import Data, Population, Table
+from widelimit.problem.features import Features
+from widelimit.problem.neurons import AnyNeuron, Dense, Neuron
+from widelimit.runtime.arrays import Floats
+
+Potential = Callable[[Array], Array]
+
+
+def half_square(z: Array) -> Array:
+    """The potential of weight decay."""
+    return z @ z / 2
+
+
+class Form(NamedTuple):
+    """The functions in the objective: a static argument of kernels. `z` is (hidden parameters, neurons)."""
+
+    neuron: AnyNeuron
+    potential: Potential
+
+    def unit(self, x: Array, z: Array) -> Features:
+        """Neurons of amplitude 1: `values` is φ, and `gradient(c)` stacks Σc·φ on its gradient in z."""
+        return self.neuron.at(x, jnp.concatenate([jnp.ones_like(z[:1]), z]))
+
+    def height(self, z: Array) -> Array:
+        """The potential of each neuron."""
+        return jax.vmap(self.potential, in_axes=1)(z).astype(z.dtype)
+
+    def penalty(self, theta: Array, decays: Array) -> Array:
+        """λa²/2 + V(z) of each neuron."""
+        return decays[0] * theta[0] ** 2 / 2 + decays[1] * self.height(theta[1:])
+
+    def pull(self, theta: Array, decays: Array) -> Array:
+        """The gradient of `penalty`."""
+        return jax.grad(lambda theta: self.penalty(theta, decays).sum())(theta)
+
+    def stiffness(self, theta: Array, decays: Array) -> Array:
+        """The Hessian of `penalty`, of shape (parameters, parameters, neurons)."""
+        single = jax.hessian(lambda one: self.penalty(one[:, None], decays)[0])
+        return jax.vmap(single, in_axes=1, out_axes=-1)(theta)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """J on some data. V is `hidden_decay` times the form's potential, so a new κ does not compile again."""
+
+    data: Data
+    form: Form
+    amplitude_decay: float
+    hidden_decay: float
+
+    @classmethod
+    def checked(
+        cls,
+        data: Data,
+        neuron: AnyNeuron | None,
+        amplitude_decay: float,
+        hidden_decay: float | None,
+        potential: Potential | None,
+    ) -> "Objective":
+        """The objective that a user's arguments describe."""
+        if not isinstance(data, Table | Population):
+            raise ValueError(f"data must be Table(X, y) or a Population; got {type(data).__name__}.")
+        neuron = with_amplitude(neuron, data.dim)
+        amplitude_decay = real_number("amplitude_decay", amplitude_decay, positive=True)
+        if (hidden_decay is None) == (potential is None):
+            raise ValueError("Give either hidden_decay, for V(z) = hidden_decay·|z|²/2, or a potential V.")
+        if potential is None:
+            strength = real_number("hidden_decay", hidden_decay, positive=True)
+            return cls(data, Form(neuron, half_square), amplitude_decay, strength)
+        scalar_function("potential", potential, (neuron.parameters(data.dim) - 1,))
+        return cls(data, Form(neuron, potential), amplitude_decay, 1.0)
+
+    @property
+    def decays(self) -> Floats:
+        """The numbers that `Form.penalty` takes."""
+        return np.array([self.amplitude_decay, self.hidden_decay])
+
+    @property
+    def hidden_size(self) -> int:
+        """The length of z."""
+        return self.form.neuron.parameters(self.data.dim) - 1
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether V is plain weight decay."""
+        return self.form.potential is half_square
+
+    def network(self, theta: Floats) -> TrainedNetwork:
+        """The network of weights (parameters, neurons)."""
+        return TrainedNetwork(theta.T, self.form.neuron, self.data.dim)
+
+
+def with_amplitude(neuron: AnyNeuron | None, inputs: int) -> AnyNeuron:
+    """`neuron`, or the default one, checked to be a·φ_z(x) with the amplitude a as its first parameter."""
+    neuron = Dense() if neuron is None else neuron
+    if not isinstance(neuron, Dense | Neuron):
+        raise ValueError(f"neuron must be Dense(activation) or Neuron(function, size); got {neuron!r}.")
+    if not (neuron.amplitude if isinstance(neuron, Dense) else _has_amplitude(neuron, inputs)):
+        raise ValueError(
+            "The neuron must be an amplitude, its first parameter, times a function of the others, "
+            "as Dense(activation) is."
+        )
+    return neuron
+
+
+@lru_cache(maxsize=64)
+def _has_amplitude(neuron: Neuron, inputs: int) -> bool:
+    rng = np.random.default_rng(0)
+    x, theta = rng.normal(size=(8, inputs)), rng.normal(size=(neuron.parameters(inputs), 8))
+    scaled = np.vstack([-2.5 * theta[:1], theta[1:]])
+    return neuron.size > 1 and np.allclose(outputs(neuron, scaled, x), -2.5 * outputs(neuron, theta, x))
+
+
+def as_network(network: TrainedNetwork | Floats, neuron: AnyNeuron | None, inputs: int) -> TrainedNetwork:
+    """A user's network, or bare weights (width, parameters) of this `neuron`, checked against the data."""
+    if isinstance(network, TrainedNetwork):
+        if neuron not in (None, network.neuron):
+            raise ValueError(f"The network has the neuron {network.neuron}, but neuron={neuron} was given.")
+        return TrainedNetwork(network.weights, network.neuron, inputs)
+    return TrainedNetwork(network, with_amplitude(neuron, inputs), inputs)

@@ -1,0 +1,1 @@
+"""Where training ends: the Gibbs minimiser, stationary networks and the frozen-feature flow."""

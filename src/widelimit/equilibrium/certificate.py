@@ -1,0 +1,114 @@
+"""How far a network is from satisfying the identities that hold at every stationary point."""
+
+from dataclasses import astuple, dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from widelimit.dynamics.network import TrainedNetwork, outputs
+from widelimit.dynamics.objective import Form, Objective, Potential, as_network
+from widelimit.equilibrium.finite import Rows, least_pull, loss_and_field, require_table, ridge
+from widelimit.problem.checks import input_rows
+from widelimit.problem.data import Table
+from widelimit.problem.neurons import AnyNeuron
+from widelimit.runtime.arrays import Floats
+from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.memory import require_memory
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """The residual of each identity: 0 where it holds, and at most 1.
+
+    A residual is ‖left − right‖ / (‖left‖ + ‖right‖ + floor). The floor, a thousandth of the quantity's
+    natural size, lets the network θ = 0 pass. Below, r = ŷ − y, s(z) = E[r φ_z], K is the network's own
+    kernel meanⱼ φⱼ(x)φⱼ(x') as an operator on the rows, and α = (K + λ)⁻¹y.
+
+    Attributes:
+        field: The amplitudes are −s(z)/λ.
+        ridgelet: The amplitudes are the ridgelet transform E[α φ_z].
+        criticality: Each z is a critical point of Ψ = s²/(2λ) − V.
+        residual: r is the residual of kernel ridge regression, −λα.
+        representer: ŷ(x) = E[α k(x, ·)].
+        loss: The loss is λ²‖α‖²/2.
+    """
+
+    field: float
+    ridgelet: float
+    criticality: float
+    residual: float
+    representer: float
+    loss: float
+
+    @property
+    def worst(self) -> float:
+        """The largest residual."""
+        return float(np.max(astuple(self)))
+
+
+@kernel("form")
+def _sides(form: Form, rows: Rows, theta: Array, decays: Array) -> tuple[Array, ...]:
+    """The field, the ridge amplitudes, the ridgelet transform of their residual, ∇V and its floor."""
+    best = jnp.concatenate([ridge(form, rows, theta[1:], decays[0])[None], theta[1:]])
+    transform = -loss_and_field(form, rows, best)[1][0] / decays[0]
+    floor = least_pull(form, len(theta), decays.at[0].set(0))
+    return loss_and_field(form, rows, theta)[1], best, transform, form.pull(theta, decays)[1:], floor
+
+
+def _mismatch(left: Floats, right: Floats, floor: float) -> float:
+    def size(values: Floats) -> float:
+        return float(np.sqrt(np.mean(np.square(values))))
+
+    total = size(left) + size(right) + floor
+    return size(left - right) / total if total else 0.0
+
+
+def certify(
+    network: TrainedNetwork | Floats,
+    data: Table,
+    *,
+    amplitude_decay: float,
+    hidden_decay: float | None = None,
+    neuron: AnyNeuron | None = None,
+    potential: Potential | None = None,
+    x: ArrayLike | None = None,
+) -> Certificate:
+    """Measure how nearly any network is a stationary point of the objective of `stationary`.
+
+    Args:
+        network: A `TrainedNetwork`, or weights (width, parameters) with rows (a, w, b), for
+            ŷ(x) = (1/width) Σ a·act(w·x + b).
+        data: The table that it was trained on.
+        amplitude_decay: λ, above 0.
+        hidden_decay: κ in V(z) = κ|z|²/2, above 0.
+        neuron: What bare weights mean; `Dense("tanh")` by default.
+        potential: Any V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
+        x: Where to test the representer formula; by default at the table's rows.
+    """
+    network = as_network(network, neuron, require_table(data).dim)
+    objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)
+    queries = data.X if x is None else input_rows("x", x, data.dim)
+    theta, decay = np.ascontiguousarray(network.weights.T), objective.amplitude_decay
+    require_memory(
+        32 * min(network.width, 2 * len(data.y)) * network.width, "The ridge solve", "use fewer rows"
+    )
+    with precision(np.float64):
+        sides = _sides(objective.form, Rows.of(data), theta, objective.decays)
+    field, best, transform, pull, pull_floor = map(np.asarray, sides)
+
+    root = np.sqrt(data.weights / data.weights.mean())
+    residual, ridge_residual = (
+        root * (outputs(network.neuron, one, data.X) - data.y) for one in (theta, best)
+    )
+    represented = outputs(network.neuron, np.vstack([transform, theta[1:]]), queries)
+    floor = 1e-3 * float(np.sqrt(np.mean((root * data.y) ** 2)))
+    return Certificate(
+        field=_mismatch(theta[0], -field[0] / decay, floor),
+        ridgelet=_mismatch(theta[0], transform, floor),
+        criticality=_mismatch(field[0] * field[1:] / decay, pull, float(pull_floor)),
+        residual=_mismatch(residual, ridge_residual, floor),
+        representer=_mismatch(network.predict(queries), represented, floor),
+        loss=_mismatch(np.mean(residual**2), np.mean(ridge_residual**2), floor**2),
+    )

@@ -1,0 +1,187 @@
+"""Stationary points of the finite-width objective, by variable projection and Newton's method."""
+
+import jax
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.optimize import minimize
+
+from widelimit.dynamics.network import TrainedNetwork
+from widelimit.dynamics.objective import Objective, Potential, as_network
+from widelimit.equilibrium.finite import Rows, State, hessian, projected_state, require_table
+from widelimit.numerics.threads import single_blas_thread
+from widelimit.problem.checks import real_number, whole_number
+from widelimit.problem.data import Table
+from widelimit.problem.neurons import AnyNeuron
+from widelimit.problem.smoothness import require_smooth
+from widelimit.runtime.arrays import Floats
+from widelimit.runtime.compilation import precision
+from widelimit.runtime.errors import UnresolvedError
+from widelimit.runtime.memory import require_memory
+
+# L-BFGS hands over to Newton at the first of these imbalances, and at the next if that was too early.
+_HANDOVERS = (1e-3, 1e-4, 1e-5, 1e-6)
+_MOST_QUASI_NEWTON_STEPS = 20_000
+_MOST_FACTORISATIONS = 30
+_MEMORY = 20
+
+
+def starting_point(
+    data: Table,
+    width: int | None,
+    start: TrainedNetwork | Floats | None,
+    seed: int,
+    neuron: AnyNeuron | None,
+    amplitude_decay: float,
+    hidden_decay: float | None,
+    potential: Potential | None,
+) -> tuple[Objective, Floats]:
+    """The objective and the first weights (parameters, neurons) that a user's arguments describe."""
+    if start is None:
+        if width is None:
+            raise ValueError("Give the width of a new network, or a network to start from.")
+        objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential)
+        rng = np.random.default_rng(whole_number("seed", seed, least=0))
+        init = objective.form.neuron.default_init(data.dim)
+        weights = init.sample(rng, whole_number("width", width), objective.hidden_size + 1)
+    else:
+        network = as_network(start, neuron, data.dim)
+        if width not in (None, network.width):
+            raise ValueError(f"start has width {network.width}, but width={width} was given; leave it out.")
+        objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)
+        weights = network.weights
+    require_smooth(objective.form.neuron, data.dim)
+    return objective, np.ascontiguousarray(weights.T)
+
+
+def stationary(
+    data: Table,
+    *,
+    amplitude_decay: float,
+    hidden_decay: float | None = None,
+    width: int | None = None,
+    start: TrainedNetwork | Floats | None = None,
+    seed: int = 0,
+    neuron: AnyNeuron | None = None,
+    potential: Potential | None = None,
+    tolerance: float = 1e-9,
+    steps: int | None = None,
+) -> TrainedNetwork:
+    """A stationary point of J = ½·mean (ŷ − y)² + mean over neurons of (λa²/2 + V(z)).
+
+    J is not convex, so the point depends on the start. `certify` checks the result.
+
+    Args:
+        data: The table.
+        amplitude_decay: λ, above 0.
+        hidden_decay: κ in V(z) = κ|z|²/2, above 0.
+        width: The number of neurons, drawn from the neuron's default law with this `seed`.
+        start: A network, or its weights, to start from instead. Only its hidden parameters matter.
+        seed: Chooses the initial weights.
+        neuron: `Dense("tanh")` by default. Its first parameter must be an amplitude.
+        potential: Any V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
+        tolerance: The size of the net force on the neurons, relative to the pull of the penalty alone.
+            From 1e-3 upwards no Hessian is formed.
+        steps: Stop after this many L-BFGS steps, stationary or not, and form no Hessian. The amplitudes
+            are still those of kernel ridge regression, which is enough to compare penalties.
+
+    Raises:
+        UnresolvedError: `tolerance` was not reached, and `steps` was not given.
+    """
+    objective, theta = starting_point(
+        require_table(data), width, start, seed, neuron, amplitude_decay, hidden_decay, potential
+    )
+    tolerance = real_number("tolerance", tolerance, positive=True)
+    side = min(theta.shape[1], 2 * len(data.y))
+    if steps is None and tolerance < _HANDOVERS[0]:
+        require_memory(32 * theta.size**2, "Newton's method", "reduce width, or pass tolerance=1e-3")
+    require_memory(32 * side * theta.shape[1], "The ridge solve", "reduce width")
+    with precision(np.float64), single_blas_thread():
+        search = _Search(objective, Rows.of(data), theta[1:])
+        if steps is not None:
+            search.descend(tolerance, whole_number("steps", steps, least=0))
+            return objective.network(search.best.theta)
+        for handover in _HANDOVERS:
+            search.descend(max(handover, tolerance), _MOST_QUASI_NEWTON_STEPS)
+            search.polish(tolerance)
+            if search.best.imbalance <= tolerance:
+                return objective.network(search.best.theta)
+    raise UnresolvedError(
+        f"The net force on the neurons stalled at {search.best.imbalance:.1e} of the penalty's pull, above "
+        f"tolerance={tolerance:g}; scale the inputs and targets to about unit variance, or raise "
+        "amplitude_decay, hidden_decay or tolerance."
+    )
+
+
+class _Search:
+    """Minimises J over the hidden parameters, with the amplitudes always at their optimum."""
+
+    def __init__(self, objective: Objective, rows: Rows, z: Floats) -> None:
+        self._form, self._decays, self._rows = objective.form, jax.device_put(objective.decays), rows
+        self.best = self._at(z)
+        if not np.isfinite(self.best.imbalance):
+            raise UnresolvedError(
+                "The objective or its gradient is not finite at the start; scale the inputs and targets to "
+                "about unit variance, raise amplitude_decay, or check the potential."
+            )
+
+    def _at(self, z: Floats) -> State:
+        return State(*map(np.asarray, projected_state(self._form, self._rows, z, self._decays)))
+
+    def descend(self, tolerance: float, steps: int) -> None:
+        """L-BFGS, until the imbalance is within `tolerance`."""
+        if steps == 0 or self.best.imbalance <= tolerance:
+            return
+        shape = self.best.theta[1:].shape
+
+        def value_and_gradient(flat: Floats) -> tuple[float, Floats]:
+            state = self._at(flat.reshape(shape))
+            if state.objective <= self.best.objective:
+                self.best = state
+            return state.objective * shape[1], state.gradient[1:].ravel()
+
+        def stop_if_balanced(_: Floats) -> None:
+            if self.best.imbalance <= tolerance:
+                raise StopIteration
+
+        minimize(
+            value_and_gradient,
+            self.best.theta[1:].ravel(),
+            method="L-BFGS-B",
+            jac=True,
+            callback=stop_if_balanced,
+            options={"maxiter": steps, "maxfun": 20 + 2 * steps, "maxcor": _MEMORY, "ftol": 0, "gtol": 0},
+        )
+
+    def polish(self, tolerance: float) -> None:
+        """Damped Newton steps. A factorisation serves for as long as its steps cut the force fast."""
+        least_damping = 1e-4 * float(np.min(self._decays))
+        damping, curvature = 0.0, None
+        for _ in range(_MOST_FACTORISATIONS):
+            if self.best.imbalance <= tolerance:
+                return
+            if curvature is None:
+                curvature = np.asarray(hessian(self._form, self._rows, self.best.theta, self._decays))
+            if self._follow(curvature, damping):
+                damping, curvature = damping / 4 * (damping > least_damping), None
+            else:
+                damping = max(8 * damping, least_damping)
+
+    def _follow(self, curvature: Floats, damping: float) -> bool:
+        """Step with this Hessian while that pays, and say whether any step was taken."""
+        damped = curvature.copy()
+        damped.flat[:: len(damped) + 1] += damping
+        try:
+            factor = cho_factor(damped.T, lower=True, overwrite_a=True, check_finite=False)
+        except LinAlgError:
+            return False
+        first = self.best
+        while True:
+            last = self.best
+            step = cho_solve(factor, last.gradient.ravel(), check_finite=False).reshape(last.theta.shape)
+            trial = self._at(last.theta[1:] - step[1:])
+            # Close to the end, J changes by less than its rounding, and only the force tells.
+            level = trial.objective <= last.objective * (1 + 1e-12 * np.sign(last.objective))
+            if trial.objective < last.objective or (level and trial.imbalance < last.imbalance):
+                self.best = trial
+            if not self.best.imbalance < 0.7 * last.imbalance:
+                return self.best is not first
