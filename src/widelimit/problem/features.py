@@ -50,6 +50,10 @@ class Features(ABC):
     def hessian(self, coefficients: Array) -> Array:
         """Σ over rows of coefficient·∇²σ, of shape (parameters, parameters, neurons)."""
 
+    @abstractmethod
+    def sharpening(self, coefficients: Array) -> Array:
+        """Σ over rows of coefficient·∇|∇σ|², of shape (parameters, neurons)."""
+
     def output(self) -> Array:
         """The network's prediction at each row."""
         return self.values().mean(axis=1)
@@ -73,6 +77,10 @@ class DenseFeatures(Features):
     def _with_slope(self, argument: Array) -> tuple[Array, Array]:
         return jax.jvp(self._activation, (argument,), (jnp.ones_like(argument),))
 
+    @property
+    def _bend(self) -> Array:
+        return jax.jvp(self._with_slope, (self._argument,), (jnp.ones_like(self._argument),))[1][1]
+
     @cached_property
     def _augmented(self) -> Array:
         return jnp.concatenate([self.x, jnp.ones_like(self.x[:, :1])], axis=1)
@@ -93,12 +101,24 @@ class DenseFeatures(Features):
             return hidden
         return jnp.concatenate([(coefficients @ self._activity)[None], hidden])
 
+    def sharpening(self, coefficients: Array) -> Array:
+        # |∇σ|² = act² + a²·act'²·|(x, 1)|², without its first term if there is no amplitude.
+        lengths = (self._augmented**2).sum(axis=1)
+        along = self._bend * self._amplitudes**2 * lengths[:, None]
+        if self._has_amplitude:
+            along += self._activity
+        hidden = _thin_product(self._augmented.T * (2 * coefficients), along * self._slope)
+        if not self._has_amplitude:
+            return hidden
+        return jnp.concatenate(
+            [((2 * coefficients * lengths) @ self._slope**2 * self._amplitudes)[None], hidden]
+        )
+
     def hessian(self, coefficients: Array) -> Array:
-        _, (_, bend) = jax.jvp(self._with_slope, (self._argument,), (jnp.ones_like(self._argument),))
         weighted = self._augmented.T * coefficients
         size = len(weighted)
         pairs = (weighted[:, None] * self._augmented.T).reshape(size * size, -1)
-        hidden = (pairs @ bend).reshape(size, size, -1) * self._amplitudes
+        hidden = _thin_product(pairs, self._bend).reshape(size, size, -1) * self._amplitudes
         if not self._has_amplitude:
             return hidden
         mixed = weighted @ self._slope
@@ -142,3 +162,9 @@ class AutomaticFeatures(Features):
 
     def hessian(self, coefficients: Array) -> Array:
         return self._summed(jax.hessian, coefficients)
+
+    def sharpening(self, coefficients: Array) -> Array:
+        def sharpness(x: Array, theta: Array) -> Array:
+            return jnp.sum(jax.grad(self._function, argnums=1)(x, theta) ** 2)
+
+        return AutomaticFeatures(sharpness, self.x, self.theta).gradient(coefficients)

@@ -1,0 +1,245 @@
+"""The one integrator of the particle flow dθ/ds = E[(y − ŷ)∇σ] − decay·θ.
+
+The flow is stiff only through the residual, which couples all particles by way of a few rows. That term
+is implicit, so the number of steps follows how fast the particles move and not the training time.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from widelimit.numerics import multistep
+from widelimit.numerics.stiff import LEADING_MODES, MOST_EXACT_ROWS, StiffPart
+from widelimit.problem.data import Rule
+from widelimit.problem.features import Features
+from widelimit.problem.neurons import AnyNeuron
+from widelimit.runtime.arrays import Floats, bucket
+from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.errors import UnresolvedError
+from widelimit.runtime.memory import require_memory
+
+_STEPS_PER_CALL = 64
+_MOST_STEPS = 200_000
+
+
+class FiniteSteps(NamedTuple):
+    """What real steps add to the flow, at first order in the step size."""
+
+    lag: Any  # step_size/2: an explicit step uses a residual that is half a step old.
+    penalty: Any  # step_size/(4·batch_size): batch noise acts as a penalty of this times E[r²|∇σ|²].
+
+
+class Forces(NamedTuple):
+    """Everything that moves the particles, as arrays for a kernel."""
+
+    rule: Rule
+    decay: Any  # (parameters, 1)
+    finite: FiniteSteps | None
+    # Injected noise, as a smooth path: its Chebyshev coefficients (terms, parameters, particles) in time.
+    noise: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """The flow at the integrator's own times; `at` gives it at any other."""
+
+    neuron: AnyNeuron
+    forces: Forces
+    tolerance: float
+    times: Floats
+    thetas: Floats  # (times, parameters, particles)
+    residuals: Floats  # (times, rows): y − ŷ as the steps used it, which is smooth in time.
+    bases: Floats | None  # (times, rows, modes): the stiff modes, when there are many rows.
+    top_rate: float  # The largest eigenvalue that the tangent kernel reached.
+
+    def at(self, time: float) -> Floats:
+        """The particles at one time, of shape (parameters, particles)."""
+        return multistep.interpolate(self.times, self.thetas, np.array([time]))[0]
+
+
+def stiff_part(features: Features, rule: Rule, basis: Array | None) -> StiffPart:
+    """The coupling through the residual. Its multipliers carry a factor √weight, to keep it symmetric."""
+    jacobian = features.jacobian() * jnp.sqrt(rule.weights)[:, None, None]
+    return StiffPart(jacobian.reshape(len(jacobian), -1), features.neurons, basis)
+
+
+def own_force(neuron: AnyNeuron, forces: Forces, residual: Array, theta: Array) -> Array:
+    """The forces on each particle besides E[r∇σ] and injected noise."""
+    force = -forces.decay * theta
+    if forces.finite is None:
+        return force
+    rule = forces.rule
+    noise = forces.finite.penalty * rule.weights * (residual**2 + rule.noise_variance)
+    return force - neuron.at(rule.x, theta).sharpening(noise)
+
+
+class _State(NamedTuple):
+    history: tuple[Array, Array, Array]
+    sizes: Array  # The step to try, and the last two taken.
+    remaining: Array
+    residual: Array
+    basis: Array | None
+    direction: Array  # Power iteration for each particle's own curvature.
+    top_rate: Array
+
+
+def _attempt(
+    neuron: AnyNeuron, forces: Forces, state: _State, duration: Array, tolerance: Array
+) -> tuple[_State, Array]:
+    """Try one step; return the next state, and the size of the step or 0 if it was rejected."""
+    rule, root = forces.rule, jnp.sqrt(forces.rule.weights)
+    size = jnp.where(
+        state.remaining <= state.sizes[0], state.remaining, jnp.minimum(state.sizes[0], state.remaining / 2)
+    )
+    step = multistep.bdf_step(size, state.sizes[1], state.sizes[2])
+    guess = multistep.combine(step.guess, state.history)
+    features = neuron.at(rule.x, guess)
+    guessed_residual = rule.target - features.output()
+
+    force = own_force(neuron, forces, guessed_residual, guess)
+    if forces.noise is not None:
+        angle = jnp.arccos(jnp.clip(1 - 2 * (state.remaining - size) / duration, -1, 1))
+        force += jnp.tensordot(jnp.cos(angle * jnp.arange(len(forces.noise))), forces.noise, 1)
+    known = multistep.combine(step.known, state.history) + step.length * force
+    stiff = stiff_part(features, rule, state.basis)
+    lag = 0 if forces.finite is None else forces.finite.lag
+    excess = stiff.solve(
+        step.length - lag, -(root * guessed_residual)[None], guess.reshape(1, -1), known.reshape(1, -1)
+    )
+    theta = known - step.length * stiff.pull(excess).reshape(known.shape)
+    residual = jnp.where(root > 0, -excess[0] / root, guessed_residual)
+
+    # The explicit terms limit the step, whatever the error estimate says.
+    basis, explicit_rate = stiff.refreshed_basis()
+    bent = jax.jvp(
+        lambda at: neuron.at(rule.x, at).gradient(rule.weights * residual), (guess,), (state.direction,)
+    )[1]
+    bent -= forces.decay * state.direction
+    curvature = jnp.linalg.norm(bent, axis=0)
+    direction = jnp.where(curvature > 0, bent / curvature, state.direction)
+    stable = multistep.STABLE_STEP / (explicit_rate + curvature.max())
+
+    error = jnp.sqrt(jnp.mean((theta - guess) ** 2) / (jnp.mean(theta**2) + 1e-30)) / tolerance
+    growth = jnp.clip(jnp.nan_to_num(0.8 * error ** (-1 / 3)), 0.2, multistep.MOST_GROWTH)
+    following = jnp.minimum(size * growth, stable)
+    square = stiff.reduced @ stiff.reduced
+    top_rate = jnp.maximum(state.top_rate, jnp.sum((square @ square) ** 2) ** (1 / 8))
+    taken = _State(
+        (theta, *state.history[:2]),
+        jnp.stack([following, size, state.sizes[1]]),
+        state.remaining - size,
+        residual,
+        basis,
+        direction,
+        top_rate,
+    )
+    refused = state._replace(sizes=state.sizes.at[0].set(size * growth))
+    return jax.tree.map(lambda yes, no: jnp.where(error <= 1, yes, no), taken, refused), size * (error <= 1)
+
+
+@kernel("neuron")
+def _advance(neuron: AnyNeuron, forces: Forces, state: _State, duration: Array, tolerance: Array) -> Any:
+    def record(state: _State, size: Array) -> tuple[Array | None, ...]:
+        return size, state.history[0], state.residual, state.basis
+
+    def attempt(carry: Any) -> Any:
+        index, state, records = carry
+        state, size = _attempt(neuron, forces, state, duration, tolerance)
+        return (
+            index + 1,
+            state,
+            jax.tree.map(lambda all, new: all.at[index].set(new), records, record(state, size)),
+        )
+
+    empty = jax.tree.map(
+        lambda one: jnp.zeros((_STEPS_PER_CALL, *one.shape), one.dtype), record(state, duration)
+    )
+    unfinished = lambda carry: (carry[0] < _STEPS_PER_CALL) & (carry[1].remaining > 0)  # noqa: E731
+    return jax.lax.while_loop(unfinished, attempt, (0, state, empty))[1:]
+
+
+def integrate_flow(
+    neuron: AnyNeuron,
+    rule: Rule,
+    theta: Floats,
+    decay: ArrayLike,
+    duration: float,
+    tolerance: float,
+    *,
+    finite: FiniteSteps | None = None,
+    noise: Floats | None = None,
+    most_steps: int = _MOST_STEPS,
+) -> Path:
+    """Follow particles `theta` (parameters, particles) for `duration`, in the precision of `theta`.
+
+    `decay` is one number, or one per parameter. `tolerance` bounds the relative error of a step.
+
+    Raises:
+        UnresolvedError: The flow blew up, or needs more than `most_steps` steps.
+    """
+    dtype, rows = theta.dtype.type, bucket(len(rule.weights))
+    require_memory(3 * rows * theta.nbytes, "The flow", "use fewer rows or particles")
+    forces = Forces(
+        rule.padded(rows, dtype),
+        np.broadcast_to(np.asarray(decay, dtype).reshape(-1, 1), (len(theta), 1)),
+        None if finite is None else FiniteSteps(*map(dtype, finite)),
+        None if noise is None else noise.astype(dtype),
+    )
+    if duration == 0:
+        return Path(
+            neuron, forces, tolerance, np.zeros(1), theta[None], np.zeros((1, rows), dtype), None, 0.0
+        )
+    rng = np.random.default_rng(0)
+    basis = None
+    if rows > MOST_EXACT_ROWS:
+        basis = np.linalg.qr(rng.standard_normal((rows, LEADING_MODES)))[0].astype(dtype)
+    direction = rng.standard_normal(theta.shape).astype(dtype)
+    state: Any = _State(
+        (theta, theta, theta),
+        np.array([min(duration, 1.0) * tolerance, multistep.LONG_AGO, multistep.LONG_AGO], dtype),
+        dtype(duration),
+        np.zeros(rows, dtype),
+        basis,
+        direction / np.linalg.norm(direction, axis=0),
+        dtype(0),
+    )
+    pieces: list[Any] = []
+    with precision(dtype):
+        while state.remaining > 0:
+            if len(pieces) * _STEPS_PER_CALL >= most_steps:
+                raise UnresolvedError(
+                    f"The mean-field flow needs more than {most_steps:,} time steps; train for less time."
+                )
+            require_memory(
+                4 * len(pieces) * _STEPS_PER_CALL * (theta.nbytes + 8 * rows * LEADING_MODES),
+                "The flow",
+                "train for less time",
+            )
+            state, records = jax.device_get(
+                _advance(neuron, forces, state, dtype(duration), dtype(tolerance))
+            )
+            taken = records[0] > 0
+            if not taken.any():
+                raise UnresolvedError(
+                    "The mean-field flow blew up; scale the inputs and targets to about unit variance, "
+                    "and check that the neuron is finite wherever its weights can go."
+                )
+            pieces.append(jax.tree.map(lambda record, taken=taken: record[taken], records))
+    sizes, thetas, residuals, bases = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+    times = np.concatenate([[0], np.cumsum(sizes, dtype=np.float64)])
+    # The first step is tiny, so its residual stands for that at time 0 too.
+    return Path(
+        neuron,
+        forces,
+        tolerance,
+        times * (duration / times[-1]),
+        np.concatenate([theta[None], thetas]),
+        np.concatenate([residuals[:1], residuals]),
+        None if bases is None else np.concatenate([bases[:1], bases]),
+        float(state.top_rate),
+    )

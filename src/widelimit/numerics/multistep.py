@@ -1,0 +1,76 @@
+"""Third-order backward differences (BDF3) on uneven steps, and what goes with them on a known grid.
+
+A step of y' = g(y) is y = Σ known·history + length·g(y), with the history newest first. Terms that are
+not stiff are evaluated at Σ guess·history, which keeps the order and needs no iteration.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit.runtime.arrays import Floats
+
+# A history this far in the past gets no weight, so the first two steps fall back to orders 1 and 2.
+LONG_AGO = 1e15
+# Beyond this ratio between one step and the next, BDF3 amplifies its own errors.
+MOST_GROWTH = 1.4
+# BDF3 with an explicit term is stable up to step·rate = 20/21.
+STABLE_STEP = 0.8
+
+
+class Step(NamedTuple):
+    """The coefficients of one step, or of many when its entries are arrays."""
+
+    known: tuple[Any, Any, Any]
+    guess: tuple[Any, Any, Any]
+    length: Any
+
+
+def bdf_step(new: Any, last: Any, older: Any) -> Step:
+    """Coefficients for a step of size `new` after steps of sizes `last` and `older`; NumPy or JAX."""
+    near, middle, far = new, new + last, new + last + older
+    guess = (
+        (middle / last) * (far / (last + older)),
+        -(near / last) * (far / older),
+        (near / (last + older)) * (middle / older),
+    )
+    length = 1 / (1 / near + 1 / middle + 1 / far)
+    return Step(
+        (guess[0] * length / near, guess[1] * length / middle, guess[2] * length / far), guess, length
+    )
+
+
+def combine(weights: tuple[Any, Any, Any], history: tuple[Any, Any, Any]) -> Any:
+    """Σ weights·history, for weights that sum to one. Differences keep float32 from drifting."""
+    return history[0] + weights[1] * (history[1] - history[0]) + weights[2] * (history[2] - history[0])
+
+
+def bdf_steps(sizes: Floats) -> Step:
+    """Coefficients for a whole grid of steps, from a standing start."""
+    padded = np.concatenate([[LONG_AGO, LONG_AGO], sizes])
+    return bdf_step(sizes, padded[1:-1], padded[:-2])
+
+
+def integral_weights(steps: Step) -> Floats:
+    """Weights w such that Σ w·g is what these steps make of ∫g, from g at the end of each step."""
+    first, second, third = (entry.tolist() for entry in steps.known)
+    reach = [0.0] * (len(first) + 2) + [1.0]  # How much each state counts in the last one.
+    for index in range(len(first) - 1, -1, -1):
+        reach[index + 2] += first[index] * reach[index + 3]
+        reach[index + 1] += second[index] * reach[index + 3]
+        reach[index] += third[index] * reach[index + 3]
+    return np.array(reach[3:]) * steps.length
+
+
+def interpolate(times: Floats, values: Floats, wanted: Floats) -> Floats:
+    """The cubic through the four `values` (first axis) nearest in time to each of `wanted`."""
+    points = min(4, len(times))
+    first = np.clip(np.searchsorted(times, wanted) - 2, 0, len(times) - points)
+    near = times[first[:, None] + np.arange(points)]
+    result = base = values[first]
+    for point in range(1, points):
+        others = np.delete(near, point, axis=1)
+        weight = np.prod((wanted[:, None] - others) / (near[:, point, None] - others), axis=1)
+        weight = weight.astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
+        result = result + weight * (values[first + point] - base)
+    return result
