@@ -3,14 +3,22 @@
 A command's module imports NumPy, pandas and JAX inside the command, so that `--help` answers at once.
 """
 
+import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from widelimit.cli.cache import use_compilation_cache
+from widelimit.cli.evaluate import evaluate
+from widelimit.cli.example import example
+from widelimit.cli.explain import explain
+from widelimit.cli.fit import fit
+from widelimit.cli.output import tell
+from widelimit.cli.predict import predict
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
 
@@ -36,12 +44,22 @@ def _before_any_command(
     use_compilation_cache()
 
 
+for _command in (example, fit, predict, evaluate, explain):
+    app.command()(_command)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     command = typer.main.get_command(app)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no failure.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with command.make_context("widelimit", words, help_option_names=["-h", "--help"]) as context:
+        with (
+            warnings.catch_warnings(),
+            command.make_context("widelimit", words, help_option_names=["-h", "--help"]) as context,
+        ):
+            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
             command.invoke(context)
         sys.stdout.flush()
     except typer.Exit as stop:
@@ -65,5 +83,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int = FAILED) -> int:
-    print("widelimit:", *message.split(), file=sys.stderr)
+    tell(message)
     return status

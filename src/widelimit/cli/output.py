@@ -1,0 +1,53 @@
+"""Where results go: checks on output paths, JSON, and remarks on standard error."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+
+
+def tell(*remarks: str) -> None:
+    """Print each remark as one line on standard error, apart from the results."""
+    for remark in remarks:
+        print("widelimit:", *remark.split(), file=sys.stderr)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path] = ()) -> None:
+    """Refuse, before any work is done, an output that cannot be written or that would replace an input."""
+    paths = [path for path in outputs if path is not None]
+    if len({os.path.realpath(path) for path in paths}) < len(paths):
+        raise ValueError(f"{paths[-1]} is named for two outputs; give each its own file.")
+    for path in paths:
+        folder = Path(os.path.realpath(path)).parent
+        if not folder.is_dir():
+            raise ValueError(f"{path} cannot be written: the folder {folder} does not exist.")
+        if os.path.lexists(path) and not path.is_file():
+            raise ValueError(f"{path} is a folder, a device or a broken link; name a file to write.")
+        if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+            raise ValueError(f"{path} cannot be written: permission denied.")
+        if path.exists():
+            _refuse_input(str(path), path.stat(), inputs)
+    with suppress(OSError):  # `predict MODEL rows.csv >> rows.csv` would feed on its own output.
+        if os.path.isfile(f"/dev/fd/{sys.stdout.fileno()}"):
+            _refuse_input("standard output", os.fstat(sys.stdout.fileno()), inputs)
+
+
+def _refuse_input(name: str, output: os.stat_result, inputs: Sequence[Path]) -> None:
+    for path in inputs:
+        with suppress(OSError):  # A missing input is reported when it is opened.
+            if os.path.samestat(output, os.fstat(sys.stdin.fileno()) if str(path) == "-" else path.stat()):
+                raise ValueError(f"{name} is the input file {path}; write to another file.")
+
+
+def check_figure(path: Path | None) -> None:
+    if path is not None and path.suffix.lower() not in _FIGURE_SUFFIXES:
+        raise ValueError(f"a figure's name must end in {', '.join(_FIGURE_SUFFIXES)}; got {path}.")

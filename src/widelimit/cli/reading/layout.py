@@ -1,0 +1,86 @@
+"""Finding the separator, the header and the last row of data."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from widelimit.cli.reading.names import fold
+from widelimit.cli.reading.settings import SEPARATORS
+from widelimit.cli.reading.sources import Row, text_rows
+
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?")
+_FOOTNOTE = re.compile(r"# |```|\*|(sources?|notes?):|\(\d+ rows")
+
+
+def is_number(cell: str) -> bool:
+    """Whether `cell` is a plain number in any style."""
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """The commonest number of cells."""
+    return Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+
+
+def find_separator(lines: Sequence[str], wanted: Collection[str]) -> str:
+    """The separator that shows the most `wanted` names in a header, above rows of the same width.
+
+    Commas and spaces come last in a tie, since they also occur inside numbers and words.
+    """
+
+    def merit(separator: str) -> tuple[float, ...]:
+        rows: list[Row] = []
+        with suppress(ValueError):  # Quotes make no sense under a wrong separator, or in a cut-off sample.
+            rows.extend(text_rows(lines, "", separator, padded=True))
+        if not rows:
+            return (-1,)
+        start, found = find_header(rows, wanted)
+        width = len(rows[start][1])
+        even = sum(abs(len(cells) - width) <= (not cells[-1]) for _, cells in rows[start:])
+        share = (even - 1) / max(len(rows) - start - 1, 1)
+        return (found, share > 0.5, width > 1) if found else (0, width > 1 and share > 0.5, share)
+
+    return max(SEPARATORS.values(), key=merit)
+
+
+def find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]:
+    """Which of `rows` starts the table, and how many `wanted` names it holds.
+
+    It is the fullest row among those with the most names, which passes over titles and rows of group
+    names. Without a name to go by, it is the first row that is about as full as the rest.
+    """
+    # A name that is a number could be any cell of the data.
+    words = {fold(name) for name in wanted if not is_number(name)}
+    found = [len(words.intersection(map(fold, header_names(cells)))) for _, cells in rows]
+    # An index column often has no name, so the first cell always counts.
+    filled = [1 + sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in rows]
+    if any(found):
+        start = max(range(len(rows)), key=lambda row: (found[row], filled[row]))
+        return start, found[start]
+    width, typical = usual_width(rows), sorted(filled)[len(rows) // 2]
+    starts = (row for row, (_, cells) in enumerate(rows) if len(cells) == width and 2 * filled[row] > typical)
+    return next(starts, 0), 0
+
+
+def header_names(cells: Sequence[str]) -> list[str]:
+    """`cells` without the comment mark that NumPy and gnuplot put before a header."""
+    return [re.sub(r"^# +(?!of )(?=\S)", "", cells[0]), *cells[1:]]
+
+
+def footer_length(rows: Sequence[Row], width: int, categories: Collection[str]) -> int:
+    """How many of the last `rows` are totals or footnotes. `categories` are words known to be data."""
+    labels = [next(fold(cell) for cell in cells if cell.strip()) for _, cells in rows]
+    repeats = Counter(labels)
+    length = 0
+    for row in range(len(rows) - 1, 0, -1):
+        (line, cells), label = rows[row], labels[row]
+        summary = _SUMMARY.fullmatch(label) and repeats[label] == 1
+        lone_text = cells[0].strip() and not "".join(cells[1:]).strip() and not is_number(label)
+        if label in categories or not (summary or lone_text):
+            break
+        # A lone word straight after the data may be a row that was cut short.
+        if summary or _FOOTNOTE.match(label) or (width > 1 and line > rows[row - 1][0] + 1):
+            length = len(rows) - row
+    return length
