@@ -1,3 +1,4 @@
+from .dynamics.langevin import langevin as langevin
 from .dynamics.network import TrainedNetwork as TrainedNetwork
 from .dynamics.sgd import train as train
 from .equilibrium.certificate import certify as certify
@@ -5,6 +6,8 @@ from .equilibrium.stationary import stationary as stationary
 from .estimators import MeanFieldRegressor as MeanFieldRegressor
 from .estimators import load as load
 from .fluctuation.law import Law as Law
+from .fluctuation.tangent.form import TangentForm as TangentForm
+from .fluctuation.tangent.form import linearise as linearise
 from .montecarlo.ensemble import Ensemble as Ensemble
 from .montecarlo.ensemble import ensemble as ensemble
 from .problem.data import Population as Population

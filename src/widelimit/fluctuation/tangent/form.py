@@ -1,0 +1,231 @@
+"""The tangent form of one trained network: factorised once, then read at any queries."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widelimit.dynamics.network import TrainedNetwork
+from widelimit.fluctuation.law import Law
+from widelimit.fluctuation.tangent.jitter import Jitter
+from widelimit.fluctuation.tangent.kernels import LandmarkKernel
+from widelimit.fluctuation.tangent.response import Response, mobility
+from widelimit.fluctuation.tangent.rows import Rows
+from widelimit.numerics.spectral import relaxation
+from widelimit.numerics.threads import single_blas_thread
+from widelimit.problem.checks import input_rows, whole_number
+from widelimit.problem.data import Data, Table
+from widelimit.problem.smoothness import require_smooth
+from widelimit.problem.spec import SGD, Network, Problem
+from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.memory import require_memory
+
+_RANK, _MOST_JITTER_RANK = 512, 192
+_ROWS_PER_LANDMARK = 4
+_MOST_CURVATURE_ROWS = 2**16
+# The neurons are a sample of their own law, so some of them serve as well as all.
+_FEWEST_NEURONS, _MOST_NEURONS, _MOST_WEIGHTS = 64, 2048, 2**18
+_QUERIES_AT_ONCE = 1024
+_UNCHECKED_ERROR = 0.35
+
+
+class Variances(NamedTuple):
+    """The parts of a prediction's variance, as in `Law`; each has one entry per query."""
+
+    init: Floats
+    sgd: Floats
+    data: Floats
+
+
+def quadratic(features: Floats, matrix: Floats) -> Floats:
+    """The diagonal of `features @ matrix @ features.T`, for a positive semidefinite matrix."""
+    return np.maximum(np.einsum("qa,qa->q", features @ matrix, features), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class TangentForm:
+    """What `linearise` returns: the law of one trained network's predictions, at any queries.
+
+    Attributes:
+        problem: The training that is taken to have given the network.
+        network: The trained network.
+    """
+
+    problem: Problem
+    network: TrainedNetwork
+    response: Response
+    jitter: Jitter
+
+    def __repr__(self) -> str:
+        return f"TangentForm({self.network}, {self.problem.data}, rank={len(self.response.whitening)})"
+
+    @cached_property
+    def _shaking(self) -> Floats:
+        return self.jitter.covariance(self.problem.training.steps, self.problem.training.averaged_steps)
+
+    @cached_property
+    def _per_neuron(self) -> float:
+        """Turns a sum of squared contributions into the variance of the mean of `width` of them."""
+        return 1 / (self.network.width * max(self.response.cancelled.shape[1] - 1, 1))
+
+    @cached_property
+    def inherited(self) -> float:
+        """The share of the neurons' spread that the initial weights gave, as opposed to injected noise."""
+        training = self.problem.training
+        if not training.weight_noise or not training.steps:
+            return 1.0
+        start = self.problem.init.sample(np.random.default_rng(0), 1024, self.problem.parameters)
+        rate = 2 * training.step_size * training.weight_decay
+        kept = start.var(axis=0).mean() * np.exp(-rate * training.steps)
+        return float(kept / (kept + training.weight_noise**2 * relaxation(rate, training.steps)))
+
+    def sources(self, x: Floats) -> Floats:
+        """The variance from the neurons' spread, from the last batches and from the data: (3, queries)."""
+        result = np.empty((3, len(x)))
+        with single_blas_thread():
+            for part in chunks(len(x), _QUERIES_AT_ONCE):
+                contributions, features = self.response.at(x[part])
+                result[0, part] = np.einsum("qj,qj->q", contributions, contributions) * self._per_neuron
+                result[1, part] = quadratic(self.jitter.at(x[part]), self._shaking)
+                result[2, part] = quadratic(features, self.response.resampling)
+        return result
+
+    def joint(self, x: Floats, scales: ArrayLike) -> Floats:
+        """The covariance between queries: the three `sources`, each times its scale."""
+        slow, fast, data = np.asarray(scales)
+        contributions, features = (part.astype(np.float64) for part in self.response.at(x))
+        modes = self.jitter.at(x).astype(np.float64)
+        left = [slow * self._per_neuron * contributions, fast * modes @ self._shaking]
+        right = [contributions, modes]
+        if data:
+            left.append(data * features @ self.response.resampling)
+            right.append(features)
+        covariance = np.hstack(left) @ np.hstack(right).T
+        return (covariance + covariance.T) / 2
+
+    def _queries(self, x: ArrayLike) -> Floats:
+        return input_rows("x", x, self.problem.data.dim)
+
+    def variances(self, x: ArrayLike) -> Variances:
+        """The parts `init`, `sgd` and `data` of the variance at each row of `x`, in flat memory."""
+        slow, fast, data = self.sources(self._queries(x))
+        return Variances(self.inherited * slow, fast + (1 - self.inherited) * slow, data)
+
+    def covariance(self, x: ArrayLike, *, data: bool = False) -> Floats:
+        """The covariance between the rows of `x` over retrainings; with `data`, on fresh samples."""
+        queries = self._queries(x)
+        require_memory(24 * len(queries) ** 2, "The covariance", "ask for fewer queries")
+        return self.joint(queries, [1, 1, data])
+
+    def influence(self, x: ArrayLike) -> Floats:
+        """How each prediction moves when a row of the table gains one copy, (queries, rows), in float32."""
+        queries, table = self._queries(x), self.problem.data
+        if not isinstance(table, Table):
+            raise ValueError("influence is about the rows of a Table; a Population has none.")
+        needed = 4 * len(table.y) * (len(queries) + 3 * len(self.response.whitening))
+        require_memory(needed, "influence", "ask for fewer queries")
+        return self.response.influence(queries, table, table.y - self.network.predict(table.X))
+
+    def law(self, x: ArrayLike) -> Law:
+        """The law at the rows of `x`. No other run has checked it, so its `error` is the typical one."""
+        queries = self._queries(x)
+        init, sgd, data = self.variances(queries)
+        error = np.full(len(queries), _UNCHECKED_ERROR)
+        mean = self.network.predict(queries)
+        return Law(self.problem, mean, init, sgd, error, "tangent", _Details(self, queries, data))
+
+    def to_arrays(self) -> dict[str, Floats]:
+        """Everything but the problem, as plain arrays for a file. The landmarks are training inputs."""
+        parts = {
+            "response": self.response,
+            "response_kernel": self.response.kernel,
+            "jitter": self.jitter,
+            "jitter_kernel": self.jitter.kernel,
+        }
+        return {"weights": self.network.weights} | {
+            f"{prefix}.{field.name}": value
+            for prefix, part in parts.items()
+            for field in fields(part)
+            if isinstance(value := getattr(part, field.name), np.ndarray)
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Floats], problem: Problem) -> Self:
+        """The form that gave `to_arrays`. Only `influence` reads the rows of the problem's table."""
+        neuron = problem.network.neuron
+
+        def under(prefix: str) -> dict[str, Any]:
+            return {
+                key.removeprefix(prefix): value for key, value in arrays.items() if key.startswith(prefix)
+            }
+
+        return cls(
+            problem,
+            TrainedNetwork(arrays["weights"], neuron, problem.data.dim),
+            Response(LandmarkKernel(neuron, **under("response_kernel.")), **under("response.")),
+            Jitter(LandmarkKernel(neuron, **under("jitter_kernel.")), **under("jitter.")),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Details:
+    form: TangentForm
+    x: Floats
+    data: Floats
+
+    def covariance(self) -> Floats:
+        return self.form.covariance(self.x)
+
+    def data_variance(self) -> Floats:
+        return self.data
+
+    def influence(self) -> Floats:
+        return self.form.influence(self.x)
+
+
+def build(problem: Problem, network: TrainedNetwork, rows: Rows, rank: int | None = None) -> TangentForm:
+    """The form of a network that `problem` gave, whose data `rows` stand for."""
+    neuron, training, rank = network.neuron, problem.training, rank or _RANK
+    neurons = np.clip(_MOST_WEIGHTS // problem.parameters, _FEWEST_NEURONS, _MOST_NEURONS)
+    kept = np.random.default_rng(0).permutation(network.width)[:neurons]
+    theta = np.ascontiguousarray(network.weights[kept].T, np.float32)
+    with single_blas_thread():
+        many = rows.thinned(_MOST_CURVATURE_ROWS)
+        many = many._replace(y=many.y - network.predict(many.x))
+        yields = mobility(neuron, theta, many.x, many.shares * many.y, training)
+
+        some = many.thinned(_ROWS_PER_LANDMARK * rank)
+        landmarks = some.landmarks(rank)
+        curved = LandmarkKernel(neuron, theta, some.x[landmarks].astype(np.float32), yields)
+        response = Response.fit(curved, some, landmarks, some.y)
+
+        landmarks = landmarks[:_MOST_JITTER_RANK]
+        plain = replace(
+            curved, landmarks=curved.landmarks[: len(landmarks)], mobility=np.ones((), np.float32)
+        )
+        jitter = Jitter.fit(plain, some, landmarks, some.y, training, network.width)
+    return TangentForm(problem, network, response, jitter)
+
+
+def linearise(network: TrainedNetwork, data: Data, training: SGD, *, rank: int | None = None) -> TangentForm:
+    """The tangent form of a network that you have trained already. It trains nothing.
+
+    Args:
+        network: From `train`, or `TrainedNetwork(weights, neuron)` for weights trained elsewhere.
+        data: What it was trained on.
+        training: How it was trained.
+        rank: How many training rows span the kernel; 512 by default. Time per query grows with it.
+    """
+    if not isinstance(network, TrainedNetwork):
+        raise ValueError(f"network must be a TrainedNetwork(weights, neuron); got {type(network).__name__}.")
+    problem = Problem(Network(network.width, network.neuron), data, training)
+    if network.weights.shape[1] != problem.parameters or network.inputs not in (None, data.dim):
+        raise ValueError(
+            f"The network takes {network.inputs} inputs, but data has {data.dim}; "
+            "give the data that it was trained on."
+        )
+    require_smooth(network.neuron, data.dim)
+    return build(problem, network, Rows.of(data), None if rank is None else whole_number("rank", rank))

@@ -1,0 +1,61 @@
+"""Real training runs, read in a way that tells their slow differences from their jitter."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widelimit.dynamics.network import TrainedNetwork, outputs
+from widelimit.dynamics.sgd import Run
+from widelimit.problem.spec import SGD, Problem
+from widelimit.runtime.arrays import Floats
+
+_SETTLING_SHARE = 0.02
+_SNAPSHOTS = 8
+
+
+def settling_steps(training: SGD) -> int:
+    """How many last iterates are averaged to rid a network of its jitter."""
+    return max(training.averaged_steps, round(_SETTLING_SHARE * training.steps))
+
+
+class Reading(NamedTuple):
+    """What one run gave.
+
+    Attributes:
+        settled: The network whose weights are averaged over `settling_steps`.
+        settled_probes: Its predictions at the probes.
+        snapshots: The predictions there of single iterates from those steps, (snapshots, probes).
+        probes: The predictions there of the network that training returns.
+        queries: Its predictions at the queries.
+    """
+
+    settled: TrainedNetwork
+    settled_probes: Floats
+    snapshots: Floats
+    probes: Floats
+    queries: Floats
+
+
+def read_run(problem: Problem, probes: Floats, x: Floats, seed: int, member: int) -> Reading:
+    """Train number `member` of the ensemble that this `seed` gives."""
+    training, neuron = problem.training, problem.network.neuron
+    start, returned_from = training.steps - settling_steps(training), training.steps - training.averaged_steps
+    pauses = np.unique(np.linspace(max(start, 0), training.steps, _SNAPSHOTS + 1).round().astype(int)[1:])
+    run = Run(problem, seed, member)
+    run.advance(start)
+    stops = np.union1d(pauses, [max(returned_from, 0)])
+    means, snapshots = [], []
+    for stop in stops:
+        means.append(run.advance(stop))
+        if stop in pauses:
+            snapshots.append(outputs(neuron, run.theta, probes))
+    run.check()
+
+    def averaged(since: int) -> TrainedNetwork:
+        lengths = np.diff(np.maximum(stops, since), prepend=since)
+        return TrainedNetwork(np.average(means, axis=0, weights=lengths).T, neuron, problem.data.dim)
+
+    settled, returned = averaged(start), averaged(returned_from)
+    return Reading(
+        settled, settled.predict(probes), np.array(snapshots), returned.predict(probes), returned.predict(x)
+    )
