@@ -2,6 +2,10 @@ from .dynamics.langevin import langevin as langevin
 from .dynamics.network import TrainedNetwork as TrainedNetwork
 from .dynamics.sgd import train as train
 from .equilibrium.certificate import certify as certify
+from .equilibrium.descent import gradient_flow as gradient_flow
+from .equilibrium.frozen import frozen_flow as frozen_flow
+from .equilibrium.gibbs import gibbs as gibbs
+from .equilibrium.measure import Gibbs as Gibbs
 from .equilibrium.stationary import stationary as stationary
 from .estimators import MeanFieldRegressor as MeanFieldRegressor
 from .estimators import load as load

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from widelimit.dynamics.network import TrainedNetwork, outputs
-from widelimit.problem.checks import real_number, scalar_function
+from widelimit.problem.checks import real_number, scalar_function, whole_number
 from widelimit.problem.data import Data, Population, Table
 from widelimit.problem.features import Features
 from widelimit.problem.neurons import AnyNeuron, Dense, Neuron
@@ -72,9 +72,7 @@ class Objective:
         potential: Potential | None,
     ) -> "Objective":
         """The objective that a user's arguments describe."""
-        if not isinstance(data, Table | Population):
-            raise ValueError(f"data must be Table(X, y) or a Population; got {type(data).__name__}.")
-        neuron = with_amplitude(neuron, data.dim)
+        neuron = with_amplitude(neuron, _inputs(data))
         amplitude_decay = real_number("amplitude_decay", amplitude_decay, positive=True)
         if (hidden_decay is None) == (potential is None):
             raise ValueError("Give either hidden_decay, for V(z) = hidden_decay·|z|²/2, or a potential V.")
@@ -102,6 +100,12 @@ class Objective:
     def network(self, theta: Floats) -> TrainedNetwork:
         """The network of weights (parameters, neurons)."""
         return TrainedNetwork(theta.T, self.form.neuron, self.data.dim)
+
+
+def _inputs(data: Data) -> int:
+    if not isinstance(data, Table | Population):
+        raise ValueError(f"data must be Table(X, y) or a Population; got {type(data).__name__}.")
+    return data.dim
 
 
 def with_amplitude(neuron: AnyNeuron | None, inputs: int) -> AnyNeuron:
@@ -132,3 +136,30 @@ def as_network(network: TrainedNetwork | Floats, neuron: AnyNeuron | None, input
             raise ValueError(f"The network has the neuron {network.neuron}, but neuron={neuron} was given.")
         return TrainedNetwork(network.weights, network.neuron, inputs)
     return TrainedNetwork(network, with_amplitude(neuron, inputs), inputs)
+
+
+def starting_point(
+    data: Data,
+    width: int | None,
+    start: TrainedNetwork | Floats | None,
+    seed: int,
+    neuron: AnyNeuron | None,
+    amplitude_decay: float,
+    hidden_decay: float | None,
+    potential: Potential | None,
+) -> tuple[Objective, Floats]:
+    """The objective and the first weights (parameters, neurons) that a user's arguments describe."""
+    if start is None:
+        if width is None:
+            raise ValueError("Give the width of a new network, or a network to start from.")
+        objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential)
+        rng = np.random.default_rng(whole_number("seed", seed, least=0))
+        init = objective.form.neuron.default_init(data.dim)
+        weights = init.sample(rng, whole_number("width", width), objective.hidden_size + 1)
+    else:
+        network = as_network(start, neuron, _inputs(data))
+        if width not in (None, network.width):
+            raise ValueError(f"start has width {network.width}, but width={width} was given; leave it out.")
+        objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)
+        weights = network.weights
+    return objective, np.ascontiguousarray(weights.T)

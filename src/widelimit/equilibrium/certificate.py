@@ -95,7 +95,7 @@ def certify(
         32 * min(network.width, 2 * len(data.y)) * network.width, "The ridge solve", "use fewer rows"
     )
     with precision(np.float64):
-        sides = _sides(objective.form, Rows.of(data), theta, objective.decays)
+        sides = _sides(objective.form, Rows.of(data.rule()), theta, objective.decays)
     field, best, transform, pull, pull_floor = map(np.asarray, sides)
 
     root = np.sqrt(data.weights / data.weights.mean())

@@ -14,7 +14,7 @@ from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
 
 from widelimit.dynamics.objective import Form
-from widelimit.problem.data import Data, Table
+from widelimit.problem.data import Data, Rule, Table
 from widelimit.runtime.arrays import bucket
 from widelimit.runtime.compilation import kernel
 
@@ -30,15 +30,15 @@ class Rows(NamedTuple):
     used: Any
 
     @classmethod
-    def of(cls, table: Table) -> "Rows":
-        """The table, on the device. Call it inside `precision(np.float64)`."""
-        rows = bucket(len(table.y))
+    def of(cls, rule: Rule, dtype: type[np.floating[Any]] = np.float64) -> "Rows":
+        """The rows of `rule`, on the device. Call it inside `precision(dtype)`."""
+        rows = bucket(len(rule.x))
         block = (
             rows if rows <= 2 * _SMALLEST_BLOCK else int(np.clip(rows // 8, _SMALLEST_BLOCK, _LARGEST_BLOCK))
         )
-        arrays = table.rule().padded(rows, np.float64)[:3]
+        arrays = rule.padded(rows, dtype)[:3]
         blocks = (array.reshape(-1, block, *array.shape[1:]) for array in arrays)
-        return jax.device_put(cls(*blocks, np.int32(-(-len(table.y) // block))))  # type: ignore[call-arg]
+        return jax.device_put(cls(*blocks, np.int32(-(-len(rule.x) // block))))  # type: ignore[call-arg]
 
     def total(self, term: Callable[[Array, Array, Array], Any]) -> Any:
         """The sum of `term(x, y, weights)` over the blocks."""

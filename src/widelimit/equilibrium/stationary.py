@@ -6,7 +6,7 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from scipy.optimize import minimize
 
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.dynamics.objective import Objective, Potential, as_network
+from widelimit.dynamics.objective import Objective, Potential, starting_point
 from widelimit.equilibrium.finite import Rows, State, hessian, projected_state, require_table
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import real_number, whole_number
@@ -23,34 +23,6 @@ _HANDOVERS = (1e-3, 1e-4, 1e-5, 1e-6)
 _MOST_QUASI_NEWTON_STEPS = 20_000
 _MOST_FACTORISATIONS = 30
 _MEMORY = 20
-
-
-def starting_point(
-    data: Table,
-    width: int | None,
-    start: TrainedNetwork | Floats | None,
-    seed: int,
-    neuron: AnyNeuron | None,
-    amplitude_decay: float,
-    hidden_decay: float | None,
-    potential: Potential | None,
-) -> tuple[Objective, Floats]:
-    """The objective and the first weights (parameters, neurons) that a user's arguments describe."""
-    if start is None:
-        if width is None:
-            raise ValueError("Give the width of a new network, or a network to start from.")
-        objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential)
-        rng = np.random.default_rng(whole_number("seed", seed, least=0))
-        init = objective.form.neuron.default_init(data.dim)
-        weights = init.sample(rng, whole_number("width", width), objective.hidden_size + 1)
-    else:
-        network = as_network(start, neuron, data.dim)
-        if width not in (None, network.width):
-            raise ValueError(f"start has width {network.width}, but width={width} was given; leave it out.")
-        objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)
-        weights = network.weights
-    require_smooth(objective.form.neuron, data.dim)
-    return objective, np.ascontiguousarray(weights.T)
 
 
 def stationary(
@@ -90,13 +62,14 @@ def stationary(
     objective, theta = starting_point(
         require_table(data), width, start, seed, neuron, amplitude_decay, hidden_decay, potential
     )
+    require_smooth(objective.form.neuron, data.dim)
     tolerance = real_number("tolerance", tolerance, positive=True)
     side = min(theta.shape[1], 2 * len(data.y))
     if steps is None and tolerance < _HANDOVERS[0]:
         require_memory(32 * theta.size**2, "Newton's method", "reduce width, or pass tolerance=1e-3")
     require_memory(32 * side * theta.shape[1], "The ridge solve", "reduce width")
     with precision(np.float64), single_blas_thread():
-        search = _Search(objective, Rows.of(data), theta[1:])
+        search = _Search(objective, Rows.of(data.rule()), theta[1:])
         if steps is not None:
             search.descend(tolerance, whole_number("steps", steps, least=0))
             return objective.network(search.best.theta)

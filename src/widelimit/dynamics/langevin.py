@@ -1,0 +1,178 @@
+"""Mean-field Langevin training of a finite network, in float32: the slow way to the Gibbs equilibrium."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from widelimit.dynamics.network import TrainedNetwork
+from widelimit.dynamics.objective import Form, Objective, Potential, starting_point
+from widelimit.problem.checks import input_rows, real_number, whole_number
+from widelimit.problem.data import Data, Rule
+from widelimit.problem.neurons import AnyNeuron
+from widelimit.runtime.arrays import Floats, bucket, chunks, pad
+from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.errors import DivergenceError
+from widelimit.runtime.memory import require_memory
+
+_NUMBERS_PER_BLOCK = 2**18
+_NODES_PER_INPUT, _MOST_NODES = 32, 1024
+_BATCHES = 8
+_SETTLED_STEPS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LangevinRun:
+    """One run of `langevin`. Its statistics use the second half, and leave the first for settling.
+
+    Attributes:
+        network: The network after the last step.
+        predictions: ŷ at the queries along the run, of shape (records, queries).
+    """
+
+    network: TrainedNetwork
+    predictions: Floats
+
+    def __repr__(self) -> str:
+        return f"LangevinRun(width={self.network.width}, records={len(self.predictions)})"
+
+    @property
+    def _settled(self) -> Floats:
+        return self.predictions[len(self.predictions) // 2 :].astype(np.float64)
+
+    @property
+    def mean(self) -> Floats:
+        """The time average of ŷ at each query."""
+        return self._settled.mean(axis=0)
+
+    @property
+    def covariance(self) -> Floats:
+        """The covariance of ŷ over time, of shape (queries, queries)."""
+        return np.atleast_2d(np.cov(self._settled, rowvar=False))
+
+    @property
+    def error(self) -> Floats:
+        """The standard error of `mean`, from eight stretches. It cannot see a run that is trapped."""
+        means = [stretch.mean(axis=0) for stretch in np.array_split(self._settled, _BATCHES)]
+        return np.std(means, axis=0, ddof=1) / np.sqrt(_BATCHES)  # type: ignore[no-any-return]
+
+
+class _Chain(NamedTuple):
+    theta: Any
+    kick: Any  # The last step's normals.
+    force: Any  # The last step's force.
+    echo: Any  # Fading sums of force·(last force) and force·force.
+
+
+@kernel("form", "block")
+def _advance(
+    form: Form, block: int, rule: Rule, x: Array, chain: _Chain, key: Array, counts: Array, rates: Array
+) -> tuple[_Chain, Array]:
+    """Take `counts[1]` steps after step `counts[0]`, and record every `counts[2]`-th one."""
+    kicks = jax.random.normal(jax.random.fold_in(key, counts[0]), (block, *chain.theta.shape))
+
+    def step(index: Array, state: tuple[_Chain, Array]) -> tuple[_Chain, Array]:
+        chain, records = state
+        features = form.neuron.at(rule.x, chain.theta)
+        force = features.gradient(rule.weights * (rule.target - features.output()))
+        force -= form.pull(chain.theta, rates[2:])
+        theta = chain.theta + rates[0] * force + rates[1] * (chain.kick + kicks[index])
+        echo = 0.98 * chain.echo + jnp.array([jnp.vdot(force, chain.force), jnp.vdot(force, force)])
+        prediction = jax.lax.cond(
+            (counts[0] + index + 1) % counts[2] == 0,
+            lambda: form.neuron.at(x, theta).output(),
+            lambda: jnp.zeros(len(x)),
+        )
+        return _Chain(theta, kicks[index], force, echo), records.at[index].set(prediction)
+
+    return jax.lax.fori_loop(0, counts[1], step, (chain, jnp.zeros((block, len(x)))))  # type: ignore[no-any-return]
+
+
+def langevin(
+    data: Data,
+    x: ArrayLike,
+    *,
+    amplitude_decay: float,
+    hidden_decay: float | None = None,
+    temperature: float,
+    step_size: float,
+    steps: int,
+    width: int | None = None,
+    start: TrainedNetwork | Floats | None = None,
+    record_every: int = 1,
+    seed: int = 0,
+    neuron: AnyNeuron | None = None,
+    potential: Potential | None = None,
+) -> LangevinRun:
+    """Simulate dθ = −width·∇J dt + √(2β) dB with full-batch gradients. `gibbs` gives its wide limit.
+
+    Each step adds the mean of two successive normals, the scheme of Leimkuhler and Matthews. It costs no
+    more than Euler's, and has no bias from the step where J is quadratic.
+
+    Args:
+        data: A `Table`, or a `Population`, for which a fixed rule of up to 1,024 points stands.
+        x: Where to record predictions, of shape (queries, inputs).
+        amplitude_decay: λ, above 0.
+        hidden_decay: κ in V(z) = κ|z|²/2, above 0.
+        temperature: β, above 0.
+        step_size: The time step.
+        steps: The number of steps.
+        width: The number of neurons. They start from the prior, or with a `potential` from the neuron's
+            default law.
+        start: A network, or its weights, to start from instead.
+        record_every: The number of steps between records.
+        seed: Chooses the initial weights and the noise.
+        neuron: `Dense("tanh")` by default. Its first parameter must be an amplitude.
+        potential: Any V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
+
+    Raises:
+        DivergenceError: The step size is too large.
+    """
+    objective, theta = starting_point(
+        data, width, start, seed, neuron, amplitude_decay, hidden_decay, potential
+    )
+    temperature = real_number("temperature", temperature, positive=True)
+    step_size = real_number("step_size", step_size, positive=True)
+    every = whole_number("record_every", record_every)
+    steps = whole_number("steps", steps, least=2 * _BATCHES * every)
+    x = input_rows("x", x, data.dim)
+    rng = np.random.default_rng([whole_number("seed", seed, least=0), 1])
+    if start is None and objective.quadratic:
+        theta = _prior_draw(objective, temperature, theta.shape[1], rng)
+    rule = data.rule(min(_NODES_PER_INPUT**data.dim, _MOST_NODES), rng)
+    needed = 12 * (steps // every) * len(x) + 24 * (len(rule.x) + len(x)) * theta.shape[1]
+    require_memory(needed, "Langevin dynamics", "raise record_every, or use fewer rows, queries or neurons")
+
+    block = int(np.clip(_NUMBERS_PER_BLOCK // (theta.size + bucket(len(x), 4)), 1, 1024))
+    rates = np.array([step_size, np.sqrt(temperature * step_size / 2), *objective.decays], np.float32)
+    theta, records = theta.astype(np.float32), []
+    chain = _Chain(theta, rng.standard_normal(theta.shape, np.float32), 0 * theta, np.zeros(2, np.float32))
+    with precision(np.float32):
+        padded = (
+            rule.padded(bucket(len(rule.x)), np.float32),
+            pad(x.astype(np.float32), bucket(len(x), 4), repeat=True),
+        )
+        fixed, key = jax.device_put(padded), jax.random.key(int(rng.integers(2**31)))
+        for part in chunks(steps, block):
+            counts = np.array([part.start, part.stop - part.start, every], np.int32)
+            chain, predictions = _advance(objective.form, block, *fixed, chain, key, counts, rates)
+            records.append(
+                np.asarray(predictions)[-(part.start + 1) % every : counts[1] : every, : len(x)].copy()
+            )
+            # Below the limit of stability, this scheme never makes a force oppose the one before it.
+            echo = np.asarray(chain.echo)
+            if not np.isfinite(echo).all() or (part.stop >= _SETTLED_STEPS and echo[0] < -0.5 * echo[1]):
+                raise DivergenceError(
+                    f"Langevin dynamics was unstable within {part.stop} steps at step_size={step_size:g}; "
+                    "lower step_size, or scale the inputs and targets to about unit variance."
+                )
+    return LangevinRun(objective.network(np.asarray(chain.theta)), np.concatenate(records))
+
+
+def _prior_draw(objective: Objective, temperature: float, width: int, rng: np.random.Generator) -> Floats:
+    decays = np.repeat(objective.decays, [1, objective.hidden_size])
+    return np.sqrt(temperature / decays)[:, None] * rng.standard_normal((len(decays), width))

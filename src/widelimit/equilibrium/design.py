@@ -1,0 +1,113 @@
+"""The matrix φ_z(x) of rows against hidden parameters, in float64, as an operator of any size.
+
+Call everything here inside `precision(np.float64)`. Nodes `z` are (hidden parameters, nodes).
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+
+from widelimit.dynamics.objective import Form, Objective
+from widelimit.problem.neurons import Dense
+from widelimit.runtime.arrays import Floats, bucket, chunks, pad
+from widelimit.runtime.compilation import kernel
+
+# Tiles of a few fixed shapes stay in cache and compile once, however many nodes a solver comes to use.
+_TILE_ROWS, _TILE_NODES, _TILE_ENTRIES = 128, 1024, 3 * 2**15
+_MOST_STORED = 2**24
+
+
+@kernel("form")
+def _tile(form: Form, x: Array, z: Array) -> Array:
+    return form.unit(x, z).values()
+
+
+@kernel("form")
+def _heights(form: Form, z: Array) -> Array:
+    return form.height(z)
+
+
+def _node_tiles(z: Floats, widest: int = _TILE_NODES) -> Iterator[tuple[slice, Floats]]:
+    for part in chunks(z.shape[1], widest):
+        tile = np.zeros((len(z), widest if part.stop - part.start > _TILE_NODES else _TILE_NODES))
+        tile[:, : part.stop - part.start] = z[:, part]
+        yield part, tile
+
+
+class Design:
+    """φ at rows `x` and nodes `z`. With `reused`, a small one is stored instead of computed at each use."""
+
+    def __init__(self, form: Form, x: Floats, z: Floats, *, reused: bool = False) -> None:
+        self._form, self._x, self._z = form, x, z
+        self._stored = self.dense() if reused and len(x) * z.shape[1] <= _MOST_STORED else None
+
+    def _tiles(self) -> Iterator[tuple[slice, slice, Floats]]:
+        height = min(bucket(len(self._x), 32), _TILE_ROWS)
+        blocks = [(rows, pad(self._x[rows], height, repeat=True)) for rows in chunks(len(self._x), height)]
+        for nodes, z in _node_tiles(self._z, max(_TILE_NODES, _TILE_ENTRIES // height)):
+            for rows, x in blocks:
+                values = np.asarray(_tile(self._form, x, z))
+                yield rows, nodes, values[: rows.stop - rows.start, : nodes.stop - nodes.start]
+
+    def dense(self, scale: Floats | None = None) -> Floats:
+        """The matrix (rows, nodes), each row times its `scale`."""
+        matrix = np.empty((len(self._x), self._z.shape[1]))
+        for rows, nodes, values in self._tiles():
+            np.multiply(values, 1.0 if scale is None else scale[rows, None], out=matrix[rows, nodes])
+        return matrix
+
+    def over_rows(self, coefficients: Floats) -> Floats:
+        """`coefficients @ φ`."""
+        if self._stored is not None:
+            return coefficients @ self._stored
+        total = np.zeros((*coefficients.shape[:-1], self._z.shape[1]))
+        for rows, nodes, values in self._tiles():
+            total[..., nodes] += coefficients[..., rows] @ values
+        return total
+
+    def over_nodes(self, coefficients: Floats) -> Floats:
+        """`φ @ coefficients`."""
+        if self._stored is not None:
+            return self._stored @ coefficients
+        total = np.zeros((len(self._x), *coefficients.shape[1:]))
+        for rows, nodes, values in self._tiles():
+            total[rows] += values @ coefficients[nodes]
+        return total
+
+
+def potential_at(objective: Objective, z: Floats) -> Floats:
+    """V at each node."""
+    if objective.quadratic:
+        return np.einsum("ij,ij->j", z, z) * (objective.hidden_decay / 2)
+    heights = np.empty(z.shape[1])
+    for part, tile in _node_tiles(z):
+        heights[part] = np.asarray(_heights(objective.form, tile))[: part.stop - part.start]
+    if not (heights > -np.inf).all():
+        where = z[:, (heights > -np.inf).argmin()]
+        raise ValueError(f"potential is not a number at z = {where}; it must be defined for every z.")
+    return heights
+
+
+class Traits(NamedTuple):
+    """What a neuron is like."""
+
+    bounded: bool
+    mirrored: bool  # φ at −z is φ at z, or minus it.
+
+
+@lru_cache(maxsize=64)
+def traits(form: Form, inputs: int) -> Traits:
+    """Found by trying the neuron on parameters from 0.001 to a million in size."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(32, inputs))
+    z = rng.normal(size=(form.neuron.parameters(inputs) - 1, _TILE_NODES)) * np.logspace(-3, 6, _TILE_NODES)
+    values, mirror = (Design(form, x, nodes).dense() for nodes in (z, -z))
+    bounded = np.abs(values).max() <= 1.5 * np.abs(values[:, : _TILE_NODES * 2 // 3]).max()
+    # Only for Dense do random inputs speak for all inputs.
+    mirrored = isinstance(form.neuron, Dense) and any(
+        np.allclose(mirror, sign * values, rtol=1e-13, atol=0) for sign in (1, -1)
+    )
+    return Traits(bool(bounded), mirrored)

@@ -1,0 +1,69 @@
+"""The minimiser of the free energy: where noisy training of a very wide network ends."""
+
+from typing import Literal
+
+import numpy as np
+
+from widelimit.dynamics.objective import Objective, Potential
+from widelimit.equilibrium.lattice import MOST_HIDDEN, solve_on_lattice
+from widelimit.equilibrium.measure import Gibbs
+from widelimit.equilibrium.particles import solve_with_particles
+from widelimit.numerics.threads import single_blas_thread
+from widelimit.problem.checks import real_number, whole_number
+from widelimit.problem.data import Data
+from widelimit.problem.neurons import AnyNeuron
+from widelimit.problem.smoothness import require_smooth
+from widelimit.runtime.compilation import precision
+
+_TIGHTEST = 1e-10
+
+
+def gibbs(
+    data: Data,
+    *,
+    amplitude_decay: float,
+    hidden_decay: float | None = None,
+    temperature: float,
+    neuron: AnyNeuron | None = None,
+    potential: Potential | None = None,
+    method: Literal["auto", "lattice", "particles"] = "auto",
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Gibbs:
+    """The law ρ* of one neuron (a, z) that minimises ½E(ŷ − y)² + β·KL(ρ ‖ prior).
+
+    The prior is proportional to exp(−(λa²/2 + V(z))/β). `langevin` tends to ρ* as width and time grow.
+
+    Args:
+        data: A `Table` or a `Population`. Nothing is rescaled.
+        amplitude_decay: λ, above 0.
+        hidden_decay: κ in V(z) = κ|z|²/2, above 0.
+        temperature: β, above 0. For β = 0, see `stationary`.
+        neuron: `Dense("tanh")` by default. It must be smooth, and its first parameter an amplitude.
+        potential: Any confining V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
+        method: `"lattice"` is quadrature, for z of up to three numbers: one or two inputs. `"particles"`
+            anneals weighted particles. `"auto"` takes the lattice where it can.
+        tolerance: The wanted `error`, relative to the standard deviation of y. By default a lattice aims
+            at 1e-6 and accepts 1e-4 when it reaches its size limit, and particles aim at 0.01.
+        seed: Chooses the particles. A lattice is not random.
+
+    Raises:
+        UnresolvedError: The problem is too cold or too large to resolve to the tolerance.
+    """
+    objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential)
+    temperature = real_number("temperature", temperature, positive=True)
+    seed, size = whole_number("seed", seed, least=0), objective.hidden_size
+    if tolerance is not None and (tolerance := real_number("tolerance", tolerance, most=1.0)) < _TIGHTEST:
+        raise ValueError(f"tolerance must be at least {_TIGHTEST:g}, for rounding's sake; got {tolerance!r}.")
+    if method not in ("auto", "lattice", "particles"):
+        raise ValueError(f"method must be 'auto', 'lattice' or 'particles'; got {method!r}.")
+    if method == "lattice" and size > MOST_HIDDEN:
+        raise ValueError(
+            f"A lattice serves at most {MOST_HIDDEN} hidden parameters, and this neuron has {size}; "
+            "use method='particles'."
+        )
+    require_smooth(objective.form.neuron, data.dim)
+    with precision(np.float64), single_blas_thread():
+        if method == "particles" or size > MOST_HIDDEN:
+            return Gibbs.of(solve_with_particles(objective, temperature, tolerance, seed))
+        return Gibbs.of(solve_on_lattice(objective, temperature, tolerance))

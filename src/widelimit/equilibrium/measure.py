@@ -1,0 +1,209 @@
+"""The Gibbs minimiser as a result: predictions, densities, kernel, fluctuations and sampled networks."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import cho_factor, cho_solve
+
+from widelimit.dynamics.network import TrainedNetwork
+from widelimit.equilibrium.bounds import Bound, amplitude_moments, gibbs_bounds
+from widelimit.equilibrium.design import Design, potential_at
+from widelimit.equilibrium.dual import Mixture
+from widelimit.equilibrium.estimate import Estimate
+from widelimit.problem.checks import input_rows, whole_number
+from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.compilation import precision
+from widelimit.runtime.memory import require_memory
+
+_NODES_PER_CHUNK = 2048
+# Up to this many rows, the covariance conditions on them all, and beyond it on their stiff directions.
+_EXACT_ROWS = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Gibbs:
+    """The minimiser ρ*(da, dz) = ν*(dz)·N(−s*(z)/λ, β/λ)(da), from `gibbs`.
+
+    Methods take inputs `x` as (queries, inputs), and hidden parameters `z` as rows (w, b).
+
+    Attributes:
+        loss: ½E(ŷ − y)². For a population, y is the target without its noise.
+        free_energy: `loss` + β·KL(ρ* ‖ prior).
+        log_partition: log Z*, where Z* is the mean of exp(s*²/(2λβ)) under the prior ν₀ of z.
+        error: The estimated error of the predictions, as a root mean square over the data, in units of y.
+        free_energy_error: The estimated error of `free_energy`; over β, that of `log_partition`.
+        method: `"lattice"` or `"particles"`.
+    """
+
+    loss: float
+    free_energy: float
+    log_partition: float
+    error: float
+    free_energy_error: float
+    method: str
+    _estimate: Estimate = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Gibbs":
+        """The result for a solver's estimate."""
+        tilt, method = estimate.tilt, "particles" if estimate.replicates else "lattice"
+        errors = estimate.error, float(estimate.free_energy_error)
+        return cls(tilt.loss, tilt.free_energy, tilt.log_partition, *errors, method, estimate)
+
+    def _inputs(self, x: ArrayLike, name: str = "x") -> Floats:
+        return input_rows(name, x, self._estimate.dual.objective.data.dim)
+
+    def _hidden(self, z: ArrayLike) -> Floats:
+        return input_rows("z", z, self._estimate.dual.objective.hidden_size).T
+
+    def _predict(self, mixture: Mixture, x: Floats) -> Floats:
+        with precision(np.float64):
+            return mixture.at(self._estimate.dual.objective.form, x)
+
+    def predict(self, x: ArrayLike) -> Floats:
+        """ŷ(x) = ∫ a·φ_z(x) dρ* at each query."""
+        return self._predict(Mixture.of(self._estimate.tilt), self._inputs(x))
+
+    def prediction_error(self, x: ArrayLike) -> Floats:
+        """The estimated error of `predict` at each query. Far from the data it can be well above `error`."""
+        queries, replicates, prediction = self._inputs(x), self._estimate.replicates, self.predict(x)
+        square = sum((self._predict(other, queries) - prediction) ** 2 for other in self._estimate.others)
+        if replicates:
+            square += np.var([self._predict(one, queries) for one in replicates], axis=0, ddof=1) / len(
+                replicates
+            )
+        return np.sqrt(square)  # type: ignore[no-any-return]
+
+    def field(self, z: ArrayLike) -> Floats:
+        """s*(z) = E[(ŷ − y)·φ_z(x)]."""
+        with precision(np.float64):
+            return self._estimate.dual.field(self._estimate.tilt.residual, self._hidden(z))
+
+    def amplitude_law(self, z: ArrayLike) -> tuple[Floats, float]:
+        """The mean −s*(z)/λ, which is the ridgelet transform of y, and the variance β/λ of a given z."""
+        dual = self._estimate.dual
+        return -self.field(z) / dual.decay, dual.temperature / dual.decay
+
+    def log_density_ratio(self, z: ArrayLike) -> Floats:
+        """log dν*/dν₀ = s*²/(2λβ) − log Z*."""
+        return self._estimate.dual.gain * self.field(z) ** 2 - self.log_partition
+
+    def density(self, z: ArrayLike) -> Floats:
+        """The density of the hidden law ν*."""
+        dual, log_prior_mass = self._estimate.dual, self._estimate.log_prior_mass
+        if log_prior_mass is None:
+            raise ValueError(
+                "Particles do not find the integral of exp(−V/β) for your own potential; use "
+                "log_density_ratio, or nodes and weights."
+            )
+        with precision(np.float64):
+            log_prior = -potential_at(dual.objective, self._hidden(z)) / dual.temperature - log_prior_mass
+        return np.exp(self.log_density_ratio(z) + log_prior)  # type: ignore[no-any-return]
+
+    def coefficient_density(self, z: ArrayLike) -> Floats:
+        """The density −s*·ν*/λ of the coefficient measure, whose integral against φ_z(x) is ŷ(x)."""
+        return self.amplitude_law(z)[0] * self.density(z)
+
+    @cached_property
+    def nodes(self) -> Floats:
+        """Points z, one a row, that with `weights` integrate smooth functions against ν*."""
+        nodes = self._estimate.tilt.nodes.T
+        return np.vstack([nodes, -nodes]) if self._estimate.mirrored else nodes.copy()
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The mass of ν* at each of `nodes`."""
+        copies = 1 + self._estimate.mirrored
+        return np.tile(self._estimate.tilt.weights, copies) / copies
+
+    @property
+    def moments(self) -> dict[str, float]:
+        """`mean_absolute_amplitude` E|a|, `mean_square_amplitude` E a² and `mean_square_hidden` E|z|²."""
+        absolute, square = amplitude_moments(self._estimate)
+        hidden = float(self.weights @ (self.nodes**2).sum(axis=1))
+        return {
+            "mean_absolute_amplitude": absolute,
+            "mean_square_amplitude": square,
+            "mean_square_hidden": hidden,
+        }
+
+    @property
+    def bounds(self) -> dict[str, Bound]:
+        """Each quantity that the theory bounds, as (`value`, `limit`).
+
+        Largest values are taken over `nodes`. Limits that need a bounded activation are otherwise infinite.
+        """
+        with precision(np.float64):
+            return gibbs_bounds(self._estimate)
+
+    def _products(self, x: Floats, other: Floats, masses: Floats) -> Floats:
+        """Σ over nodes of mass·φ(x)·φ(other)."""
+        require_memory(32 * len(x) * len(other), "A matrix of queries by queries", "use fewer queries")
+        form, nodes = self._estimate.dual.objective.form, self._estimate.tilt.nodes
+        total = np.zeros((len(x), len(other)))
+        with precision(np.float64):
+            for part in chunks(len(masses), _NODES_PER_CHUNK):
+                left = Design(form, x, nodes[:, part]).dense()
+                right = left if other is x else Design(form, other, nodes[:, part]).dense()
+                total += (left * masses[part]) @ right.T
+        return total
+
+    def kernel(self, x: ArrayLike, other: ArrayLike | None = None) -> Floats:
+        """The learnt kernel ∫ φ_z(x)·φ_z(x') dν*, between the rows of `x` and those of `other`, or of `x`.
+
+        ŷ is kernel ridge regression with this kernel and the penalty λ.
+        """
+        queries = self._inputs(x)
+        others = queries if other is None else self._inputs(other, "other")
+        return self._products(queries, others, self._estimate.tilt.weights)
+
+    def covariance(self, x: ArrayLike, *, width: int) -> Floats:
+        """The covariance of ŷ at the queries, in the equilibrium of a network of this width.
+
+        To leading order it is (C − C_·N (C_NN + NβI)⁻¹ C_N·)/width, where C = Cov(a·φ_z(x), a·φ_z(x'))
+        under ρ*: the loss holds the neurons together, so it is far below C/width.
+        """
+        queries, width = self._inputs(x), whole_number("width", width)
+        dual, tilt = self._estimate.dual, self._estimate.tilt
+        masses = tilt.weights * (tilt.amplitudes**2 + dual.temperature / dual.decay)
+        mean, form = self.predict(queries), dual.objective.form
+        own = self._products(queries, queries, masses) - np.outer(mean, mean)
+        basis, fitted, factor = self._feedback
+        cross = -np.outer(fitted, mean)
+        with precision(np.float64):
+            for part in chunks(len(masses), _NODES_PER_CHUNK):
+                rows = Design(form, dual.x, tilt.nodes[:, part]).over_rows(basis) * masses[part]
+                cross += Design(form, queries, tilt.nodes[:, part]).over_nodes(rows.T).T
+        covariance = own - cross.T @ cho_solve((factor, True), cross)
+        return (covariance + covariance.T) / (2 * width)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _feedback(self) -> tuple[Floats, Floats, Floats]:
+        """Weighted directions in the rows; the mean of a·φ along them; the Cholesky factor of C + β there."""
+        dual, tilt = self._estimate.dual, self._estimate.tilt
+        with precision(np.float64):
+            exact = len(dual.x) <= _EXACT_ROWS
+            basis = (np.eye(len(dual.x)) if exact else dual.stiff_directions(tilt, 2048, 1e-6)) * dual.root
+            fitted, gram = np.zeros(len(basis)), dual.temperature * np.eye(len(basis))
+            for part in chunks(len(tilt.weights), _NODES_PER_CHUNK):
+                rows = Design(dual.objective.form, dual.x, tilt.nodes[:, part]).over_rows(basis)
+                weights, means = tilt.weights[part], tilt.amplitudes[part]
+                fitted += rows @ (weights * means)
+                rows *= np.sqrt(weights * (means**2 + dual.temperature / dual.decay))
+                gram += rows @ rows.T
+        return basis, fitted, cho_factor(gram - np.outer(fitted, fitted), lower=True)[0]
+
+    def sample(self, width: int, *, seed: int = 0) -> TrainedNetwork:
+        """A network of independent neurons from ρ*, whose hidden parameters are drawn from `nodes`.
+
+        Its error falls as 1/√width. Being independent, the neurons scatter ŷ more than `covariance` says.
+        """
+        width, rng = whole_number("width", width), np.random.default_rng(whole_number("seed", seed, least=0))
+        require_memory(40 * width * (self.nodes.shape[1] + 1), "The sampled network", "reduce width")
+        distinct, drawn = np.unique(rng.choice(len(self.weights), width, p=self.weights), return_inverse=True)
+        means, variance = self.amplitude_law(self.nodes[distinct])
+        amplitudes = rng.normal(means[drawn], variance**0.5)
+        return self._estimate.dual.objective.network(np.vstack([amplitudes, self.nodes[distinct[drawn]].T]))
