@@ -1,38 +1,141 @@
-"""Fitting the theory's scales to real runs at the probes, and judging how far it can be trusted."""
+"""Fitting the theory's two scales to real runs at the probes, and judging how far it can be trusted."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import poch
 
-from widelimit.fluctuation.tangent.runs import Reading
+from widelimit.dynamics.network import outputs
+from widelimit.fluctuation.tangent.form import TangentForm
+from widelimit.fluctuation.tangent.runs import Reading, settling_steps
+from widelimit.montecarlo.moments import Moments
 from widelimit.runtime.arrays import Floats
 
-_SCALE_PRIOR = 0.3
-_SHAPE_ERROR = 0.2
+# Typical errors of the theory's variance, measured against ensembles: in its two scales, and from one
+# query to the next.
+_SLOW_PRIOR, _FAST_PRIOR, _SHAPE_ERROR = 0.3, 0.15, 0.17
+# A scale that is off by a factor e comes with this much error from one query to the next.
+_SHAPE_ERROR_PER_SCALE = 0.25
+# At this width, the theory says nothing that runs do not say better.
+_USELESS_WIDTH = 12
+_RUNS_WITH_SNAPSHOTS = 8
+_INDEPENDENT_SNAPSHOTS = 4
+_TINY = 1e-30
 
 
 class Calibration(NamedTuple):
-    """Scales for the theory's slow and fast variances, and the relative error that remains."""
+    """What the runs say of the theory.
+
+    Attributes:
+        slow: The factor for the variance from the neurons' spread.
+        fast: The factor for the variance from the last batches.
+        misfit: The squared relative error of the scaled theory at one query.
+        noise: That of the runs' own sample variance.
+    """
 
     slow: float
     fast: float
     misfit: float
-    runs: int
+    noise: float
 
     @property
     def trust(self) -> float:
-        """The weight of the theory against the runs' own sample variance."""
-        return 2 / (2 + (self.runs - 1) * self.misfit**2)
+        """The weight of the theory in its best blend with the sample variance."""
+        return self.noise / (self.noise + self.misfit)
 
     @property
     def error(self) -> float:
-        return self.misfit * self.trust**0.5
+        """The relative error of that blend."""
+        return float(np.sqrt(self.trust * self.misfit))
 
 
-def calibrate(
-    readings: Sequence[Reading], slow: Floats, last: Floats, settled: Floats, returned: Floats
-) -> Calibration:
-    real = np.var([reading.settled_probes for reading in readings], axis=0, ddof=1)
-    scale = float(np.mean(real / (slow + settled + 1e-30))) ** 0.6
-    return Calibration(scale, 1.0, float(np.hypot(0.25, np.log(scale + 1e-30))), len(readings))
+def _belief(surprise: float, prior: float, noise: float) -> float:
+    """The weight of a measurement against a prior variance, which widens if the `surprise` is too large."""
+    spread = max(prior, surprise**2 - noise)
+    return spread / (spread + noise)
+
+
+def _visible(variance: Floats) -> Floats:
+    return variance > max(1e-8 * variance.mean(), _TINY)
+
+
+def _redundancy(covariance: Floats) -> float:
+    """One over the number of independent probes."""
+    seen = _visible(np.diagonal(covariance))
+    deviations = np.sqrt(np.diagonal(covariance)[seen])
+    correlations = covariance[seen][:, seen] / deviations / deviations[:, None]
+    return min(float(np.mean(correlations**2)), 1.0) if seen.any() else 1.0
+
+
+def _scale(real: Floats, theory: Floats, freedom: float, prior: float) -> tuple[float, float]:
+    """The factor that takes a `theory` covariance to `real` sample variances, and its squared error."""
+    seen = _visible(np.diagonal(theory))
+    if not seen.any():
+        return 1.0, 1.0
+    # Averaging standard deviations tames the probes where the theory is far too small.
+    ratio = np.sqrt(real[seen] / np.diagonal(theory)[seen]).mean()
+    surprise = 2 * np.log(ratio * np.sqrt(freedom / 2) / poch(freedom / 2, 0.5) + _TINY)
+    noise = 2 * _redundancy(theory) / freedom
+    belief = _belief(surprise, prior**2, noise)
+    return float(np.exp(belief * surprise)), belief * noise
+
+
+class Comparison:
+    """The theory of some forms at fixed probes, and the real runs that it is held against."""
+
+    def __init__(self, forms: Sequence[TangentForm], probes: Floats) -> None:
+        self._probes, self._width = probes, forms[0].network.width
+        training = forms[0].problem.training
+        windows = (1, settling_steps(training), training.averaged_steps)
+        covariances = np.zeros((4, len(probes), len(probes)))
+        sampling = np.zeros(len(probes))
+        for form in forms:
+            contributions = form.response.at(probes)[0].astype(np.float64) * form.per_neuron**0.5
+            modes = form.jitter.at(probes)
+            fast = {w: modes @ form.jitter.covariance(training.steps, w) @ modes.T for w in set(windows)}
+            covariances += [contributions @ contributions.T, *(fast[window] for window in windows)]
+            sampling += (contributions**2).var(axis=1) * contributions.shape[1]
+        slow, last, settled, returned = covariances / len(forms)
+        self._persistent, self._jitter = slow + settled, last - settled
+        self._slow, self._fast = np.diagonal(slow), np.diagonal(returned)
+        self._lasting = float(np.clip(np.trace(settled) / (np.trace(returned) + _TINY), 0, 1))
+        # A few neurons can carry most of the spread, and then one network is a poor sample of them.
+        self._sampling = float(np.mean(sampling / ((self._slow + self._fast) ** 2 + _TINY))) / len(forms) ** 2
+        self._settled: list[Floats] = []
+        self._returned: list[Floats] = []
+        self._shaken: list[Floats] = []
+
+    def add(self, run: Reading) -> None:
+        """Read one more run at the probes."""
+        self._settled.append(run.settled.predict(self._probes))
+        self._returned.append(run.returned.predict(self._probes))
+        if len(self._shaken) < _RUNS_WITH_SNAPSHOTS:
+            snapshots = [outputs(run.settled.neuron, theta, self._probes) for theta in run.snapshots]
+            self._shaken.append(np.array(snapshots) - self._settled[-1])
+
+    def calibrate(self) -> Calibration:
+        """The best scales, and the errors, given the runs so far; there must be two or more."""
+        freedom = len(self._settled) - 1
+        slow, doubt = _scale(np.var(self._settled, axis=0, ddof=1), self._persistent, freedom, _SLOW_PRIOR)
+        shaking, _ = _scale(
+            np.var(self._shaken, axis=0, ddof=1).mean(axis=0),
+            self._jitter,
+            (len(self._shaken) - 1) * _INDEPENDENT_SNAPSHOTS,
+            _FAST_PRIOR,
+        )
+        fast = self._lasting * slow + (1 - self._lasting) * shaking
+        theory = slow * self._slow + fast * self._fast
+        overall = np.log((theory.sum() + _TINY) / (self._slow.sum() + self._fast.sum() + _TINY))
+        misfit = _SHAPE_ERROR**2 + self._sampling + (_SHAPE_ERROR_PER_SCALE * overall) ** 2
+        misfit += (_USELESS_WIDTH / self._width) ** 2
+
+        runs = Moments.of(np.array(self._returned))
+        noise = max(2 / freedom, float(np.mean(runs.error**2)))
+        seen = _visible(theory)
+        if seen.any() and (ratios := runs.variance[seen] / theory[seen]).any():
+            # With enough runs, the misfit shows as scatter beyond that of the sample variances.
+            scatter = np.mean(ratios**2) / ratios.mean() ** 2 / (1 + noise) - 1
+            blur = 8 * _redundancy(self._persistent) * (misfit + noise) ** 2 * (1 + noise)
+            misfit += _belief(scatter - misfit, misfit**2, blur) * max(scatter - misfit, 0)
+        return Calibration(slow, fast, float(misfit + doubt), noise)

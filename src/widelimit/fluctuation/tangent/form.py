@@ -1,7 +1,7 @@
 """The tangent form of one trained network: factorised once, then read at any queries."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +14,7 @@ from widelimit.fluctuation.tangent.jitter import Jitter
 from widelimit.fluctuation.tangent.kernels import LandmarkKernel
 from widelimit.fluctuation.tangent.response import Response, mobility
 from widelimit.fluctuation.tangent.rows import Rows
-from widelimit.numerics.spectral import relaxation
+from widelimit.numerics.spectral import leading_modes, relaxation
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import input_rows, whole_number
 from widelimit.problem.data import Data, Table
@@ -23,7 +23,8 @@ from widelimit.problem.spec import SGD, Network, Problem
 from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.memory import require_memory
 
-_RANK, _MOST_JITTER_RANK = 512, 192
+RANK = 512
+_MOST_JITTER_RANK = 128
 _ROWS_PER_LANDMARK = 4
 _MOST_CURVATURE_ROWS = 2**16
 # The neurons are a sample of their own law, so some of them serve as well as all.
@@ -40,9 +41,8 @@ class Variances(NamedTuple):
     data: Floats
 
 
-def quadratic(features: Floats, matrix: Floats) -> Floats:
-    """The diagonal of `features @ matrix @ features.T`, for a positive semidefinite matrix."""
-    return np.maximum(np.einsum("qa,qa->q", features @ matrix, features), 0)
+def _squares(factor: Floats) -> Floats:
+    return np.einsum("qk,qk->q", factor, factor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +60,14 @@ class TangentForm:
     jitter: Jitter
 
     def __repr__(self) -> str:
-        return f"TangentForm({self.network}, {self.problem.data}, rank={len(self.response.whitening)})"
+        return f"TangentForm({self.network}, {self.problem.data}, rank={len(self.response.resampling)})"
 
     @cached_property
     def _shaking(self) -> Floats:
         return self.jitter.covariance(self.problem.training.steps, self.problem.training.averaged_steps)
 
     @cached_property
-    def _per_neuron(self) -> float:
+    def per_neuron(self) -> float:
         """Turns a sum of squared contributions into the variance of the mean of `width` of them."""
         return 1 / (self.network.width * max(self.response.cancelled.shape[1] - 1, 1))
 
@@ -87,24 +87,25 @@ class TangentForm:
         result = np.empty((3, len(x)))
         with single_blas_thread():
             for part in chunks(len(x), _QUERIES_AT_ONCE):
-                contributions, features = self.response.at(x[part])
-                result[0, part] = np.einsum("qj,qj->q", contributions, contributions) * self._per_neuron
-                result[1, part] = quadratic(self.jitter.at(x[part]), self._shaking)
-                result[2, part] = quadratic(features, self.response.resampling)
+                contributions, columns = self.response.at(x[part])
+                modes = self.jitter.at(x[part])
+                result[0, part] = _squares(contributions) * self.per_neuron
+                result[1, part] = np.maximum(np.einsum("qa,qa->q", modes @ self._shaking, modes), 0)
+                result[2, part] = _squares(columns @ self.response.resampling)
         return result
 
-    def joint(self, x: Floats, scales: ArrayLike) -> Floats:
-        """The covariance between queries: the three `sources`, each times its scale."""
-        slow, fast, data = np.asarray(scales)
-        contributions, features = (part.astype(np.float64) for part in self.response.at(x))
-        modes = self.jitter.at(x).astype(np.float64)
-        left = [slow * self._per_neuron * contributions, fast * modes @ self._shaking]
-        right = [contributions, modes]
+    def factor(self, x: Floats, scales: ArrayLike) -> Floats:
+        """The F whose F·Fᵀ is the covariance between queries: the three `sources`, each times its scale."""
+        slow, fast, data = np.sqrt(scales, dtype=np.float64)
+        contributions, columns = self.response.at(x)
+        values, vectors = leading_modes(self._shaking.astype(np.float64))
+        factors = [
+            slow * np.sqrt(self.per_neuron) * contributions,
+            fast * self.jitter.at(x) @ (vectors * np.sqrt(values)),
+        ]
         if data:
-            left.append(data * features @ self.response.resampling)
-            right.append(features)
-        covariance = np.hstack(left) @ np.hstack(right).T
-        return (covariance + covariance.T) / 2
+            factors.append(data * (columns @ self.response.resampling))
+        return np.hstack(factors)
 
     def _queries(self, x: ArrayLike) -> Floats:
         return input_rows("x", x, self.problem.data.dim)
@@ -118,14 +119,15 @@ class TangentForm:
         """The covariance between the rows of `x` over retrainings; with `data`, on fresh samples."""
         queries = self._queries(x)
         require_memory(24 * len(queries) ** 2, "The covariance", "ask for fewer queries")
-        return self.joint(queries, [1, 1, data])
+        factor = self.factor(queries, [1, 1, data])
+        return factor @ factor.T
 
     def influence(self, x: ArrayLike) -> Floats:
         """How each prediction moves when a row of the table gains one copy, (queries, rows), in float32."""
         queries, table = self._queries(x), self.problem.data
         if not isinstance(table, Table):
             raise ValueError("influence is about the rows of a Table; a Population has none.")
-        needed = 4 * len(table.y) * (len(queries) + 3 * len(self.response.whitening))
+        needed = 4 * len(table.y) * (len(queries) + 3 * len(self.response.resampling))
         require_memory(needed, "influence", "ask for fewer queries")
         return self.response.influence(queries, table, table.y - self.network.predict(table.X))
 
@@ -186,38 +188,43 @@ class _Details:
         return self.form.influence(self.x)
 
 
-def build(problem: Problem, network: TrainedNetwork, rows: Rows, rank: int | None = None) -> TangentForm:
+def shape(rows: int, rank: int) -> tuple[int, int]:
+    """The rows and landmarks that a form uses. Up to twice the rank, all rows cost no more than some."""
+    return (rows, rows) if rows <= 2 * rank else (min(rows, _ROWS_PER_LANDMARK * rank), rank)
+
+
+def build(problem: Problem, network: TrainedNetwork, rows: Rows, rank: int) -> TangentForm:
     """The form of a network that `problem` gave, whose data `rows` stand for."""
-    neuron, training, rank = network.neuron, problem.training, rank or _RANK
+    neuron, training = network.neuron, problem.training
     neurons = np.clip(_MOST_WEIGHTS // problem.parameters, _FEWEST_NEURONS, _MOST_NEURONS)
     kept = np.random.default_rng(0).permutation(network.width)[:neurons]
     theta = np.ascontiguousarray(network.weights[kept].T, np.float32)
+    used, spanning = shape(len(rows.y), rank)
+    require_memory(20 * used * spanning + 4 * spanning * theta.size, "The tangent form", "lower rank")
     with single_blas_thread():
-        many = rows.thinned(_MOST_CURVATURE_ROWS)
+        many = rows.thinned(max(_MOST_CURVATURE_ROWS, used))
         many = many._replace(y=many.y - network.predict(many.x))
         yields = mobility(neuron, theta, many.x, many.shares * many.y, training)
 
-        some = many.thinned(_ROWS_PER_LANDMARK * rank)
-        landmarks = some.landmarks(rank)
-        curved = LandmarkKernel(neuron, theta, some.x[landmarks].astype(np.float32), yields)
-        response = Response.fit(curved, some, landmarks, some.y)
-
-        landmarks = landmarks[:_MOST_JITTER_RANK]
-        plain = replace(
-            curved, landmarks=curved.landmarks[: len(landmarks)], mobility=np.ones((), np.float32)
+        some = many.thinned(used).shuffled()
+        landmarks = some.x[:spanning].astype(np.float32)
+        fit = Response.exact if len(landmarks) == len(some.y) else Response.low_rank
+        response = fit(LandmarkKernel(neuron, theta, landmarks, yields), some, network.width)
+        plain = LandmarkKernel(
+            neuron, theta, landmarks[: min(rank, _MOST_JITTER_RANK)], np.ones((), np.float32)
         )
-        jitter = Jitter.fit(plain, some, landmarks, some.y, training, network.width)
-    return TangentForm(problem, network, response, jitter)
+        return TangentForm(problem, network, response, Jitter.fit(plain, some, training, network.width))
 
 
-def linearise(network: TrainedNetwork, data: Data, training: SGD, *, rank: int | None = None) -> TangentForm:
+def linearise(network: TrainedNetwork, data: Data, training: SGD, *, rank: int = RANK) -> TangentForm:
     """The tangent form of a network that you have trained already. It trains nothing.
 
     Args:
         network: From `train`, or `TrainedNetwork(weights, neuron)` for weights trained elsewhere.
         data: What it was trained on.
         training: How it was trained.
-        rank: How many training rows span the kernel; 512 by default. Time per query grows with it.
+        rank: How many training rows span the kernel; a table with at most twice as many is used whole.
+            Time per query grows in proportion. Too low a rank overstates the initial part.
     """
     if not isinstance(network, TrainedNetwork):
         raise ValueError(f"network must be a TrainedNetwork(weights, neuron); got {type(network).__name__}.")
@@ -228,4 +235,4 @@ def linearise(network: TrainedNetwork, data: Data, training: SGD, *, rank: int |
             "give the data that it was trained on."
         )
     require_smooth(network.neuron, data.dim)
-    return build(problem, network, Rows.of(data), None if rank is None else whole_number("rank", rank))
+    return build(problem, network, Rows.of(data), whole_number("rank", rank))

@@ -12,7 +12,7 @@ from widelimit.numerics.spectral import leading_modes, relaxation
 from widelimit.problem.spec import SGD
 from widelimit.runtime.arrays import Floats
 
-_LAG_GROUPS = 96
+_LAG_GROUPS = 64
 # A mode at the edge of stability would have unbounded variance, where a real one saturates.
 _MOST_CONTRACTION = 1.9
 _CUTOFF = 1e-8
@@ -35,16 +35,23 @@ def memory(contractions: Floats, steps: int, window: int) -> Floats:
     window = min(window, steps)
     factors = 1 - np.minimum(contractions, _MOST_CONTRACTION)[:, None]
     rates = -np.log(np.maximum(np.abs(factors), 1e-12))
+    # Factors are negative only near the edge of stability, and those modes die before lags are grouped.
+    alternates = factors < 0
+
+    def power(count: Floats | int) -> Floats:
+        return np.exp(-np.minimum(rates * count, 40)) * np.where(
+            alternates, np.cos(np.pi * np.ceil(count)), 1
+        )
 
     def kept(count: Floats | int) -> Floats:
-        """Σ factorᵏ over k < count. An alternating mode has died out before lags are grouped."""
-        alternating = (1 - np.cos(np.pi * count) * np.exp(-rates * count)) / (1 + np.abs(factors))
-        return np.where(factors < 0, alternating, relaxation(rates, count) / relaxation(rates, 1))
+        """Σ factorᵏ over k < count."""
+        steady = relaxation(rates, count) / relaxation(rates, 1)
+        return np.where(alternates, (1 - power(count)) / (1 + np.abs(factors)), steady)
 
     (inside, inside_sizes), (before, before_sizes) = _lags(window), _lags(steps - window)
-    fading = np.exp(-rates * (before + 1)) * np.where(factors < 0, np.cos(np.pi * np.ceil(before + 1)), 1)
-    shares = np.hstack([kept(inside + 1), kept(window) * fading]) / max(window, 1)
-    return (shares * np.r_[inside_sizes, before_sizes]) @ shares.T
+    shares = np.hstack([kept(inside + 1), kept(window) * power(before + 1)]) / max(window, 1)
+    shares *= np.sqrt(np.r_[inside_sizes, before_sizes])
+    return shares @ shares.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,25 +71,17 @@ class Jitter:
     kicks: Floats
 
     @classmethod
-    def fit(
-        cls,
-        kernel: LandmarkKernel,
-        rows: Rows,
-        landmarks: Floats,
-        residuals: Floats,
-        training: SGD,
-        width: int,
-    ) -> Self:
-        """Diagonalise once for all queries. `landmarks` says which of the `rows` the kernel's are."""
+    def fit(cls, kernel: LandmarkKernel, rows: Rows, training: SGD, width: int) -> Self:
+        """Diagonalise once for all queries. The landmarks are the first `rows`, whose `y` holds residuals."""
         columns = kernel(rows.x)[0]
-        factor = gram_factor(columns[landmarks])
+        factor = gram_factor(columns[: columns.shape[1]])
         roots = np.sqrt(rows.shares, dtype=np.float32)[:, None]
         weighted = solve_triangular(factor, columns.T, lower=True, check_finite=False).T * roots
         rates, vectors = leading_modes(weighted.T @ weighted, _CUTOFF)
         basis = solve_triangular(factor, vectors, lower=True, trans="T", check_finite=False)
 
         modes = weighted @ vectors
-        pulls = modes * residuals.astype(np.float32)[:, None]
+        pulls = modes * rows.y.astype(np.float32)[:, None]
         pulls -= roots * (roots.T @ pulls)
         batches = pulls.T @ pulls + np.diag(rows.noise_variance * rates)
         # Noise injected into modes that training never damps is in the spread of the neurons already.

@@ -1,4 +1,4 @@
-"""The tangent kernel of a trained layer, and its curvature, in float32 and in chunks of one shape."""
+"""The tangent kernel of a trained layer, and its curvature, in float32 and in tiles of one shape."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,19 +6,20 @@ from functools import cached_property
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.linalg import cholesky
+from scipy.linalg.lapack import spotrf
 
 from widelimit.problem.neurons import AnyNeuron
-from widelimit.runtime.arrays import Floats, bucket, chunks, pad
+from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.errors import UnresolvedError
 
-CHUNK = 256
+TILE = 128
 # Added to the diagonal of a Gram matrix, relative to it, to outweigh the rounding of a float32 product.
-_JITTER = 1e-5
+_JITTERS = (1e-5, 1e-4, 1e-3, 1e-2)
 
 
-def _block(x: Floats, rows: int = CHUNK) -> Floats:
-    return pad(x.astype(np.float32), rows, repeat=True)
+def _tile(x: Floats) -> Floats:
+    return pad(x.astype(np.float32), TILE, repeat=True)
 
 
 @kernel("neuron")
@@ -28,11 +29,11 @@ def _hessian(neuron: AnyNeuron, x: Array, theta: Array, coefficients: Array) -> 
 
 def hessians(neuron: AnyNeuron, theta: Floats, x: Floats, coefficients: Floats) -> Floats:
     """Σ over rows of coefficient·∇²σ, of shape (neurons, parameters, parameters)."""
+    single = coefficients.astype(np.float32)
+    total = np.zeros((len(theta), *theta.shape), np.float32)
     with precision(np.float32):
-        total = sum(
-            np.asarray(_hessian(neuron, _block(x[part]), theta, pad(np.float32(coefficients[part]), CHUNK)))
-            for part in chunks(len(x), CHUNK)
-        )
+        for part in chunks(len(x), TILE):
+            total += np.asarray(_hessian(neuron, _tile(x[part]), theta, pad(single[part], TILE)))
     return np.moveaxis(total, -1, 0)
 
 
@@ -43,9 +44,14 @@ def _directions(neuron: AnyNeuron, landmarks: Array, theta: Array, mobility: Arr
 
 
 @kernel("neuron")
-def _along(neuron: AnyNeuron, x: Array, theta: Array, directions: Array) -> tuple[Array, Array]:
+def _gradients(neuron: AnyNeuron, x: Array, theta: Array) -> tuple[Array, Array]:
     features = neuron.at(x, theta)
-    return features.jacobian().reshape(len(x), -1) @ directions, features.values()
+    return features.jacobian().reshape(len(x), -1), features.values()
+
+
+@kernel()
+def _product(left: Array, right: Array) -> Array:
+    return left @ right
 
 
 @kernel("neuron")
@@ -71,28 +77,46 @@ class LandmarkKernel:
     mobility: Floats
 
     @cached_property
-    def _against(self) -> Array:
-        landmarks = _block(self.landmarks, bucket(len(self.landmarks), 128))
+    def _against(self) -> list[Array] | list[Floats]:
+        tiles = [_tile(self.landmarks[part]) for part in chunks(len(self.landmarks), TILE)]
         if self.mobility.ndim == 0:
-            return jnp.asarray(landmarks)
-        return _directions(self.neuron, landmarks, self.theta, self.mobility)
+            return tiles
+        return [_directions(self.neuron, tile, self.theta, self.mobility) for tile in tiles]
 
-    def __call__(self, x: Floats) -> tuple[Floats, Floats]:
-        """The kernel (rows, landmarks), and the neurons' values (rows, neurons)."""
-        columns = np.empty((len(x), len(self.landmarks)), np.float32)
+    def _strip(self, x: Floats, tiles: int | None) -> tuple[Floats, Floats]:
+        if self.mobility.ndim == 0:
+            blocks, values = zip(
+                *(_plain(self.neuron, x, self.theta, z) for z in self._against[:tiles]), strict=True
+            )
+            return np.hstack(blocks) * self.mobility, np.asarray(values[0])
+        gradients, activity = _gradients(self.neuron, x, self.theta)
+        return np.hstack([_product(gradients, tile) for tile in self._against[:tiles]]), np.asarray(activity)
+
+    def __call__(self, x: Floats, *, lower: bool = False) -> tuple[Floats, Floats]:
+        """The kernel (rows, landmarks), or with `lower` its lower triangle; and σ (rows, neurons)."""
+        columns = np.zeros((len(x), len(self.landmarks)), np.float32)
         values = np.empty((len(x), self.theta.shape[1]), np.float32)
-        evaluate = _along if self.mobility.ndim else _plain
         with precision(np.float32):
-            for part in chunks(len(x), CHUNK):
-                blocks = evaluate(self.neuron, _block(x[part]), self.theta, self._against)
-                for result, block in zip((columns, values), blocks, strict=True):
-                    result[part] = np.asarray(block)[: part.stop - part.start, : result.shape[1]]
-        return (columns if self.mobility.ndim else columns * self.mobility), values
+            for index, part in enumerate(chunks(len(x), TILE)):
+                strip, activity = self._strip(_tile(x[part]), index + 1 if lower else None)
+                rows = part.stop - part.start
+                columns[part, : strip.shape[1]] = strip[:rows, : columns.shape[1]]
+                values[part] = activity[:rows]
+        return columns, values
 
 
 def gram_factor(gram: Floats, ridge: float = 0.0) -> Floats:
-    """The lower Cholesky factor, in float32, of a Gram matrix that was computed in float32, plus `ridge`."""
-    padded = gram.astype(np.float64)
-    diagonal = np.einsum("ii->i", padded)
-    diagonal += ridge + _JITTER * np.maximum(diagonal, 0.1 * diagonal.mean()) + 1e-30
-    return cholesky(padded, lower=True, overwrite_a=True, check_finite=False).astype(np.float32)
+    """The lower Cholesky factor of a float32 Gram matrix plus `ridge`·I. Reads the lower triangle."""
+    diagonal = np.diagonal(gram)
+    for jitter in _JITTERS:
+        padded = np.array(gram, order="F")
+        np.fill_diagonal(
+            padded, diagonal + ridge + jitter * np.maximum(diagonal, diagonal.mean() / 10) + 1e-30
+        )
+        factor, failed = spotrf(padded, lower=True, overwrite_a=True)
+        if not failed and np.isfinite(np.diagonal(factor)).all():
+            return factor
+    raise UnresolvedError(
+        "The neurons' derivatives are not finite on the training rows; "
+        "scale the inputs to about unit variance, and use a neuron that is smooth there."
+    )

@@ -1,7 +1,7 @@
 """How a trained network answers a push on its outputs: the slow part of the law, and the data's part.
 
-With features ψ such that G(q, x) = ψ(q)·ψ(x) is the smoother (I + K_R)⁻¹ K_R, one neuron's contribution
-to a prediction, net of what the others cancel, is fⱼ(q) = σ(q, θⱼ) − E[G(q, x) σ(x, θⱼ)].
+Both come from the smoother G = K_R (I + K_R)⁻¹. One neuron's contribution to a prediction, net of what the
+others cancel, is fⱼ(q) = σ(q, θⱼ) − E[G(q, x) σ(x, θⱼ)], and one row's is G(q, x) times its residual.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 from scipy.linalg.blas import strmm
-from scipy.linalg.lapack import strtri
+from scipy.linalg.lapack import slauum, strtri
 
 from widelimit.fluctuation.tangent.kernels import LandmarkKernel, gram_factor, hessians
 from widelimit.fluctuation.tangent.rows import Rows
@@ -22,7 +22,8 @@ from widelimit.runtime.arrays import Floats, chunks
 _PATIENCE = 5.0
 # Past this many parameters a neuron, the curvature costs more than training does, and is left out.
 _MOST_CURVED_PARAMETERS = 64
-_MOST_LEVERAGE = 0.99
+# Nearer to 1, a leverage magnifies the error of the linearisation more than the residual.
+_MOST_LEVERAGE = 0.9
 _ROWS_AT_ONCE = 4096
 
 
@@ -36,72 +37,115 @@ def mobility(neuron: AnyNeuron, theta: Floats, x: Floats, forces: Floats, traini
     return (vectors * yields[:, None]) @ vectors.mT
 
 
-def _inverse(factor: Floats) -> Floats:
-    return strtri(factor, lower=True)[0]
+def _inverse_factor(gram: Floats, ridge: float = 0.0) -> Floats:
+    """The lower triangular D with DᵀD = (gram + ridge·I)⁻¹."""
+    return strtri(gram_factor(gram, ridge), lower=True, overwrite_c=True)[0]
 
 
-def _transform(rows: Floats, lower: Floats) -> Floats:
-    """`rows @ lower.T` for a lower triangular matrix, at half the cost of a full product."""
-    return strmm(1.0, lower, rows.T, lower=True).T
+def _times(lower: Floats, matrix: Floats, *, transposed: bool = False) -> Floats:
+    """`lower @ matrix` or `lower.T @ matrix`, at half the cost of a full product."""
+    return strmm(1.0, lower, matrix, lower=True, trans_a=transposed)
 
 
 def _damping(features: Floats, shares: Floats) -> Floats:
-    """The lower triangular D with DᵀD = (I + E[φφᵀ])⁻¹."""
-    weighted = features * np.sqrt(shares, dtype=np.float32)[:, None]
-    return _inverse(gram_factor(weighted.T @ weighted, ridge=1.0))
+    """The D that turns features φ of K_R, (landmarks, rows), into features ψ = Dφ of G."""
+    weighted = features * np.sqrt(shares, dtype=np.float32)
+    return _inverse_factor(weighted @ weighted.T, ridge=1.0)
+
+
+def _left_out(rows: Rows, leverages: Floats, contributions: Floats, width: int) -> Floats:
+    """The residual of each row if a bootstrap sample had left it out and the network were retrained."""
+    size = np.sqrt(rows.y**2 + contributions.var(axis=1) / width)
+    return (np.copysign(size, rows.y) / (1 - np.minimum(leverages, _MOST_LEVERAGE))).astype(np.float32)
+
+
+def _resampled(effects: Floats, rows: Rows) -> Floats:
+    """A factor of the covariance of the mean of `effects` (..., rows) over samples of the rows; in place."""
+    effects -= (effects @ rows.shares.astype(np.float32))[:, None]
+    effects *= np.sqrt(rows.shares / rows.count).astype(np.float32)
+    return effects
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """The smoother G at low rank, and what is needed of the rows to turn it into variances.
+    """What turns the kernel's columns at a query into the neurons' and the rows' effects on it.
 
     Attributes:
         kernel: K_R against the landmarks.
-        whitening: Maps its columns to Nyström features φ, with K_R(x, x') ≈ φ(x)·φ(x').
-        damping: Maps φ to ψ.
-        cancelled: E[ψ(x) σ(x, θⱼ)], of shape (landmarks, neurons).
-        resampling: The covariance of E[ψ(x) r] over resampled tables.
+        cancelled: Maps the columns to E[G(q, x) σ(x, θⱼ)]; (landmarks, neurons).
+        resampling: Maps them to numbers whose squares sum to the data's variance; (landmarks, landmarks).
+        leverage: The mean share of a row's fit that comes from its own target.
     """
 
     kernel: LandmarkKernel
-    whitening: Floats
-    damping: Floats
     cancelled: Floats
     resampling: Floats
+    leverage: Floats
 
     @classmethod
-    def fit(cls, kernel: LandmarkKernel, rows: Rows, landmarks: Floats, residuals: Floats) -> Self:
-        """Factorise once for all queries. `landmarks` says which of the `rows` the kernel's are."""
-        columns, values = kernel(rows.x)
-        whitening = _inverse(gram_factor(columns[landmarks]))
-        features = _transform(columns, whitening)
-        damping = _damping(features, rows.shares)
-        features = _transform(features, damping)
-        shares = rows.shares.astype(np.float32)
-        cancelled = features.T @ (values * shares[:, None])
+    def exact(cls, kernel: LandmarkKernel, rows: Rows, width: int) -> Self:
+        """The response when the landmarks are all the `rows`, whose `y` holds the residuals."""
+        gram, values = kernel(rows.x, lower=True)
+        roots = np.sqrt(rows.shares, dtype=np.float32)[:, None]
+        gram *= roots
+        gram *= roots.T
+        factor = _inverse_factor(gram, ridge=1.0)
+        solved = _times(factor, _times(factor, roots * values), transposed=True)
+        inverse = slauum(factor, lower=True, overwrite_c=True)[0]
+        own = np.diagonal(inverse).copy()
+        inverse = inverse + inverse.T
+        np.fill_diagonal(inverse, own)
 
-        # A bootstrap sample leaves a row out altogether, so what counts is the residual it would have then.
-        leverages = np.einsum("nm,nm->n", features, features) * np.minimum(rows.copies, 1) / rows.count
-        left_out = residuals / (1 - np.minimum(leverages, _MOST_LEVERAGE))
-        pulls = features * left_out.astype(np.float32)[:, None]
-        pulls = (pulls - shares @ pulls) * np.sqrt(shares / np.float32(rows.count))[:, None]
-        return cls(kernel, whitening, damping, cancelled, pulls.T @ pulls)
+        leverages = (1 - own) / np.maximum(rows.copies, 1)
+        inverse *= roots
+        inverse *= _left_out(rows, leverages, solved / roots, width) / roots.T
+        return cls(kernel, roots * solved, _resampled(inverse, rows), np.array(rows.shares @ leverages))
+
+    @classmethod
+    def low_rank(cls, kernel: LandmarkKernel, rows: Rows, width: int) -> Self:
+        """The Nyström response when the landmarks are the first of the `rows`, in a random order."""
+        columns, values = kernel(rows.x)
+        rank, shares = columns.shape[1], rows.shares.astype(np.float32)
+        whitening = _inverse_factor(columns[:rank])
+        features = _times(whitening, columns.T)
+        damping = _damping(features, shares)
+        features = _times(damping, features)
+        cancelled = features @ (values * shares[:, None])
+
+        leverages = np.einsum("mn,mn->n", features, features) * np.minimum(rows.copies, 1) / rows.count
+        residuals = _left_out(rows, leverages, values - features.T @ cancelled, width)
+        effects = _resampled(features * residuals, rows)
+        covariance = effects @ effects.T
+        # Modes that the landmarks miss add to the data's variance too. Their eigenvalues μ sum to about
+        # the last Cholesky pivots, and each adds (μ/(1 + μ))² ≤ μ/4 times residual²/count.
+        missed = np.mean(np.diagonal(whitening)[3 * rank // 4 :].astype(np.float64) ** -2)
+        found = np.trace(covariance) - np.vdot(covariance, damping @ damping.T)  # E[ψψᵀ] is I − DDᵀ.
+        if found > 0:
+            covariance *= 1 + missed * (shares @ residuals**2) / (4 * rows.count * found)
+
+        def from_columns(matrix: Floats) -> Floats:
+            return _times(whitening, _times(damping, matrix, transposed=True), transposed=True)
+
+        resampling = from_columns(gram_factor(covariance))
+        return cls(kernel, from_columns(cancelled), resampling, np.array(shares @ leverages))
 
     def at(self, x: Floats) -> tuple[Floats, Floats]:
-        """The centred contributions fⱼ, (queries, neurons), and the features ψ, (queries, landmarks)."""
+        """The centred contributions fⱼ, (queries, neurons), and the kernel's columns."""
         columns, values = self.kernel(x)
-        features = _transform(_transform(columns, self.whitening), self.damping)
-        contributions = values - features @ self.cancelled
-        return contributions - contributions.mean(axis=1, keepdims=True), features
-
-    def _features(self, x: Floats) -> Floats:
-        parts = chunks(len(x), _ROWS_AT_ONCE)
-        return np.concatenate([_transform(self.kernel(x[part])[0], self.whitening) for part in parts])
+        contributions = values - columns @ self.cancelled
+        return contributions - contributions.mean(axis=1, keepdims=True), columns
 
     def influence(self, x: Floats, table: Table, residuals: Floats) -> Floats:
         """How the predictions at `x` move when a row of `table` gains one copy, (queries, rows)."""
-        features, shares = self._features(table.X), table.weights / table.count
-        damping = _damping(features, shares)  # Afresh, since `fit` may have seen only a sample of the rows.
-        pulls = _transform(features, damping) * residuals.astype(np.float32)[:, None]
-        pulls -= shares.astype(np.float32) @ pulls
-        return _transform(self._features(x), damping) @ (pulls.T / np.float32(table.count))
+        whitening = _inverse_factor(self.kernel(self.kernel.landmarks, lower=True)[0])
+
+        def whitened(rows: Floats) -> Floats:
+            parts = chunks(len(rows), _ROWS_AT_ONCE)
+            return np.hstack([_times(whitening, self.kernel(rows[part])[0].T) for part in parts])
+
+        features, shares = whitened(table.X), table.weights / table.count
+        damping = _damping(features, shares)  # Afresh, since the fit may have seen only some of the rows.
+        effects = _times(damping, features)
+        effects *= (residuals / table.count).astype(np.float32)
+        effects -= (effects @ shares.astype(np.float32))[:, None]
+        return _times(damping, whitened(x)).T @ effects

@@ -12,7 +12,8 @@ from widelimit.runtime.arrays import Floats
 
 _NODES_PER_INPUT, _MOST_NODES = 256, 4096
 _PROBES = 256
-_NEIGHBOURS = 1024
+_NEGLIGIBLE_SHARE = 1e-15
+_NEIGHBOURS, _MIXED_ROWS = 2048, 128
 
 
 class Rows(NamedTuple):
@@ -20,7 +21,7 @@ class Rows(NamedTuple):
 
     Attributes:
         x: Their inputs.
-        y: Their targets.
+        y: Their targets, or the residuals of a network.
         shares: How often training draws each; these sum to 1.
         copies: Their weights in the table.
         count: The size of the sample, which is infinite for a population.
@@ -40,9 +41,11 @@ class Rows(NamedTuple):
         rng = np.random.default_rng(0)
         if not isinstance(data, Table):
             rule = data.rule(min(_NODES_PER_INPUT * data.dim, _MOST_NODES), rng)
-            copies = np.ones(len(rule.x))
-            return cls(rule.x, rule.target, rule.weights, copies, math.inf, rule.noise_variance)
-        used = np.flatnonzero(data.weights)
+            nodes = cls(
+                rule.x, rule.target, rule.weights, np.full(len(rule.x), np.inf), math.inf, rule.noise_variance
+            )
+            return nodes._take(np.flatnonzero(rule.weights > _NEGLIGIBLE_SHARE))
+        used = np.flatnonzero(data.weights > _NEGLIGIBLE_SHARE * data.count)
         # Sorting by one random projection finds duplicates, and spreads a systematic sample over the inputs.
         direction = rng.normal(size=data.dim + 1)
         keys = np.einsum("ni,i->n", data.X, direction[1:]) + data.y * direction[0]
@@ -50,29 +53,39 @@ class Rows(NamedTuple):
         copies, rows = np.bincount(group, data.weights[used]), used[first]
         return cls(data.X[rows], data.y[rows], copies / data.count, copies, data.count, 0.0)
 
+    def _take(self, rows: NDArray[np.intp]) -> Self:
+        return self._replace(
+            x=self.x[rows], y=self.y[rows], shares=self.shares[rows], copies=self.copies[rows]
+        )
+
+    def _systematic(self, count: int) -> NDArray[np.intp]:
+        return np.searchsorted(np.cumsum(self.shares), (np.arange(count) + 0.5) / count)
+
     def thinned(self, most: int) -> Self:
         """A systematic sample of at most `most` rows."""
         if len(self.y) <= most:
             return self
         rows, hits = np.unique(self._systematic(most), return_counts=True)
-        return self._replace(x=self.x[rows], y=self.y[rows], shares=hits / most, copies=self.copies[rows])
+        return self._take(rows)._replace(shares=hits / most)
 
-    def _systematic(self, count: int) -> NDArray[np.intp]:
-        return np.searchsorted(np.cumsum(self.shares), (np.arange(count) + 0.5) / count)
+    def shuffled(self) -> Self:
+        """The rows in the order in which training would first draw them."""
+        return self._take(np.argsort(np.random.default_rng(0).exponential(size=len(self.y)) / self.shares))
 
-    def landmarks(self, rank: int) -> NDArray[np.intp]:
-        """The indices of `rank` rows, or of all, drawn by share without replacement."""
-        arrivals = np.random.default_rng(0).exponential(size=len(self.y)) / self.shares
-        return np.argsort(arrivals)[:rank]
+    def probes(self, leverage: float) -> Floats:
+        """Stand-ins for new rows.
 
-    def probes(self) -> Floats:
-        """Stand-ins for new rows: each as far from a training row as that is from its nearest neighbour."""
+        A network that interpolates its rows (`leverage` near 1) varies little on them, so each probe lies as
+        far from a row as that row's nearest neighbour does. For a smoother fit the probes stay close, since
+        a step in a random direction would leave the inputs that real rows take.
+        """
         rng = np.random.default_rng(0)
-        centres = self.x[self._systematic(_PROBES)]
-        others = self.thinned(_NEIGHBOURS).x
+        centres, others = self.x[self._systematic(_PROBES)], self.thinned(_NEIGHBOURS).x
         distances = cdist(centres, others)
         reach = np.where(distances > 0, distances, np.inf).min(axis=1, keepdims=True)
         if not np.isfinite(reach).all():  # All rows have the same inputs.
             return centres + rng.normal(size=centres.shape) / np.sqrt(centres.shape[1])
-        mixtures = rng.normal(size=(_PROBES, len(others))) @ (others - others.mean(axis=0))
-        return centres + reach * mixtures / np.linalg.norm(mixtures, axis=1, keepdims=True)
+        spread = rng.permutation(others - others.mean(axis=0))[:_MIXED_ROWS]
+        directions = rng.normal(size=(_PROBES, len(spread))) @ spread
+        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
+        return centres + leverage**2 * reach * directions / np.where(lengths > 0, lengths, 1)

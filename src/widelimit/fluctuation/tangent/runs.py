@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.dynamics.network import TrainedNetwork, outputs
+from widelimit.dynamics.network import TrainedNetwork
 from widelimit.dynamics.sgd import Run
 from widelimit.problem.spec import SGD, Problem
 from widelimit.runtime.arrays import Floats
@@ -23,20 +23,18 @@ class Reading(NamedTuple):
 
     Attributes:
         settled: The network whose weights are averaged over `settling_steps`.
-        settled_probes: Its predictions at the probes.
-        snapshots: The predictions there of single iterates from those steps, (snapshots, probes).
-        probes: The predictions there of the network that training returns.
-        queries: Its predictions at the queries.
+        returned: The network that training returns.
+        snapshots: The weights of single iterates from those steps, each (parameters, neurons).
+        predictions: Those of the returned network, at the queries.
     """
 
     settled: TrainedNetwork
-    settled_probes: Floats
-    snapshots: Floats
-    probes: Floats
-    queries: Floats
+    returned: TrainedNetwork
+    snapshots: list[Floats]
+    predictions: Floats
 
 
-def read_run(problem: Problem, probes: Floats, x: Floats, seed: int, member: int) -> Reading:
+def read_run(problem: Problem, x: Floats, seed: int, member: int) -> Reading:
     """Train number `member` of the ensemble that this `seed` gives."""
     training, neuron = problem.training, problem.network.neuron
     start, returned_from = training.steps - settling_steps(training), training.steps - training.averaged_steps
@@ -48,14 +46,12 @@ def read_run(problem: Problem, probes: Floats, x: Floats, seed: int, member: int
     for stop in stops:
         means.append(run.advance(stop))
         if stop in pauses:
-            snapshots.append(outputs(neuron, run.theta, probes))
+            snapshots.append(run.theta)
     run.check()
 
     def averaged(since: int) -> TrainedNetwork:
         lengths = np.diff(np.maximum(stops, since), prepend=since)
         return TrainedNetwork(np.average(means, axis=0, weights=lengths).T, neuron, problem.data.dim)
 
-    settled, returned = averaged(start), averaged(returned_from)
-    return Reading(
-        settled, settled.predict(probes), np.array(snapshots), returned.predict(probes), returned.predict(x)
-    )
+    returned = averaged(returned_from)
+    return Reading(averaged(start), returned, snapshots, returned.predict(x))

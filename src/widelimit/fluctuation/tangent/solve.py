@@ -1,5 +1,7 @@
-"""The tangent method: the form of a few real runs, scaled to those runs and blended with them."""
+"""The tangent method: the forms of a few real runs, scaled to those runs and blended with them."""
 
+import math
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -7,33 +9,68 @@ from functools import partial
 import numpy as np
 
 from widelimit.fluctuation.law import Law
-from widelimit.fluctuation.tangent.calibration import calibrate
-from widelimit.fluctuation.tangent.form import TangentForm, build, quadratic
+from widelimit.fluctuation.tangent.calibration import Calibration, Comparison
+from widelimit.fluctuation.tangent.effort import plan
+from widelimit.fluctuation.tangent.form import TangentForm, build
 from widelimit.fluctuation.tangent.rows import Rows
-from widelimit.fluctuation.tangent.runs import read_run, settling_steps
+from widelimit.fluctuation.tangent.runs import Reading, read_run
+from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.executors import ordered_map
+from widelimit.runtime.memory import require_memory
 from widelimit.runtime.progress import progress_bar
+
+# Where the theory fails, even the usual effort goes on training until the error is below this.
+_WORST_USUAL_ERROR = 0.6
+_THOROUGH_BELOW = 0.2
+_SMALLEST_RTOL = 0.005  # About 100,000 runs.
+# The error is itself an estimate, and the delivered one should not exceed the wanted one.
+_MARGIN = 0.9
 
 
 @dataclass(frozen=True, eq=False)
 class _Details:
-    form: TangentForm
+    forms: list[TangentForm]
     x: Floats
     scales: Floats
     deviations: Floats
     data: Floats
 
     def covariance(self) -> Floats:
-        return self.form.joint(self.x, self.scales) + self.deviations.T @ self.deviations
+        factors = [form.factor(self.x, self.scales / len(self.forms)) for form in self.forms]
+        factor = np.hstack([*factors, self.deviations.T])
+        return factor @ factor.T
 
     def data_variance(self) -> Floats:
         return self.data
 
     def influence(self) -> Floats:
-        return self.form.influence(self.x)
+        total = self.forms[0].influence(self.x)
+        for form in self.forms[1:]:
+            total += form.influence(self.x)
+        total /= len(self.forms)
+        return total
+
+
+def _runs_wanted(fit: Calibration, runs: int, error: float) -> int:
+    """Enough runs for this error, but at most four times as many, since the fit will change on the way."""
+    needed = 1 + (runs - 1) * fit.noise * (1 / error**2 - 1 / fit.misfit)
+    return min(max(math.ceil(needed), runs + 1), 4 * runs)
+
+
+def _blend(forms: list[TangentForm], fit: Calibration, x: Floats, predictions: Floats) -> Law:
+    mean = predictions.mean(axis=0)
+    deviations = (predictions - mean) * np.sqrt((1 - fit.trust) / (len(predictions) - 1))
+    scales = fit.trust * np.array([fit.slow, fit.fast, 0])
+    slow, fast, data = np.mean([form.sources(x) for form in forms], axis=0)
+    slow, fast = scales[0] * slow, scales[1] * fast
+    variance = slow + fast + np.einsum("rq,rq->q", deviations, deviations)
+    # Runs cannot tell the parts apart, so the theory splits their total.
+    share = forms[0].inherited * np.divide(slow, slow + fast, out=np.ones(len(x)), where=slow > 0)
+    error, details = np.full(len(x), fit.error), _Details(forms, x, scales, deviations, data)
+    return Law(forms[0].problem, mean, share * variance, (1 - share) * variance, error, "tangent", details)
 
 
 def solve_tangent(
@@ -45,33 +82,34 @@ def solve_tangent(
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Law:
-    """The law at the checked queries `x`, from real runs until its `error` is at most `rtol`."""
+    """The law at the checked queries `x`. It trains the first members of the ensemble of this `seed`."""
+    if rtol is not None and rtol < _SMALLEST_RTOL:
+        raise ValueError(
+            f"rtol={rtol:g} would take the tangent method about {2 / rtol / rtol:.0g} training runs; "
+            f"ask for at least {_SMALLEST_RTOL}."
+        )
     require_smooth(problem.network.neuron, problem.data.dim)
-    rows, training = Rows.of(problem.data), problem.training
-    probes = rows.probes()
-    train = partial(read_run, problem, probes, x, seed)
-    with progress_bar("Training", 3, show=progress) as advance:
-        readings = list(ordered_map(train, range(3), executor))
-        advance(3)
-    form = build(problem, readings[0].settled, rows)
-    modes = form.jitter.at(probes)
-    windows = (1, settling_steps(training), training.averaged_steps)
-    theory = (
-        form.sources(probes)[0],
-        *(quadratic(modes, form.jitter.covariance(training.steps, w)) for w in windows),
-    )
-    fit = calibrate(readings, *theory)
-    while fit.error > (rtol or 0.4):
-        readings += ordered_map(train, range(len(readings), len(readings) * 4 // 3), executor)
-        fit = calibrate(readings, *theory)
-    predictions = np.array([reading.queries for reading in readings])
-    mean = predictions.mean(axis=0)
-    deviations = (predictions - mean) * np.sqrt((1 - fit.trust) / (len(readings) - 1))
-    scales = fit.trust * np.array([fit.slow, fit.fast, 0])
-    slow, fast, data = form.sources(x)
-    slow, fast = scales[0] * slow, scales[1] * fast
-    variance = slow + fast + (deviations**2).sum(axis=0)
-    share = np.divide(form.inherited * slow, slow + fast, out=np.ones(len(x)), where=slow + fast > 0)
-    details = _Details(form, x, scales, deviations, data)
-    error = np.full(len(x), fit.error)
-    return Law(problem, mean, share * variance, (1 - share) * variance, error, "tangent", details)
+    wanted = _WORST_USUAL_ERROR if rtol is None else min(_MARGIN * rtol, _WORST_USUAL_ERROR)
+    predictions: list[Floats] = []
+
+    def train(until: int) -> Iterator[Reading]:
+        require_memory(24 * until * len(x), "Keeping the runs", "raise rtol, or solve for fewer queries")
+        members = range(len(predictions), until)
+        with progress_bar("Training", len(members), show=progress) as advance:
+            for run in ordered_map(partial(read_run, problem, x, seed), members, executor):
+                predictions.append(run.predictions)
+                advance(1)
+                yield run
+
+    with single_blas_thread():
+        rows = Rows.of(problem.data)
+        effort = plan(problem.training, len(rows.y), thorough=wanted < _THOROUGH_BELOW)
+        first = list(train(effort.runs))
+        forms = [build(problem, run.settled, rows, effort.rank) for run in first[: effort.forms]]
+        comparison = Comparison(forms, rows.probes(float(forms[0].response.leverage)))
+        for run in first:
+            comparison.add(run)
+        while (fit := comparison.calibrate()).error > wanted:
+            for run in train(_runs_wanted(fit, len(predictions), wanted)):
+                comparison.add(run)
+        return _blend(forms, fit, x, np.array(predictions))
