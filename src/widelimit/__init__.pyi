@@ -7,6 +7,7 @@ from .equilibrium.frozen import frozen_flow as frozen_flow
 from .equilibrium.gibbs import gibbs as gibbs
 from .equilibrium.measure import Gibbs as Gibbs
 from .equilibrium.stationary import stationary as stationary
+from .estimators import AdaptiveKernelRegressor as AdaptiveKernelRegressor
 from .estimators import MeanFieldRegressor as MeanFieldRegressor
 from .estimators import load as load
 from .fluctuation.law import Law as Law

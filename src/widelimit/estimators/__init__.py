@@ -1,6 +1,7 @@
 """scikit-learn regressors: model selection, the noise model and intervals, on top of the core."""
 
-from widelimit.estimators.base import load
+from widelimit.estimators.adaptive_kernel import AdaptiveKernelRegressor
+from widelimit.estimators.base import TableRegressor, load
 from widelimit.estimators.mean_field import MeanFieldRegressor
 
-__all__ = ["MeanFieldRegressor", "load"]
+__all__ = ["AdaptiveKernelRegressor", "MeanFieldRegressor", "TableRegressor", "load"]
