@@ -5,6 +5,7 @@ A command's module imports NumPy, pandas and JAX inside the command, so that `--
 
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -51,6 +52,8 @@ for _command in (example, fit, predict, evaluate, explain):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if arguments is None:  # Being stopped by `kill` or `timeout` then clears up as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     command = typer.main.get_command(app)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no failure.
         sys.stdout.reconfigure(errors="backslashreplace")

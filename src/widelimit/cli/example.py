@@ -7,7 +7,7 @@ import random
 import shlex
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -31,7 +31,7 @@ def example(
     rng = random.Random(0)
     days = sorted(int(1095 * rng.random()) for _ in range(_SALES))
     train, new = folder / "houses.csv", folder / "new-houses.csv"
-    tables = {
+    tables: dict[Path, list[Any]] = {
         train: [_HEADER, *(_sale(rng, number, day) for number, day in enumerate(days, 1))],
         new: [_HEADER[:-1], *_NEW_ROWS],
     }

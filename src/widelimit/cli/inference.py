@@ -20,7 +20,7 @@ _THING = "row|record|serial|sample|case|obs|observation|customer|client|user|pat
 # "Store ID" is surely a label. "Row" and "invoice no" are if few values repeat; "Reynolds number" never is.
 _LABEL_NAME = re.compile(rf"(.* )?(id|uuid|guid)|(id|uuid|guid) .*|({_THING}|order|product|item)id")
 _NUMBERING_NAME = re.compile(
-    rf"|{_THING}|key|unnamed \d+|index level \d+"
+    rf"|{_THING}|key|code|ref|reference|sku|barcode|unnamed \d+|index level \d+"
     rf"|(({_THING}|order|line|s|sl|sr) ?)?(no|nr|num|number|idx|index)"
 )
 _FEW_LEVELS = 20

@@ -140,10 +140,10 @@ class ValueReader:
             return self._dates.read(cells, remedy)
         rows, texts = categories.spellings(cells)
         codes = {level: float(code) for code, level in enumerate(column.levels)}
-        levels = (categories.level(text, column.match_case) for text in texts)
+        levels = [categories.level(text, column.match_case) for text in texts]
         # "None" or "NA" is a category where training had it, and otherwise an empty cell.
-        known = ("" if level not in codes and level.lower() in MISSING else level for level in levels)
-        return np.array([codes.get(level, np.nan) for level in known])[rows]
+        otherwise = (codes.get("", np.nan) if text.strip().lower() in MISSING else np.nan for text in texts)
+        return np.array(list(map(codes.get, levels, otherwise)))[rows]
 
     def inputs(self, batch: Batch, schema: Schema) -> Floats:
         """The values of every input column, as (rows, columns)."""

@@ -22,7 +22,8 @@ class Sample:
 
     def __init__(self) -> None:
         self.results: pd.DataFrame | None = None
-        self.values, self._tickets, self._rng = np.empty((0, 1)), np.empty(0), np.random.default_rng(0)
+        self.values: Floats = np.empty((0, 1))
+        self._tickets, self._rng = np.empty(0), np.random.default_rng(0)
 
     def add(self, results: pd.DataFrame, values: Floats) -> None:
         tickets = np.concatenate([self._tickets, self._rng.random(len(results))])

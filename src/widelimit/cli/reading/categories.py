@@ -22,7 +22,7 @@ def spellings(cells: Cells) -> tuple[NDArray[np.intp], list[str]]:
 
 def level(text: str, match_case: bool) -> str:
     """The category that `text` stands for."""
-    text = tidy(text)
+    text = tidy(text).rstrip(".") or tidy(text)
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
     return text if match_case else text.casefold()

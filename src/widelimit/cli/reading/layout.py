@@ -2,16 +2,34 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
-from widelimit.cli.reading.names import fold
+from widelimit.cli.reading.names import column_key, fold
 from widelimit.cli.reading.settings import SEPARATORS
 from widelimit.cli.reading.sources import Row, text_rows
 
+Item = TypeVar("Item")
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 200_000
 _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?")
 _FOOTNOTE = re.compile(r"# |```|\*|(sources?|notes?):|\(\d+ rows")
+
+
+def sample(items: Iterator[Item], characters: Callable[[Item], int]) -> list[Item]:
+    """Take as many lines or rows as it needs to judge the layout: fewer when they are long."""
+    taken, size = [], 0
+    for item in items:
+        taken.append(item)
+        size += characters(item)
+        if len(taken) == _SAMPLE_ROWS or (size > _SAMPLE_CHARACTERS and len(taken) > 2):
+            break
+    return taken
+
+
+def sample_rows(rows: Iterator[Row]) -> list[Row]:
+    return sample(rows, lambda row: len(",".join(row[1])))
 
 
 def is_number(cell: str) -> bool:
@@ -39,7 +57,7 @@ def find_separator(lines: Sequence[str], wanted: Collection[str]) -> str:
         start, found = find_header(rows, wanted)
         width = len(rows[start][1])
         even = sum(abs(len(cells) - width) <= (not cells[-1]) for _, cells in rows[start:])
-        share = (even - 1) / max(len(rows) - start - 1, 1)
+        share = even / (len(rows) - start)
         return (found, share > 0.5, width > 1) if found else (0, width > 1 and share > 0.5, share)
 
     return max(SEPARATORS.values(), key=merit)
@@ -52,8 +70,8 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]
     names. Without a name to go by, it is the first row that is about as full as the rest.
     """
     # A name that is a number could be any cell of the data.
-    words = {fold(name) for name in wanted if not is_number(name)}
-    found = [len(words.intersection(map(fold, header_names(cells)))) for _, cells in rows]
+    words = {column_key(name) for name in wanted if not is_number(name)}
+    found = [len(words.intersection(map(column_key, cells))) for _, cells in rows]
     # An index column often has no name, so the first cell always counts.
     filled = [1 + sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in rows]
     if any(found):
@@ -62,11 +80,6 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]
     width, typical = usual_width(rows), sorted(filled)[len(rows) // 2]
     starts = (row for row, (_, cells) in enumerate(rows) if len(cells) == width and 2 * filled[row] > typical)
     return next(starts, 0), 0
-
-
-def header_names(cells: Sequence[str]) -> list[str]:
-    """`cells` without the comment mark that NumPy and gnuplot put before a header."""
-    return [re.sub(r"^# +(?!of )(?=\S)", "", cells[0]), *cells[1:]]
 
 
 def footer_length(rows: Sequence[Row], width: int, categories: Collection[str]) -> int:

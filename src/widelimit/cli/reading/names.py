@@ -18,6 +18,11 @@ def fold(text: str) -> str:
     return tidy(text).casefold()
 
 
+def column_key(name: str) -> str:
+    """What identifies a column. NumPy and gnuplot put a comment mark before the first name of a header."""
+    return fold(name).lstrip("# ") or fold(name)
+
+
 def quote(text: str) -> str:
     """`text` in quotes, cut short, and with nothing in it that a terminal would act on."""
     return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -1,5 +1,6 @@
 """Numbers as people write them: either decimal mark, grouped thousands, currencies, percent and units."""
 
+import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from widelimit.cli.reading.names import quote
 from widelimit.runtime.arrays import Floats
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
-_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
+_CODES = ("USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "CAD", "AUD")
+_CURRENCY = "|".join([r"[A-Z]{0,2}\p{Sc}", *_CODES])
 _DECORATED = (
     rf"^(?P<open>\(?)(?P<sign>[-+]?) ?(?P<currency>(?:{_CURRENCY})?) *(?P<inner>[-(]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.])?{_EXPONENT})(?P<trailing>-?) ?"
@@ -75,8 +77,10 @@ def looks_numeric(cells: Cells) -> bool:
     """Whether the column is one of numbers, so that a word in it is a mistake rather than a category."""
     parts = split(cells.text)
     units, filled = parts.unit_counts(), cells.filled.sum()
-    # 1st, 2nd and 3rd, or 4A and 4B, are labels.
-    if 2 * (units.total() if len(units.keys() - {""}) <= 1 else units[""]) > filled:
+    endings = [count for unit, count in units.most_common() if unit and not _is_currency(unit)]
+    # One ending is a unit, but 1st, 2nd and 3rd, or 4A and 4B, are labels.
+    labels = sum(endings) if 10 * sum(endings[1:]) > sum(endings) else 0
+    if 2 * (units.total() - labels) > filled:
         return True
     numbers, words = (len(pc.unique(cells.text.filter(which))) for which in (parts.valid, ~parts.valid))
     return numbers > max(words, _FEW_VALUES)
@@ -89,7 +93,7 @@ def usual_unit(cells: Cells) -> str:
 
 
 def _is_currency(unit: str) -> bool:
-    return bool(matching(pa.array([unit]), _CURRENCY)[0])
+    return unit in _CODES or any(unicodedata.category(letter) == "Sc" for letter in unit)
 
 
 class NumberReader:
@@ -122,17 +126,8 @@ class NumberReader:
         dotted, commas = (
             mask(pc.match_substring(parts.digits, sign)) & parts.point & parts.comma for sign in ".,"
         )
-        if shown != {"."} and (dotted.any() or commas.any()):
-            table = cells.table
-            if table.separator is None and dotted.any():
-                shown.add(".")
-            elif not shown and table.settings.decimal:
-                shown = {"." if table.settings.decimal == "point" else ","}
-            elif not table.settings.decimal:
-                shown = set(shown or self._marks_in_file(cells))
-                # Whoever writes decimal commas separates cells with semicolons or tabs.
-                if dotted.any() and (table.separator not in (";", "\t") or len(table.header) == 1):
-                    shown.add(".")
+        if shown != {"."} and (dotted | commas).any():
+            shown = self._settle(cells, parts, shown, dotted=bool(dotted.any()))
             if len(shown) != 1:
                 cells.refuse(
                     dotted | commas, "may hold decimals or thousands; give --decimal point or comma."
@@ -140,6 +135,21 @@ class NumberReader:
         if shown:
             self._marks[cells.position] = shown.pop()
         return self._marks.get(cells.position, ".")
+
+    def _settle(self, cells: Cells, parts: Split, shown: set[str], *, dotted: bool) -> set[str]:
+        """The decimal marks that anything speaks for, given those `shown` by the column itself."""
+        table = cells.table
+        # A program that writes 1.200 for 1.2 would not write 15 for 15.000.
+        grouped = all(matching(parts.digits, form).any() for form in (r".*\.\d\d0", r"[-+]?[1-9]\d*"))
+        if dotted and table.separator is None and not (shown or grouped):
+            return {"."}
+        if table.settings.decimal:
+            return shown or {"." if table.settings.decimal == "point" else ","}
+        marks = set(shown or self._marks_in_file(cells))
+        # Whoever writes decimal commas separates cells with semicolons or tabs.
+        if dotted and (table.separator not in (";", "\t") or len(table.header) == 1):
+            marks.add(".")
+        return marks | {","} if grouped else marks
 
     def _marks_in_file(self, cells: Cells) -> set[str]:
         if self._file_marks is None:

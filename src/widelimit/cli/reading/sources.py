@@ -5,7 +5,6 @@ import csv
 import io
 import warnings
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import IO, Any
 
 import charset_normalizer
@@ -14,11 +13,11 @@ import python_calamine as calamine
 from widelimit.cli.reading.names import fold, listing, quote
 
 Row = tuple[int, list[str]]
-SAMPLE_ROWS = 200
 _ENCODING_SAMPLE = 2**22
 # Left to choose among all encodings, the library takes Western European text for Central European.
 _LIKELY_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _LONGEST_CELL = 2**24
+_VISIBLE = calamine.SheetVisibleEnum.Visible
 
 
 def decode(file: IO[bytes], name: str, encoding: str | None) -> io.TextIOWrapper:
@@ -27,13 +26,12 @@ def decode(file: IO[bytes], name: str, encoding: str | None) -> io.TextIOWrapper
         head = file.read(_ENCODING_SAMPLE) + file.readline(_ENCODING_SAMPLE)
         head += b"\0" * (len(head) % 2)  # A UTF-16 line end has two bytes.
         file.seek(0)
-        # Tables are not prose, so no share of symbols may count against an encoding.
-        match = charset_normalizer.from_bytes(
+        # The library's scores are made for prose, and took UTF-8 with one minus sign for Windows text. So
+        # let none of them rule out an encoding, and rank those that fit in our own order.
+        fitting = charset_normalizer.from_bytes(
             head, cp_isolation=_LIKELY_ENCODINGS, threshold=100, preemptive_behaviour=False
-        ).best()
-        if match is None:
-            raise ValueError(f"{name} is not a table in a known encoding; if it is text, give --encoding.")
-        encoding = match.encoding
+        )
+        encoding = min((match.encoding for match in fitting), key=_LIKELY_ENCODINGS.index, default="utf_8")
     try:
         utf_8 = codecs.lookup(encoding).name == "utf-8"
         return io.TextIOWrapper(file, "utf-8-sig" if utf_8 else encoding, newline="")
@@ -59,32 +57,30 @@ def text_rows(lines: Iterable[str], name: str, separator: str, *, padded: bool =
         ) from None
 
 
-def sheet_rows(file: IO[bytes], name: str, sheet: str | None) -> Iterator[Row]:
-    """The rows of the named sheet, or of the only visible one that holds anything."""
+def workbook_sheets(file: IO[bytes], name: str, sheet: str | None) -> dict[str, Iterator[Row]]:
+    """The rows of the named sheet, or else of each visible sheet that holds anything, by title."""
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # About merged cells.
             book = calamine.CalamineWorkbook.from_filelike(file)
-            titles = [
-                about.name
+            sheets = [
+                book.get_sheet_by_name(about.name)
                 for about in book.sheets_metadata
                 if about.typ == calamine.SheetTypeEnum.WorkSheet
-                and (fold(about.name) == fold(sheet) if sheet else _visible(about))
+                and (fold(about.name) == fold(sheet) if sheet else about.visible == _VISIBLE)
             ]
-            filled = list(islice((s for s in map(book.get_sheet_by_name, titles) if s.height), 2))
     except calamine.CalamineError as error:
         raise ValueError(f"{name} cannot be read as a workbook ({error}); save it as CSV.") from None
-    if sheet and not titles:
+    if sheet and not sheets:
         raise ValueError(f"{name} has no sheet {quote(sheet)}; its sheets are {listing(book.sheet_names)}.")
-    if len(filled) > 1:
-        raise ValueError(f"{name} has several sheets ({listing(titles)}); choose one with --sheet.")
-    for line, values in enumerate(filled[0].iter_rows(preserve_errors=True) if filled else [], 1):
+    return {found.name: _sheet_rows(found) for found in sheets if found.height}
+
+
+def _sheet_rows(sheet: calamine.CalamineSheet) -> Iterator[Row]:
+    rows: Iterator[Any] = sheet.iter_rows(preserve_errors=True)
+    for line, values in enumerate(rows, 1):
         cells = [value if isinstance(value, str) else _cell_text(value) for value in values]
         if "".join(cells).strip():
             yield line, cells
-
-
-def _visible(sheet: calamine.SheetMetadata) -> bool:
-    return sheet.visible == calamine.SheetVisibleEnum.Visible
 
 
 def _cell_text(value: Any) -> str:

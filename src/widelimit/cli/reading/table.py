@@ -17,9 +17,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from widelimit.cli.reading import layout, sources
-from widelimit.cli.reading.names import counted, fold, quote, suggestion, tidy
+from widelimit.cli.reading.names import column_key, counted, listing, quote, suggestion, tidy
 from widelimit.cli.reading.settings import MAX_COLUMNS, SEPARATORS, Settings
-from widelimit.cli.reading.sources import SAMPLE_ROWS, Row
+from widelimit.cli.reading.sources import Row
 
 _BATCH_CELLS = 150_000
 _FOOTER_ROWS = 100
@@ -64,12 +64,12 @@ class Table:
     def _positions(self) -> dict[str, list[int]]:
         positions = defaultdict(list)
         for position, name in enumerate(self.names):
-            positions[fold(name)].append(position)
+            positions[column_key(name)].append(position)
         return dict(positions)
 
     def matches(self, name: str) -> list[int]:
         """The columns called `name`. Letter case counts only where it tells columns apart, as in t and T."""
-        alike = self._positions.get(fold(name), [])
+        alike = self._positions.get(column_key(name), [])
         return [position for position in alike if self.names[position] == tidy(name)] or alike
 
     def find(self, name: str) -> int:
@@ -117,13 +117,13 @@ def open_table(path: Path, settings: Settings, expected: Expected) -> Iterator[T
             if mark == b"PAR1" and (path.suffix.lower() not in (".csv", ".tsv", ".txt")):
                 _read_parquet(table, file)
             elif mark in _WORKBOOK_MARKS:
-                _read_rows(table, sources.sheet_rows(file, table.name, settings.sheet), expected)
+                _read_rows(table, _sheet_rows(table, file, expected), expected)
             else:
                 _read_rows(table, _text_rows(table, file, expected), expected)
             yield table
         except UnicodeError:
             raise ValueError(
-                f"{table.name} is not all {settings.encoding or 'UTF-8'} text; name its encoding with "
+                f"{table.name} is not {settings.encoding or 'UTF-8'} text throughout; if it is text, give "
                 "--encoding, such as cp1252 for Western European Windows."
             ) from None
 
@@ -132,7 +132,7 @@ def _text_rows(table: Table, file: IO[bytes], expected: Expected) -> Iterator[Ro
     text = sources.decode(file, table.name, table.settings.encoding)
     if text.encoding == "cp1252" and not table.settings.encoding:
         table.notes.append("Read as Western European Windows text; if letters look wrong, give --encoding.")
-    head = list(islice(text, SAMPLE_ROWS))
+    head = layout.sample(text, len)
     if head and "\0" in head[0].rstrip("\0\r\n"):
         raise ValueError(f"{table.name} is not a table: save it as CSV, xlsx or Parquet, or give --encoding.")
     chosen = table.settings.separator
@@ -140,6 +140,21 @@ def _text_rows(table: Table, file: IO[bytes], expected: Expected) -> Iterator[Ro
     last = next((line for line in reversed(head) if mark in line), "")
     padded = last.count(mark + " ") == last.count(mark) > 0
     return sources.text_rows(chain(head, text), table.name, mark, padded=padded)
+
+
+def _sheet_rows(table: Table, file: IO[bytes], expected: Expected) -> Iterator[Row]:
+    """The one sheet that holds the wanted columns; sheets of notes and charts are passed over."""
+    sheets = sources.workbook_sheets(file, table.name, table.settings.sheet)
+    samples = {title: sample for title, rows in sheets.items() if (sample := layout.sample_rows(rows))}
+    if not samples:
+        return iter(())
+    found = {title: layout.find_header(sample, expected.names)[1] for title, sample in samples.items()}
+    title, *rivals = (title for title in found if found[title] == max(found.values()))
+    if rivals:
+        raise ValueError(f"{table.name} has the sheets {listing([title, *rivals])}; choose one with --sheet.")
+    if len(samples) > 1:
+        table.notes.append(f"Read the sheet {quote(title)}.")
+    return chain(samples[title], sheets[title])
 
 
 def _read_parquet(table: Table, file: IO[bytes]) -> None:
@@ -166,11 +181,9 @@ def _read_parquet(table: Table, file: IO[bytes]) -> None:
 
 
 def _read_rows(table: Table, rows: Iterator[Row], expected: Expected) -> None:
-    sample = list(islice(rows, 1))
+    sample = layout.sample_rows(rows)
     if not sample:
         raise ValueError(f"{table.name} is empty.")
-    _check_width(table, len(sample[0][1]))
-    sample.extend(islice(rows, SAMPLE_ROWS))
     start, found = layout.find_header(sample, expected.names)
     line, cells = sample[start]
     _check_width(table, len(cells))
@@ -186,7 +199,7 @@ def _read_rows(table: Table, rows: Iterator[Row], expected: Expected) -> None:
     elif table.separator == " " and cells[0] == "#" and len(cells) == width + 1:
         table.header = cells[1:]
     else:
-        table.header = cells if cells[0] in expected.names else layout.header_names(cells)
+        table.header = cells
     table.batches = _batches(table, chain(data, rows), width, expected.categories)
 
 
