@@ -1,4 +1,6 @@
 from .dynamics.langevin import langevin as langevin
+from .dynamics.meanfield import Flow as Flow
+from .dynamics.meanfield import flow as flow
 from .dynamics.network import TrainedNetwork as TrainedNetwork
 from .dynamics.sgd import train as train
 from .equilibrium.certificate import certify as certify
@@ -11,6 +13,7 @@ from .estimators import AdaptiveKernelRegressor as AdaptiveKernelRegressor
 from .estimators import MeanFieldRegressor as MeanFieldRegressor
 from .estimators import load as load
 from .fluctuation.law import Law as Law
+from .fluctuation.solve import solve as solve
 from .fluctuation.tangent.form import TangentForm as TangentForm
 from .fluctuation.tangent.form import linearise as linearise
 from .montecarlo.ensemble import Ensemble as Ensemble

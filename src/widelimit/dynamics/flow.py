@@ -61,6 +61,16 @@ class Path:
         """The particles at one time, of shape (parameters, particles)."""
         return multistep.interpolate(self.times, self.thetas, np.array([time]))[0]
 
+    def average(self, start: float, end: float) -> Floats:
+        """The particles averaged over time from `start` to `end`."""
+        if end <= start:
+            return self.at(end)
+        knots = np.concatenate([[start], self.times[(self.times > start) & (self.times < end)], [end]])
+        # Two Gauss points integrate each cubic piece exactly.
+        points = knots[:-1, None] + np.diff(knots)[:, None] * (0.5 + np.array([-1, 1]) / np.sqrt(12))
+        thetas = multistep.interpolate(self.times, self.thetas, points.ravel())
+        return np.average(thetas, axis=0, weights=np.repeat(np.diff(knots), 2)).astype(thetas.dtype)
+
 
 def stiff_part(features: Features, rule: Rule, basis: Array | None) -> StiffPart:
     """The coupling through the residual. Its multipliers carry a factor √weight, to keep it symmetric."""
@@ -173,7 +183,7 @@ def integrate_flow(
     *,
     finite: FiniteSteps | None = None,
     noise: Floats | None = None,
-    most_steps: int = _MOST_STEPS,
+    most_steps: int | None = None,
 ) -> Path:
     """Follow particles `theta` (parameters, particles) for `duration`, in the precision of `theta`.
 
@@ -183,6 +193,7 @@ def integrate_flow(
         UnresolvedError: The flow blew up, or needs more than `most_steps` steps.
     """
     dtype, rows = theta.dtype.type, bucket(len(rule.weights))
+    most_steps = most_steps or _MOST_STEPS
     require_memory(3 * rows * theta.nbytes, "The flow", "use fewer rows or particles")
     forces = Forces(
         rule.padded(rows, dtype),

@@ -31,11 +31,11 @@ class _Block(NamedTuple):
     kicks: Floats | None  # (steps, parameters, neurons)
 
 
-@kernel("neuron")
+@kernel("neuron", "summing")
 def _descend(
-    neuron: AnyNeuron, theta: Array, block: _Block, span: Array, rates: Array
+    neuron: AnyNeuron, theta: Array, block: _Block, span: Array, rates: Array, summing: bool
 ) -> tuple[Array, Array]:
-    """Take the block's steps in `span`; return the weights and the sum of their offsets from the start."""
+    """Take the block's steps in `span`; return the weights and, if `summing`, their summed offsets."""
     x, y = jnp.asarray(block.x), jnp.asarray(block.y)
 
     def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -44,10 +44,10 @@ def _descend(
         move = features.gradient((y[index] - features.output()) * rates[0]) - rates[1] * current
         if block.kicks is not None:
             move += jnp.asarray(block.kicks)[index]
-        current += move
-        return current, offsets + (current - theta)
+        return current + move, offsets + (current - theta) if summing else offsets
 
-    return jax.lax.fori_loop(span[0], span[1], step, (theta, jnp.zeros_like(theta)))
+    last, offsets = jax.lax.fori_loop(span[0], span[1], step, (theta, jnp.zeros_like(theta)))
+    return last, offsets + (last - theta)
 
 
 class Run:
@@ -88,8 +88,8 @@ class Run:
             )
         return _Block(x.reshape(steps, training.batch_size, -1), y.reshape(steps, -1), kicks)
 
-    def advance(self, until: int) -> Floats:
-        """Train up to step `until`, and return the mean of the weights after each of these steps."""
+    def advance(self, until: int, *, average: bool = True) -> Floats:
+        """Train up to step `until`. Return the mean of the weights after each of these steps, or the last."""
         training, steps = self.problem.training, until - self.step
         rates = (training.step_size * np.array([1 / training.batch_size, training.weight_decay])).astype(
             np.float32
@@ -102,19 +102,21 @@ class Run:
                     self._block = self._draw_block()
                 taken = min(self._block_steps - first, until - self.step)
                 span = np.array([first, first + taken], np.int32)
-                theta, offsets = _descend(self.problem.network.neuron, self.theta, self._block, span, rates)
+                theta, offsets = _descend(
+                    self.problem.network.neuron, self.theta, self._block, span, rates, average
+                )
                 self.step += taken
                 if not np.isfinite(theta := np.asarray(theta)).all():
                     raise self._diverged()
                 total += taken * self.theta.astype(np.float64) + np.asarray(offsets)
                 self.theta = theta
-        return total / steps if steps > 0 else self.theta.astype(np.float64)
+        return total / steps if average and steps > 0 else self.theta.astype(np.float64)
 
     def finish(self) -> TrainedNetwork:
         """Train to the end. Call it before the steps that `SGD.average` covers have begun."""
         training = self.problem.training
-        self.advance(training.steps - training.averaged_steps)
-        theta = self.advance(training.steps)
+        self.advance(training.steps - training.averaged_steps, average=False)
+        theta = self.advance(training.steps, average=training.averaged_steps > 1)
         self.check()
         return TrainedNetwork(theta.T, self.problem.network.neuron, self.problem.data.dim)
 

@@ -4,6 +4,7 @@ A step of y' = g(y) is y = Σ known·history + length·g(y), with the history ne
 not stiff are evaluated at Σ guess·history, which keeps the order and needs no iteration.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ def bdf_step(new: Any, last: Any, older: Any) -> Step:
     )
 
 
-def combine(weights: tuple[Any, Any, Any], history: tuple[Any, Any, Any]) -> Any:
+def combine(weights: Sequence[Any], history: Sequence[Any]) -> Any:
     """Σ weights·history, for weights that sum to one. Differences keep float32 from drifting."""
     return history[0] + weights[1] * (history[1] - history[0]) + weights[2] * (history[2] - history[0])
 
@@ -51,15 +52,15 @@ def bdf_steps(sizes: Floats) -> Step:
     return bdf_step(sizes, padded[1:-1], padded[:-2])
 
 
-def integral_weights(steps: Step) -> Floats:
-    """Weights w such that Σ w·g is what these steps make of ∫g, from g at the end of each step."""
+def reach(steps: Step) -> Floats:
+    """How much of what each step adds is left at the end. So Σ reach·length·g is their ∫g."""
     first, second, third = (entry.tolist() for entry in steps.known)
-    reach = [0.0] * (len(first) + 2) + [1.0]  # How much each state counts in the last one.
+    share = [0.0] * (len(first) + 2) + [1.0]
     for index in range(len(first) - 1, -1, -1):
-        reach[index + 2] += first[index] * reach[index + 3]
-        reach[index + 1] += second[index] * reach[index + 3]
-        reach[index] += third[index] * reach[index + 3]
-    return np.array(reach[3:]) * steps.length
+        share[index + 2] += first[index] * share[index + 3]
+        share[index + 1] += second[index] * share[index + 3]
+        share[index] += third[index] * share[index + 3]
+    return np.array(share[3:])
 
 
 def interpolate(times: Floats, values: Floats, wanted: Floats) -> Floats:
@@ -74,3 +75,10 @@ def interpolate(times: Floats, values: Floats, wanted: Floats) -> Floats:
         weight = weight.astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
         result = result + weight * (values[first + point] - base)
     return result
+
+
+def defects(steps: Step, integrals: Floats, rates: Floats) -> Floats:
+    """What each step must add, to follow known `integrals` (steps, modes) of `rates` that start from 0."""
+    padded = np.concatenate([np.zeros((3, integrals.shape[1])), integrals])
+    known = combine(tuple(w[:, None] for w in steps.known), (padded[2:-1], padded[1:-2], padded[:-3]))
+    return integrals - known - steps.length[:, None] * rates

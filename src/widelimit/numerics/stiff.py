@@ -9,6 +9,11 @@ MOST_EXACT_ROWS = 32
 LEADING_MODES = 16
 
 
+def _against(states: Array, matrix: Array) -> Array:
+    # For one state XLA would transpose the whole matrix, unless it is asked for a matrix-vector product.
+    return (matrix @ states[0])[None] if len(states) == 1 else states @ matrix.T
+
+
 class StiffPart:
     """The matrix J (rows, size), with g = J y/count + constant, and an orthonormal `basis` (rows, modes)
     near the leading eigenvectors of K = J Jᵀ/count. With no basis, every row is implicit.
@@ -24,27 +29,33 @@ class StiffPart:
 
     def push(self, states: Array) -> Array:
         """J y/count."""
-        return states @ self._jacobian.T / self._count
+        return _against(states, self._jacobian) / self._count
 
     def pull(self, multipliers: Array) -> Array:
         """Jᵀg."""
         return multipliers @ self._jacobian
 
-    def solve(self, length: Array, at_guess: Array | None, guess: Array, known: Array) -> Array:
-        """g at the y that solves y = known − length·Jᵀg, taking g outside the basis from y = guess.
+    def solve(
+        self, length: Array, at_guess: Array | None, guess: Array, known: Array, kick: Array | None = None
+    ) -> Array:
+        """g at the y that solves y = known − Jᵀ(length·g + kick), taking g outside the basis from y = guess.
 
         `at_guess` is g at the guess, or None if g has no constant term.
         """
-        factor = cho_factor(jnp.eye(len(self.reduced), dtype=known.dtype) + length * self.reduced)
+        identity = jnp.eye(len(self.reduced), dtype=known.dtype)
         # Few rows and many states: multiplying by the inverse beats two triangular solves.
-        inverse = cho_solve(factor, jnp.eye(len(self.reduced), dtype=known.dtype))
+        inverse = cho_solve(cho_factor(identity + length * self.reduced), identity)
+        kicked = 0 if kick is None else kick @ self._cross.T
         if self.basis is None:
-            return (self.push(known) if at_guess is None else at_guess + self.push(known - guess)) @ inverse
+            free = self.push(known) if at_guess is None else at_guess + self.push(known - guess)
+            return (free - kicked) @ inverse
         at_guess = self.push(guess) if at_guess is None else at_guess
         inside = at_guess @ self.basis
         outside = at_guess - inside @ self.basis.T
-        free = inside + (known - guess) @ self._leading.T / self._count - length * outside @ self._cross.T
-        return outside + free @ inverse @ self.basis.T
+        free = (
+            inside + _against(known - guess, self._leading) / self._count - length * outside @ self._cross.T
+        )
+        return outside + (free - kicked) @ inverse @ self.basis.T
 
     def refreshed_basis(self) -> tuple[Array | None, Array]:
         """The basis after one round of subspace iteration, and about the largest rate left explicit."""

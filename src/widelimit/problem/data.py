@@ -97,7 +97,7 @@ class Table:
             rows = self._copies.take(rng.integers(len(self._copies), size=count))
         return self._single[0].take(rows, axis=0), self._single[1].take(rows)
 
-    def rule(self, nodes: int = 0, rng: np.random.Generator | None = None) -> Rule:
+    def rule(self, nodes: int = 0, rng: np.random.Generator | None = None, variant: int = 0) -> Rule:
         """The table itself, which is exact whatever number of `nodes` is asked for."""
         return Rule(self.X, self.y, self.weights / self.count, 0.0)
 
@@ -165,11 +165,14 @@ class Population:
         x = self.inputs.sample(rng, count, self.dim).astype(np.float32)
         return x, self._labels(x) + self.noise * rng.standard_normal(count, np.float32)
 
-    def rule(self, nodes: int, rng: np.random.Generator) -> Rule:
-        """A quadrature rule of at most `nodes` rows: a product rule, or Sobol points for many inputs."""
+    def rule(self, nodes: int, rng: np.random.Generator, variant: int = 0) -> Rule:
+        """A quadrature rule of at most `nodes` rows: a product rule, or Sobol points for many inputs.
+
+        Each `variant` errs in its own way, so that their spread shows whether `nodes` is enough.
+        """
         per_input = int(nodes ** (1 / self.dim) + 1e-9)
         if per_input >= _FEWEST_NODES_PER_INPUT:
-            unit, weights = tensor_rule(*self.inputs.unit_rule(per_input), self.dim)
+            unit, weights = tensor_rule(*self.inputs.unit_rule(per_input - variant % 3), self.dim)
             x = self.inputs.from_uniform(unit)
         else:
             x = match_moments(self.inputs.from_uniform(sobol(rng, nodes, self.dim)), *self.inputs.moments())

@@ -118,7 +118,7 @@ class DenseFeatures(Features):
         weighted = self._augmented.T * coefficients
         size = len(weighted)
         pairs = (weighted[:, None] * self._augmented.T).reshape(size * size, -1)
-        hidden = _thin_product(pairs, self._bend).reshape(size, size, -1) * self._amplitudes
+        hidden = (pairs @ self._bend).reshape(size, size, -1) * self._amplitudes
         if not self._has_amplitude:
             return hidden
         mixed = weighted @ self._slope

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from numpy.typing import DTypeLike
 
 _COMPILER_OPTIONS = {
@@ -29,3 +30,19 @@ def precision(dtype: DTypeLike) -> Iterator[None]:
     # GPUs would otherwise round the factors of a float32 product to ten bits.
     with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision("highest"):
         yield
+
+
+def loop_over(step: Callable[[Array, Any, Any], Any], inputs: Any, start: Any, stop: Any, state: Any) -> Any:
+    """`state = step(index, inputs[index], state)` for each index of a range that is known only at run time.
+
+    Each step fetches the next one's inputs. Sliced in place, they would fuse with the arithmetic that
+    reads them, and XLA does not vectorise such a fusion on a CPU.
+    """
+
+    def fetch(index: Array) -> Any:
+        return jax.tree.map(lambda array: jax.lax.dynamic_index_in_dim(array, index, keepdims=False), inputs)
+
+    def body(index: Array, carry: Any) -> Any:
+        return step(index, carry[1], carry[0]), fetch(index + 1)
+
+    return jax.lax.fori_loop(start, stop, body, (state, fetch(start)))[0]

@@ -1,0 +1,158 @@
+"""A problem's mean-field flow, carried by a cloud of particles."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev, legendre
+from numpy.typing import ArrayLike
+
+from widelimit.dynamics.flow import FiniteSteps, Path, integrate_flow
+from widelimit.dynamics.network import TrainedNetwork
+from widelimit.numerics.quadrature import match_moments, sobol
+from widelimit.problem.checks import finite_array, real_number, whole_number
+from widelimit.problem.data import Data, Table
+from widelimit.problem.distributions import Independent, Normal
+from widelimit.problem.spec import SGD, Problem
+from widelimit.runtime.arrays import Floats, bucket
+
+
+class Resolution(NamedTuple):
+    """How finely parameters, data and time are resolved."""
+
+    particles: int
+    nodes: int
+    tolerance: float
+    double: bool  # float32 is twice as fast, and its rounding is far below the error of a loose tolerance.
+
+
+def usual_nodes(data: Data, level: int = 0) -> int:
+    """The rows of a quadrature rule for `data`; each `level` doubles them."""
+    if isinstance(data, Table):
+        return len(data.y)
+    if data.dim == 1:
+        return (32 if isinstance(data.inputs, Normal) else 24) << level
+    return (256 if data.dim == 2 else 512) << level
+
+
+def _initial_particles(problem: Problem, rng: np.random.Generator, count: int) -> Floats:
+    # A symmetric rule would stay on a symmetric branch of the flow, which can be unstable.
+    init = problem.init
+    points = init.from_uniform(sobol(rng, count, problem.parameters))
+    return match_moments(points, *init.moments()).T if isinstance(init, Independent) else points.T
+
+
+def _noise_paths(training: SGD, rng: np.random.Generator, shape: tuple[int, ...], tolerance: float) -> Floats:
+    """White noise cut to its first Legendre modes in time, as Chebyshev coefficients (terms, *shape).
+
+    A smooth path suits the integrator, and Legendre modes are finest at both ends of training: where the
+    particles move fastest, and where no time is left to forget a kick.
+    """
+    forgetting = training.duration * training.weight_decay
+    terms = min(bucket(int((32 + 2 * forgetting) * (0.01 / tolerance) ** (1 / 3))), 512)
+    points = chebyshev.chebpts1(terms)
+    modes = legendre.legvander(points, terms - 1) * np.sqrt((2 * np.arange(terms) + 1) / training.duration)
+    strength = training.weight_noise / np.sqrt(training.step_size)
+    coefficients = np.linalg.solve(chebyshev.chebvander(points, terms - 1), strength * modes)
+    return np.tensordot(coefficients, rng.standard_normal((terms, *shape)), 1)
+
+
+def follow(
+    problem: Problem,
+    rng: np.random.Generator,
+    resolution: Resolution,
+    *,
+    limit: bool,
+    variant: int = 0,
+    most_steps: int | None = None,
+) -> Path:
+    """The flow of `problem` from fresh particles; unless `limit`, with the first effects of finite steps.
+
+    With injected noise, the second half of the particles are twins of the first that get opposite noise.
+    """
+    training = problem.training
+    theta = _initial_particles(problem, rng, resolution.particles)
+    noise = None
+    if training.weight_noise and training.steps:
+        noise = _noise_paths(training, rng, theta.shape, resolution.tolerance)
+        theta, noise = np.concatenate([theta, theta], axis=-1), np.concatenate([noise, -noise], axis=-1)
+    # Zeros, and not None, so that the limit shares its compiled programs with the corrected flow.
+    step = 0.0 if limit else training.step_size
+    return integrate_flow(
+        problem.network.neuron,
+        problem.data.rule(resolution.nodes, rng, variant),
+        np.ascontiguousarray(theta, np.float64 if resolution.double else np.float32),
+        training.weight_decay,
+        training.duration,
+        resolution.tolerance,
+        finite=FiniteSteps(step / 2, step / (4 * training.batch_size)),
+        noise=noise,
+        most_steps=most_steps,
+    )
+
+
+def training_times(name: str, times: ArrayLike, training: SGD) -> Floats:
+    """`times` as an array, checked to lie between the start and the end of training."""
+    array = finite_array(name, times)
+    if array.size == 0 or array.min() < 0 or array.max() > training.duration * (1 + 1e-9):
+        raise ValueError(
+            f"{name} must lie between 0 and step_size·steps = {training.duration:g}; got {times}."
+        )
+    return np.minimum(array, training.duration)
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """Where training takes an infinitely wide network. Time is step_size·steps, from 0 to `duration`."""
+
+    problem: Problem
+    path: Path = field(repr=False)
+
+    @property
+    def duration(self) -> float:
+        """The time at which training ends."""
+        return self.problem.training.duration
+
+    def network(self, time: float | None = None) -> TrainedNetwork:
+        """The particles at `time`, or at the end, as a network; its `weights` sample the law of a neuron."""
+        when = self.duration if time is None else float(training_times("time", time, self.problem.training))
+        return TrainedNetwork(self.path.at(when).T, self.problem.network.neuron, self.problem.data.dim)
+
+    def predict(self, x: ArrayLike, time: float | None = None) -> Floats:
+        """The limiting prediction at each row of `x`, at `time` or at the end."""
+        return self.network(time).predict(x)
+
+    def loss(self, time: float | None = None) -> float:
+        """Half the mean squared error over the data, label noise included, at `time` or at the end."""
+        rule = self.path.forces.rule
+        return float(rule.weights @ (rule.target - self.predict(rule.x, time)) ** 2 + rule.noise_variance) / 2
+
+
+def flow(
+    problem: Problem,
+    *,
+    seed: int = 0,
+    particles: int = 2048,
+    nodes: int | None = None,
+    tolerance: float = 1e-3,
+) -> Flow:
+    """Solve the mean-field equation (3.3) of the paper.
+
+    Args:
+        problem: Its width and batch size play no part in the limit, and its weights are not averaged.
+        seed: Scrambles the particles. The gap between two seeds shows the error.
+        particles: How many stand for the law of a neuron; a power of two is best.
+        nodes: The rows of the quadrature rule for a `Population`.
+        tolerance: The relative error allowed in one time step.
+
+    Raises:
+        UnresolvedError: The flow blows up.
+    """
+    resolution = Resolution(
+        whole_number("particles", particles),
+        usual_nodes(problem.data, level=1) if nodes is None else whole_number("nodes", nodes),
+        real_number("tolerance", tolerance, positive=True, most=0.1),
+        double=True,
+    )
+    rng = np.random.default_rng(whole_number("seed", seed, least=0))
+    return Flow(problem, follow(problem, rng, resolution, limit=True))

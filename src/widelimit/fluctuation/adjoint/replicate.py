@@ -1,0 +1,152 @@
+"""The covariance formula (4.1) on one cloud of particles."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+
+from widelimit.dynamics.flow import Path
+from widelimit.fluctuation.adjoint.sweep import BLOCK, Probe, Sweep
+from widelimit.numerics.lowrank import spanning_rows
+from widelimit.problem.neurons import AnyNeuron
+from widelimit.problem.spec import Problem
+from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.compilation import kernel, precision
+
+# Variances are what is left after large cancellations, so a basis must be much closer than the tolerance.
+_BASIS_TOLERANCE = 0.02
+
+
+class Observables(NamedTuple):
+    """Test functions θ ↦ neuron(query, θ), each read at all `times`, or else on the returned network."""
+
+    neuron: AnyNeuron
+    queries: Floats
+    times: Floats | None
+
+
+class Estimate(NamedTuple):
+    """One cloud's answer. The first axis runs over times and, within each, over test functions."""
+
+    mean: Floats
+    init: Floats
+    sgd: Floats
+    row_effects: Floats  # I − E[I], for each row of the rule.
+    largest: Floats  # The most that one particle adds to `init`.
+
+
+@kernel("neuron")
+def _evaluate(neuron: AnyNeuron, queries: Array, theta: Array) -> tuple[Array, Array]:
+    features = neuron.at(queries, theta)
+    return features.values(), features.jacobian()
+
+
+def evaluate(neuron: AnyNeuron, queries: Floats, theta: Floats) -> Probe:
+    """The test functions and their gradients at particles `theta`."""
+    with precision(theta.dtype):
+        parts = [
+            _evaluate(neuron, pad(queries[block].astype(theta.dtype), BLOCK, repeat=True), theta)
+            for block in chunks(len(queries), BLOCK)
+        ]
+    return Probe(*(np.concatenate(arrays)[: len(queries)] for arrays in zip(*parts, strict=True)))
+
+
+def noise_covariance(path: Path, responses: Floats, residuals: Floats, weights: Floats) -> Floats:
+    """Σ over steps of weight·Cov(rG) over the data, for `responses` √weight·G of shape (steps, functions, rows).
+
+    Label noise enters in closed form (the paper's Remark 10).
+    """
+    rule = path.forces.rule
+    responses = responses.astype(np.float64)
+    means = np.einsum("sfn,sn->sf", responses, residuals * np.sqrt(rule.weights))
+    flat = responses.transpose(1, 0, 2).reshape(responses.shape[1], -1)
+    scale = weights[:, None] * (residuals**2 + rule.noise_variance)
+    return (flat * scale.ravel()) @ flat.T - (means.T * weights) @ means
+
+
+def layer_covariance(sweep: Sweep) -> Floats:
+    """The part of ∫Cov(rG) ds that lies in the sweep's boundary layer and between its steps."""
+    modes = noise_covariance(sweep.path, sweep.modes.T[None], sweep.final_residual[None], np.ones(1))
+    return sweep.amplitudes @ (modes * sweep.missed_layer()) @ sweep.amplitudes.T
+
+
+class _Bundle:
+    """Test functions on their way back in time, as `mix` times a few that are really carried."""
+
+    def __init__(self, path: Path, total: int, joint: bool) -> None:
+        self.path, self.joint = path, joint
+        theta = path.thetas[0]
+        self.probe = Probe(
+            np.empty((0, theta.shape[1]), theta.dtype), np.empty((0, *theta.shape), theta.dtype)
+        )
+        self.mix = np.zeros((total, 0))
+        self.noise = np.zeros((total, total) if joint else total)
+        self.row_effects = np.zeros((total, len(path.forces.rule.weights)))
+
+    def spread(self, covariance: Floats) -> Floats:
+        """A covariance between the carried functions, as that of all: whole if `joint`, else its diagonal."""
+        left = self.mix @ covariance
+        return left @ self.mix.T if self.joint else np.einsum("fc,fc->f", left, self.mix)
+
+    def add(self, probe: Probe, first: int) -> None:
+        """Take on new test functions, numbered from `first`."""
+        values = probe.values - probe.values.mean(axis=1, keepdims=True)  # Constants do not fluctuate.
+        self.mix = np.hstack([self.mix, np.eye(len(self.mix), len(values), -first)])
+        self.probe = Probe(*map(np.concatenate, zip(self.probe, (values, probe.gradients), strict=True)))
+        if self.mix.shape[1] > BLOCK:
+            matrix = np.hstack([self.probe.values, self.probe.gradients.reshape(self.mix.shape[1], -1)])
+            chosen, mix = spanning_rows(matrix, _BASIS_TOLERANCE * self.path.tolerance)
+            if -(-len(chosen) // BLOCK) < -(-len(matrix) // BLOCK):
+                self.probe, self.mix = Probe(*(part[chosen] for part in self.probe)), self.mix @ mix
+
+    def retreat(self, start: float, end: float, *, averaging: bool = False) -> None:
+        """Go back from `end` to `start`. While `averaging`, the gradients enter evenly over that time."""
+        if end <= start:
+            return
+        probe, source = self.probe, None
+        if averaging:
+            probe, source = Probe(probe.values, 0 * probe.gradients), probe.gradients / (end - start)
+        sweep = Sweep(self.path, start, end, probe, source)
+        noise, effects = layer_covariance(sweep), 0
+        for steps, responses, integrals in sweep:
+            noise += noise_covariance(self.path, responses, sweep.residuals[steps], sweep.weights[steps])
+            effects += np.einsum("sfn,sn->fn", integrals, sweep.residuals[steps])
+        self.probe = sweep.probe
+        self.noise += self.spread(noise)
+        self.row_effects += self.mix @ effects
+
+
+def estimate(problem: Problem, path: Path, observables: Observables, *, joint: bool = False) -> Estimate:
+    """Solve (T) for all `observables`. With `joint`, `init` and `sgd` are whole covariances."""
+    training, count = problem.training, len(observables.queries)
+    times = np.array([training.duration]) if observables.times is None else observables.times
+    bundle, mean = _Bundle(path, len(times) * count, joint), np.empty((len(times), count))
+    now = float(times.max())
+    for index in np.argsort(-times):
+        bundle.retreat(times[index], now)
+        now = float(times[index])
+        averaged = observables.times is None and training.averaged_steps > 1
+        start = now - training.step_size * (training.averaged_steps - 1) if averaged else now
+        probe = evaluate(observables.neuron, observables.queries, path.average(start, now))
+        mean[index] = probe.values.mean(axis=1, dtype=np.float64)
+        bundle.add(probe, index * count)
+        bundle.retreat(start, now, averaging=True)
+        now = start
+    bundle.retreat(0.0, now)
+
+    values = bundle.probe.values.astype(np.float64)
+    values -= values.mean(axis=1, keepdims=True)
+    scale = 1 / (values.shape[1] * problem.network.width)
+    init = bundle.spread(values @ values.T * scale)
+    sgd = bundle.noise * (training.step_size / training.batch_size)
+    if path.forces.noise is not None:
+        # What differs between twins is the injected noise, to first order in it.
+        odd = np.subtract(*np.split(values, 2, axis=1))
+        injected = bundle.spread(odd @ odd.T * (scale / 2))
+        init, sgd = init - injected, sgd + injected
+    weights = path.forces.rule.weights.astype(np.float64)
+    effects = np.divide(
+        bundle.row_effects, np.sqrt(weights), out=np.zeros_like(bundle.row_effects), where=weights > 0
+    )
+    largest = np.max((bundle.mix @ values) ** 2, axis=1) * scale
+    return Estimate(mean.ravel(), init, sgd, effects - (effects @ weights)[:, None], largest)

@@ -1,0 +1,199 @@
+"""One stretch of the backward equation (T) along the particles of a flow, for many test functions."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from widelimit.dynamics.flow import Forces, Path, stiff_part
+from widelimit.numerics import multistep
+from widelimit.numerics.spectral import relaxation
+from widelimit.problem.neurons import AnyNeuron
+from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.compilation import kernel, loop_over, precision
+
+# Test functions and steps go to the kernel in blocks of fixed size, so one program serves any number.
+BLOCK = 32
+_STEPS_PER_CALL = 48
+_MOST_UNROLLED = 16
+
+
+class Probe(NamedTuple):
+    """Test functions f and their gradients p, at each particle."""
+
+    values: Floats  # (functions, particles)
+    gradients: Floats  # (functions, parameters, particles)
+
+
+class Stretch(NamedTuple):
+    """G at some consecutive steps. Both arrays of multipliers carry a factor √weight of the row."""
+
+    steps: slice
+    responses: Floats  # (steps, functions, rows): G at the end of each step.
+    integrals: Floats  # Likewise: each step's share of ∫G ds.
+
+
+def _each_particle(matrices: Array, vectors: Array) -> Any:
+    """(parameters, parameters, particles) times (block, parameters, particles)."""
+    if len(matrices) > _MOST_UNROLLED:
+        return jnp.einsum("abj,qbj->qaj", matrices, vectors)
+    return sum(matrices[:, b] * vectors[:, b, None] for b in range(len(matrices)))
+
+
+@kernel("neuron")
+def _frozen(neuron: AnyNeuron, forces: Forces, theta: Array, basis: Array | None, gradients: Array) -> Any:
+    stiff = stiff_part(neuron.at(forces.rule.x, theta), forces.rule, basis)
+    return stiff.reduced, stiff.push(gradients.reshape(BLOCK, -1))
+
+
+@kernel("neuron")
+def _retreat(
+    neuron: AnyNeuron, forces: Forces, steps: Any, count: Array, layer: Any, state: Any, source: Array | None
+) -> Any:
+    rule, root = forces.rule, jnp.sqrt(forces.rule.weights)
+    amplitudes, modes = layer
+
+    def step(index: Array, inputs: Any, carry: Any) -> Any:
+        (values, ring), records = carry
+        theta, residual, basis, length, turned, reach, defect = inputs
+        guess, known = (
+            turned[k, 0] * ring[0] + turned[k, 1] * ring[1] + turned[k, 2] * ring[2] for k in (0, 1)
+        )
+        features = neuron.at(rule.x, theta)
+        hessian = features.hessian(rule.weights * residual) - jnp.eye(len(theta))[..., None] * forces.decay
+        force = _each_particle(hessian, guess)
+        known += length * (force if source is None else force + source)
+        stiff, kick = stiff_part(features, rule, basis), (amplitudes * defect) @ modes.T
+        flat = guess.reshape(BLOCK, -1), known.reshape(BLOCK, -1)
+        response = stiff.solve(length - forces.finite.lag, None, *flat, kick)
+        total = length * response + kick
+        ring = ring.at[index % 3].set(known - stiff.pull(total).reshape(known.shape))
+        values -= (reach * root * total) @ features.values()
+        return (values, ring), records.at[index].set(jnp.stack([response, reach * total]))
+
+    records = jnp.zeros((_STEPS_PER_CALL, 2, BLOCK, len(root)), root.dtype)
+    return loop_over(step, steps, 0, count, (state, records))
+
+
+def _step_sizes(path: Path, start: float, end: float) -> Floats:
+    """Steps from `end` back to `start`: never longer than the flow's, and growing from a short one.
+
+    They depend on the flow alone, so a test function's answer does not depend on the others.
+    """
+    # On the paper's problem these factors keep the error in the variance below a fifth of the tolerance.
+    grading = 0.55 * path.tolerance ** (1 / 3)
+    taken = np.diff(path.times)
+    taken[-2:] = taken[-3:].max()  # The last two were cut short to land on the end.
+    # The flow's first steps are short only because it starts at first order.
+    local = np.maximum(taken, min(grading / max(path.top_rate, 1e-30), grading * path.times[-1]) / 2).tolist()
+    knots = path.times[1:-1].tolist()
+
+    def allowed(time: float) -> float:
+        return local[bisect_left(knots, time)]
+
+    left, sizes = end - start, []
+    offset = 0.1 * grading * min(allowed(end), left)
+    size = 0.4 * offset
+    while left > 0:
+        size = min(size, allowed(start + left), offset + grading * (end - start - left))
+        size = left if left <= size else min(size, left / 2)
+        sizes.append(size)
+        left -= size
+        size *= multistep.MOST_GROWTH
+    return np.array(sizes)
+
+
+class Sweep:
+    """Carries test functions from time `end` back to `start`. Iterate over it to run it.
+
+    G first falls at the kernel's own rates, far faster than the flow moves. With the features frozen
+    that boundary layer has a closed form, so each step is told its error on the frozen problem and need
+    not resolve the layer.
+
+    Args:
+        source: Gradients that enter at a constant rate, as they do while weights are averaged.
+    """
+
+    def __init__(
+        self, path: Path, start: float, end: float, probe: Probe, source: Floats | None = None
+    ) -> None:
+        self.path, self.probe, self._source = path, probe, source
+        sizes = _step_sizes(path, start, end)
+        self._elapsed = np.cumsum(sizes)
+        self.times = np.maximum(end - self._elapsed, start)
+        self._bdf = multistep.bdf_steps(sizes)
+        self._reach = multistep.reach(self._bdf)
+        self.weights = self._reach * self._bdf.length
+        self.residuals = multistep.interpolate(path.times, path.residuals, self.times)
+        self.final_residual = multistep.interpolate(path.times, path.residuals, np.array([end]))[0]
+        self._blocks = list(chunks(len(probe.values), BLOCK))
+
+        theta, basis = path.at(end), self._bases(np.array([end]))
+        basis = None if basis is None else basis[0]
+        with precision(theta.dtype):
+            frozen = [
+                jax.device_get(
+                    _frozen(path.neuron, path.forces, theta, basis, pad(probe.gradients[block], BLOCK))
+                )
+                for block in self._blocks
+            ]
+        rates, modes = np.linalg.eigh(frozen[0][0].astype(np.float64))
+        gain = 1 / (1 - path.forces.finite.lag * rates)
+        self._rates = np.maximum(rates, 0) * gain
+        self.modes = modes if basis is None else basis @ modes
+        self.amplitudes = (
+            np.concatenate([push for _, push in frozen])[: len(probe.values)] @ self.modes * gain
+        )
+        self._decays = np.exp(-np.outer(self._elapsed, self._rates))
+
+    def _bases(self, times: Floats) -> Floats | None:
+        path = self.path
+        return None if path.bases is None else path.bases[np.searchsorted(path.times[:-1], times)]
+
+    def missed_layer(self) -> Floats:
+        """For each pair of `modes`, the part of the integral of their product that `weights` miss."""
+        exact = relaxation(self._rates[:, None] + self._rates, self._elapsed[-1])
+        return exact - (self._decays.T * self.weights) @ self._decays
+
+    def __iter__(self) -> Iterator[Stretch]:
+        """Yield G a few steps at a time, to keep memory flat. Afterwards `probe` is that at `start`."""
+        path, dtype = self.path, self.path.thetas.dtype
+        defects = multistep.defects(self._bdf, relaxation(self._rates, self._elapsed[:, None]), self._decays)
+        # The three last gradients sit in a ring, and the weights turn instead: that saves five copies a step.
+        ages = (np.arange(len(self.times))[:, None] - 1 - np.arange(3)) % 3
+        turned = np.take_along_axis(
+            np.transpose([self._bdf.guess, self._bdf.known], (2, 0, 1)), ages[:, None], 2
+        )
+        states: list[Any] = [
+            (pad(self.probe.values[block], BLOCK), np.stack([pad(self.probe.gradients[block], BLOCK)] * 3))
+            for block in self._blocks
+        ]
+        functions = len(self.probe.values)
+        for part in chunks(len(self.times), _STEPS_PER_CALL):
+            count = part.stop - part.start
+            thetas = multistep.interpolate(path.times, path.thetas, self.times[part])
+            rest = jax.tree.map(
+                lambda array, part=part: array[part], (self._bdf.length, turned, self._reach, defects)
+            )
+            steps = (thetas, self.residuals[part], self._bases(self.times[part]), *rest)
+            steps = jax.tree.map(lambda array: pad(array.astype(dtype), _STEPS_PER_CALL), steps)
+            records = []
+            with precision(dtype):
+                for index, block in enumerate(self._blocks):
+                    layer = pad(self.amplitudes[block].astype(dtype), BLOCK), self.modes.astype(dtype)
+                    source = None if self._source is None else pad(self._source[block], BLOCK)
+                    states[index], record = _retreat(
+                        path.neuron, path.forces, steps, count, layer, states[index], source
+                    )
+                    records.append(np.asarray(record)[:count])
+            joined = np.concatenate(records, axis=2)[:, :, :functions]
+            yield Stretch(part, joined[:, 0], joined[:, 1])
+        newest = (len(self.times) - 1) % 3
+        self.probe = Probe(
+            np.concatenate([np.asarray(values) for values, _ in states])[:functions],
+            np.concatenate([np.asarray(ring)[newest] for _, ring in states])[:functions],
+        )
