@@ -14,7 +14,7 @@ from widelimit.runtime.arrays import Floats
 
 # Typical errors of the theory's variance, measured against ensembles: in its two scales, and from one
 # query to the next.
-_SLOW_PRIOR, _FAST_PRIOR, _SHAPE_ERROR = 0.3, 0.15, 0.17
+_SLOW_PRIOR, _FAST_PRIOR, _SHAPE_ERROR = 0.15, 0.15, 0.17
 # A scale that is off by a factor e comes with this much error from one query to the next.
 _SHAPE_ERROR_PER_SCALE = 0.25
 # At this width, the theory says nothing that runs do not say better.
@@ -91,11 +91,12 @@ class Comparison:
         covariances = np.zeros((4, len(probes), len(probes)))
         sampling = np.zeros(len(probes))
         for form in forms:
-            contributions = form.response.at(probes)[0].astype(np.float64) * form.per_neuron**0.5
+            by_network = form.response.at(probes, self._width)[0].astype(np.float64)
+            contributions = by_network.reshape(len(probes), -1)
             modes = form.jitter.at(probes)
             fast = {w: modes @ form.jitter.covariance(training.steps, w) @ modes.T for w in set(windows)}
             covariances += [contributions @ contributions.T, *(fast[window] for window in windows)]
-            sampling += (contributions**2).var(axis=1) * contributions.shape[1]
+            sampling += (by_network**2).var(axis=2).sum(axis=1) * by_network.shape[2]
         slow, last, settled, returned = covariances / len(forms)
         self._persistent, self._jitter = slow + settled, last - settled
         self._slow, self._fast = np.diagonal(slow), np.diagonal(returned)

@@ -1,6 +1,6 @@
 """The tangent form of one trained network: factorised once, then read at any queries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -29,6 +29,7 @@ _ROWS_PER_LANDMARK = 4
 _MOST_CURVATURE_ROWS = 2**16
 # The neurons are a sample of their own law, so some of them serve as well as all.
 _FEWEST_NEURONS, _MOST_NEURONS, _MOST_WEIGHTS = 64, 2048, 2**18
+_MOST_NETWORKS = 4
 _QUERIES_AT_ONCE = 1024
 _UNCHECKED_ERROR = 0.35
 
@@ -67,11 +68,6 @@ class TangentForm:
         return self.jitter.covariance(self.problem.training.steps, self.problem.training.averaged_steps)
 
     @cached_property
-    def per_neuron(self) -> float:
-        """Turns a sum of squared contributions into the variance of the mean of `width` of them."""
-        return 1 / (self.network.width * max(self.response.cancelled.shape[1] - 1, 1))
-
-    @cached_property
     def inherited(self) -> float:
         """The share of the neurons' spread that the initial weights gave, as opposed to injected noise."""
         training = self.problem.training
@@ -87,9 +83,9 @@ class TangentForm:
         result = np.empty((3, len(x)))
         with single_blas_thread():
             for part in chunks(len(x), _QUERIES_AT_ONCE):
-                contributions, columns = self.response.at(x[part])
+                contributions, columns = self.response.at(x[part], self.network.width)
                 modes = self.jitter.at(x[part])
-                result[0, part] = _squares(contributions) * self.per_neuron
+                result[0, part] = _squares(contributions.reshape(len(columns), -1))
                 result[1, part] = np.maximum(np.einsum("qa,qa->q", modes @ self._shaking, modes), 0)
                 result[2, part] = _squares(columns @ self.response.resampling)
         return result
@@ -97,10 +93,10 @@ class TangentForm:
     def factor(self, x: Floats, scales: ArrayLike) -> Floats:
         """The F whose F·Fᵀ is the covariance between queries: the three `sources`, each times its scale."""
         slow, fast, data = np.sqrt(scales, dtype=np.float64)
-        contributions, columns = self.response.at(x)
+        contributions, columns = self.response.at(x, self.network.width)
         values, vectors = leading_modes(self._shaking.astype(np.float64))
         factors = [
-            slow * np.sqrt(self.per_neuron) * contributions,
+            slow * contributions.reshape(len(x), -1),
             fast * self.jitter.at(x) @ (vectors * np.sqrt(values)),
         ]
         if data:
@@ -193,12 +189,13 @@ def shape(rows: int, rank: int) -> tuple[int, int]:
     return (rows, rows) if rows <= 2 * rank else (min(rows, _ROWS_PER_LANDMARK * rank), rank)
 
 
-def build(problem: Problem, network: TrainedNetwork, rows: Rows, rank: int) -> TangentForm:
-    """The form of a network that `problem` gave, whose data `rows` stand for."""
-    neuron, training = network.neuron, problem.training
+def build(problem: Problem, networks: Sequence[TrainedNetwork], rows: Rows, rank: int) -> TangentForm:
+    """The form of the first of some `networks` that `problem` gave, whose data `rows` stand for."""
+    network, neuron, training = networks[0], problem.network.neuron, problem.training
     neurons = np.clip(_MOST_WEIGHTS // problem.parameters, _FEWEST_NEURONS, _MOST_NEURONS)
     kept = np.random.default_rng(0).permutation(network.width)[:neurons]
-    theta = np.ascontiguousarray(network.weights[kept].T, np.float32)
+    layers = np.array([each.weights[kept].T for each in networks[:_MOST_NETWORKS]], np.float32, order="C")
+    theta = layers[0]
     used, spanning = shape(len(rows.y), rank)
     require_memory(20 * used * spanning + 4 * spanning * theta.size, "The tangent form", "lower rank")
     with single_blas_thread():
@@ -209,30 +206,45 @@ def build(problem: Problem, network: TrainedNetwork, rows: Rows, rank: int) -> T
         some = many.thinned(used).shuffled()
         landmarks = some.x[:spanning].astype(np.float32)
         fit = Response.exact if len(landmarks) == len(some.y) else Response.low_rank
-        response = fit(LandmarkKernel(neuron, theta, landmarks, yields), some, network.width)
+        response = fit(LandmarkKernel(neuron, theta, landmarks, yields), layers, some, network.width)
         plain = LandmarkKernel(
             neuron, theta, landmarks[: min(rank, _MOST_JITTER_RANK)], np.ones((), np.float32)
         )
         return TangentForm(problem, network, response, Jitter.fit(plain, some, training, network.width))
 
 
-def linearise(network: TrainedNetwork, data: Data, training: SGD, *, rank: int = RANK) -> TangentForm:
+def linearise(
+    network: TrainedNetwork,
+    data: Data,
+    training: SGD,
+    *,
+    others: Sequence[TrainedNetwork] = (),
+    rank: int = RANK,
+) -> TangentForm:
     """The tangent form of a network that you have trained already. It trains nothing.
 
     Args:
         network: From `train`, or `TrainedNetwork(weights, neuron)` for weights trained elsewhere.
         data: What it was trained on.
         training: How it was trained.
+        others: More networks from the same training with other seeds. The first three are used, and even
+            one removes most of the bias of the initial part on noisy tables.
         rank: How many training rows span the kernel; a table with at most twice as many is used whole.
             Time per query grows in proportion. Too low a rank overstates the initial part.
     """
-    if not isinstance(network, TrainedNetwork):
-        raise ValueError(f"network must be a TrainedNetwork(weights, neuron); got {type(network).__name__}.")
+    networks = [network, *others]
+    for each in networks:
+        if not isinstance(each, TrainedNetwork):
+            raise ValueError(
+                f"Each network must be a TrainedNetwork(weights, neuron); got {type(each).__name__}."
+            )
+        if each.weights.shape != network.weights.shape or each.neuron != network.neuron:
+            raise ValueError(f"others must have the width, inputs and neuron of {network}; got {each}.")
     problem = Problem(Network(network.width, network.neuron), data, training)
-    if network.weights.shape[1] != problem.parameters or network.inputs not in (None, data.dim):
+    if network.inputs not in (None, data.dim):
         raise ValueError(
             f"The network takes {network.inputs} inputs, but data has {data.dim}; "
             "give the data that it was trained on."
         )
     require_smooth(network.neuron, data.dim)
-    return build(problem, network, Rows.of(data), whole_number("rank", rank))
+    return build(problem, networks, Rows.of(data), whole_number("rank", rank))

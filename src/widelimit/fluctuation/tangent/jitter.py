@@ -73,7 +73,7 @@ class Jitter:
     @classmethod
     def fit(cls, kernel: LandmarkKernel, rows: Rows, training: SGD, width: int) -> Self:
         """Diagonalise once for all queries. The landmarks are the first `rows`, whose `y` holds residuals."""
-        columns = kernel(rows.x)[0]
+        columns = kernel(rows.x)
         factor = gram_factor(columns[: columns.shape[1]])
         roots = np.sqrt(rows.shares, dtype=np.float32)[:, None]
         weighted = solve_triangular(factor, columns.T, lower=True, check_finite=False).T * roots
@@ -93,7 +93,7 @@ class Jitter:
 
     def at(self, x: Floats) -> Floats:
         """The modes at `x`, of shape (queries, modes)."""
-        return self.kernel(x)[0] @ self.basis
+        return self.kernel(x) @ self.basis
 
     def covariance(self, steps: int, window: int) -> Floats:
         """The covariance between modes after `steps`, if the last `window` iterates are averaged."""

@@ -23,6 +23,22 @@ def _tile(x: Floats) -> Floats:
 
 
 @kernel("neuron")
+def _values(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
+    return neuron.at(x, theta).values()
+
+
+def values(neuron: AnyNeuron, layers: Floats, x: Floats) -> Floats:
+    """σ of `layers` (networks, parameters, neurons), of shape (rows, networks × neurons)."""
+    result = np.empty((len(x), len(layers), layers.shape[2]), np.float32)
+    with precision(np.float32):
+        for part in chunks(len(x), TILE):
+            tile = _tile(x[part])
+            for index, theta in enumerate(layers):
+                result[part, index] = np.asarray(_values(neuron, tile, theta))[: part.stop - part.start]
+    return result.reshape(len(x), -1)
+
+
+@kernel("neuron")
 def _hessian(neuron: AnyNeuron, x: Array, theta: Array, coefficients: Array) -> Array:
     return neuron.at(x, theta).hessian(coefficients)
 
@@ -44,9 +60,8 @@ def _directions(neuron: AnyNeuron, landmarks: Array, theta: Array, mobility: Arr
 
 
 @kernel("neuron")
-def _gradients(neuron: AnyNeuron, x: Array, theta: Array) -> tuple[Array, Array]:
-    features = neuron.at(x, theta)
-    return features.jacobian().reshape(len(x), -1), features.values()
+def _gradients(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
+    return neuron.at(x, theta).jacobian().reshape(len(x), -1)
 
 
 @kernel()
@@ -55,9 +70,8 @@ def _product(left: Array, right: Array) -> Array:
 
 
 @kernel("neuron")
-def _plain(neuron: AnyNeuron, x: Array, theta: Array, landmarks: Array) -> tuple[Array, Array]:
-    features = neuron.at(x, theta)
-    return features.kernel(neuron.at(landmarks, theta)), features.values()
+def _plain(neuron: AnyNeuron, x: Array, theta: Array, landmarks: Array) -> Array:
+    return neuron.at(x, theta).kernel(neuron.at(landmarks, theta))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,26 +97,21 @@ class LandmarkKernel:
             return tiles
         return [_directions(self.neuron, tile, self.theta, self.mobility) for tile in tiles]
 
-    def _strip(self, x: Floats, tiles: int | None) -> tuple[Floats, Floats]:
+    def _strip(self, x: Floats, tiles: int | None) -> Floats:
         if self.mobility.ndim == 0:
-            blocks, values = zip(
-                *(_plain(self.neuron, x, self.theta, z) for z in self._against[:tiles]), strict=True
-            )
-            return np.hstack(blocks) * self.mobility, np.asarray(values[0])
-        gradients, activity = _gradients(self.neuron, x, self.theta)
-        return np.hstack([_product(gradients, tile) for tile in self._against[:tiles]]), np.asarray(activity)
+            blocks = [_plain(self.neuron, x, self.theta, tile) for tile in self._against[:tiles]]
+            return np.hstack(blocks) * self.mobility
+        gradients = _gradients(self.neuron, x, self.theta)
+        return np.hstack([_product(gradients, tile) for tile in self._against[:tiles]])
 
-    def __call__(self, x: Floats, *, lower: bool = False) -> tuple[Floats, Floats]:
-        """The kernel (rows, landmarks), or with `lower` its lower triangle; and σ (rows, neurons)."""
+    def __call__(self, x: Floats, *, lower: bool = False) -> Floats:
+        """The kernel, of shape (rows, landmarks). With `lower`, only its lower triangle is sure to be set."""
         columns = np.zeros((len(x), len(self.landmarks)), np.float32)
-        values = np.empty((len(x), self.theta.shape[1]), np.float32)
         with precision(np.float32):
             for index, part in enumerate(chunks(len(x), TILE)):
-                strip, activity = self._strip(_tile(x[part]), index + 1 if lower else None)
-                rows = part.stop - part.start
-                columns[part, : strip.shape[1]] = strip[:rows, : columns.shape[1]]
-                values[part] = activity[:rows]
-        return columns, values
+                strip = self._strip(_tile(x[part]), index + 1 if lower else None)
+                columns[part, : strip.shape[1]] = strip[: part.stop - part.start, : columns.shape[1]]
+        return columns
 
 
 def gram_factor(gram: Floats, ridge: float = 0.0) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg.blas import strmm
 from scipy.linalg.lapack import slauum, strtri
 
-from widelimit.fluctuation.tangent.kernels import LandmarkKernel, gram_factor, hessians
+from widelimit.fluctuation.tangent.kernels import LandmarkKernel, gram_factor, hessians, values
 from widelimit.fluctuation.tangent.rows import Rows
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
@@ -24,6 +24,9 @@ _PATIENCE = 5.0
 _MOST_CURVED_PARAMETERS = 64
 # Nearer to 1, a leverage magnifies the error of the linearisation more than the residual.
 _MOST_LEVERAGE = 0.9
+# The smoother cancels a network's own neurons too well and those of other runs too badly. This share of
+# the sum of the two variances fits real ensembles; docs/methods.md has the measurements.
+_SHARE_OF_SUM = 0.42
 _ROWS_AT_ONCE = 4096
 
 
@@ -32,8 +35,8 @@ def mobility(neuron: AnyNeuron, theta: Floats, x: Floats, forces: Floats, traini
     free = _PATIENCE * training.duration
     if len(theta) > _MOST_CURVED_PARAMETERS:
         return np.array(free / (1 + free * training.weight_decay), np.float32)
-    values, vectors = np.linalg.eigh(hessians(neuron, theta, x, forces))
-    yields = free / (1 + free * np.abs(training.weight_decay - values))
+    bends, vectors = np.linalg.eigh(hessians(neuron, theta, x, forces))
+    yields = free / (1 + free * np.abs(training.weight_decay - bends))
     return (vectors * yields[:, None]) @ vectors.mT
 
 
@@ -72,25 +75,27 @@ class Response:
 
     Attributes:
         kernel: K_R against the landmarks.
-        cancelled: Maps the columns to E[G(q, x) σ(x, θⱼ)]; (landmarks, neurons).
+        layers: The kernel's own neurons, then those of other runs; (networks, parameters, neurons).
+        cancelled: Maps the columns to E[G(q, x) σ(x, θⱼ)]; (landmarks, networks × neurons).
         resampling: Maps them to numbers whose squares sum to the data's variance; (landmarks, landmarks).
         leverage: The mean share of a row's fit that comes from its own target.
     """
 
     kernel: LandmarkKernel
+    layers: Floats
     cancelled: Floats
     resampling: Floats
     leverage: Floats
 
     @classmethod
-    def exact(cls, kernel: LandmarkKernel, rows: Rows, width: int) -> Self:
+    def exact(cls, kernel: LandmarkKernel, layers: Floats, rows: Rows, width: int) -> Self:
         """The response when the landmarks are all the `rows`, whose `y` holds the residuals."""
-        gram, values = kernel(rows.x, lower=True)
+        gram, activity = kernel(rows.x, lower=True), values(kernel.neuron, layers, rows.x)
         roots = np.sqrt(rows.shares, dtype=np.float32)[:, None]
         gram *= roots
         gram *= roots.T
         factor = _inverse_factor(gram, ridge=1.0)
-        solved = _times(factor, _times(factor, roots * values), transposed=True)
+        solved = _times(factor, _times(factor, roots * activity), transposed=True)
         inverse = slauum(factor, lower=True, overwrite_c=True)[0]
         own = np.diagonal(inverse).copy()
         inverse = inverse + inverse.T
@@ -98,22 +103,25 @@ class Response:
 
         leverages = (1 - own) / np.maximum(rows.copies, 1)
         inverse *= roots
-        inverse *= _left_out(rows, leverages, solved / roots, width) / roots.T
-        return cls(kernel, roots * solved, _resampled(inverse, rows), np.array(rows.shares @ leverages))
+        inverse *= _left_out(rows, leverages, solved[:, : layers.shape[2]] / roots, width) / roots.T
+        return cls(
+            kernel, layers, roots * solved, _resampled(inverse, rows), np.array(rows.shares @ leverages)
+        )
 
     @classmethod
-    def low_rank(cls, kernel: LandmarkKernel, rows: Rows, width: int) -> Self:
+    def low_rank(cls, kernel: LandmarkKernel, layers: Floats, rows: Rows, width: int) -> Self:
         """The Nyström response when the landmarks are the first of the `rows`, in a random order."""
-        columns, values = kernel(rows.x)
+        columns, activity = kernel(rows.x), values(kernel.neuron, layers, rows.x)
         rank, shares = columns.shape[1], rows.shares.astype(np.float32)
         whitening = _inverse_factor(columns[:rank])
         features = _times(whitening, columns.T)
         damping = _damping(features, shares)
         features = _times(damping, features)
-        cancelled = features @ (values * shares[:, None])
+        cancelled = features @ (activity * shares[:, None])
 
         leverages = np.einsum("mn,mn->n", features, features) * np.minimum(rows.copies, 1) / rows.count
-        residuals = _left_out(rows, leverages, values - features.T @ cancelled, width)
+        own = slice(layers.shape[2])
+        residuals = _left_out(rows, leverages, activity[:, own] - features.T @ cancelled[:, own], width)
         effects = _resampled(features * residuals, rows)
         covariance = effects @ effects.T
         # Modes that the landmarks miss add to the data's variance too. Their eigenvalues μ sum to about
@@ -127,21 +135,29 @@ class Response:
             return _times(whitening, _times(damping, matrix, transposed=True), transposed=True)
 
         resampling = from_columns(gram_factor(covariance))
-        return cls(kernel, from_columns(cancelled), resampling, np.array(shares @ leverages))
+        return cls(kernel, layers, from_columns(cancelled), resampling, np.array(shares @ leverages))
 
-    def at(self, x: Floats) -> tuple[Floats, Floats]:
-        """The centred contributions fⱼ, (queries, neurons), and the kernel's columns."""
-        columns, values = self.kernel(x)
-        contributions = values - columns @ self.cancelled
-        return contributions - contributions.mean(axis=1, keepdims=True), columns
+    def at(self, x: Floats, width: int) -> tuple[Floats, Floats]:
+        """The contributions fⱼ, (queries, networks, neurons), and the kernel's columns.
+
+        The contributions are centred and scaled, so that their squares sum to a variance at this `width`.
+        """
+        columns, (networks, _, neurons) = self.kernel(x), self.layers.shape
+        net = values(self.kernel.neuron, self.layers, x) - columns @ self.cancelled
+        contributions = net.reshape(len(x), networks, neurons)
+        contributions -= contributions.mean(axis=2, keepdims=True)
+        others = networks - 1
+        weights = _SHARE_OF_SUM / np.array([1] + [others] * others) if others else np.ones(1)
+        contributions *= np.sqrt(weights / (width * max(neurons - 1, 1)), dtype=np.float32)[:, None]
+        return contributions, columns
 
     def influence(self, x: Floats, table: Table, residuals: Floats) -> Floats:
         """How the predictions at `x` move when a row of `table` gains one copy, (queries, rows)."""
-        whitening = _inverse_factor(self.kernel(self.kernel.landmarks, lower=True)[0])
+        whitening = _inverse_factor(self.kernel(self.kernel.landmarks, lower=True))
 
         def whitened(rows: Floats) -> Floats:
             parts = chunks(len(rows), _ROWS_AT_ONCE)
-            return np.hstack([_times(whitening, self.kernel(rows[part])[0].T) for part in parts])
+            return np.hstack([_times(whitening, self.kernel(rows[part]).T) for part in parts])
 
         features, shares = whitened(table.X), table.weights / table.count
         damping = _damping(features, shares)  # Afresh, since the fit may have seen only some of the rows.

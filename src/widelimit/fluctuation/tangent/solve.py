@@ -105,7 +105,8 @@ def solve_tangent(
         rows = Rows.of(problem.data)
         effort = plan(problem.training, len(rows.y), thorough=wanted < _THOROUGH_BELOW)
         first = list(train(effort.runs))
-        forms = [build(problem, run.settled, rows, effort.rank) for run in first[: effort.forms]]
+        networks = [run.settled for run in first]
+        forms = [build(problem, networks[k:] + networks[:k], rows, effort.rank) for k in range(effort.forms)]
         comparison = Comparison(forms, rows.probes(float(forms[0].response.leverage)))
         for run in first:
             comparison.add(run)
