@@ -10,7 +10,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.dynamics.objective import Form, Objective, Potential, starting_point
+from widelimit.dynamics.objective import Form, Potential, prior_draw, starting_point
 from widelimit.problem.checks import input_rows, real_number, whole_number
 from widelimit.problem.data import Data, Rule
 from widelimit.problem.neurons import AnyNeuron
@@ -121,8 +121,7 @@ def langevin(
         temperature: β, above 0.
         step_size: The time step.
         steps: The number of steps.
-        width: The number of neurons. They start from the prior, or with a `potential` from the neuron's
-            default law.
+        width: The number of neurons. They start from the prior; with a `potential`, z starts from N(0, I).
         start: A network, or its weights, to start from instead.
         record_every: The number of steps between records.
         seed: Chooses the initial weights and the noise.
@@ -141,8 +140,8 @@ def langevin(
     steps = whole_number("steps", steps, least=2 * _BATCHES * every)
     x = input_rows("x", x, data.dim)
     rng = np.random.default_rng([whole_number("seed", seed, least=0), 1])
-    if start is None and objective.quadratic:
-        theta = _prior_draw(objective, temperature, theta.shape[1], rng)
+    if start is None:
+        theta = prior_draw(objective, temperature, theta.shape[1], rng)
     rule = data.rule(min(_NODES_PER_INPUT**data.dim, _MOST_NODES), rng)
     needed = 12 * (steps // every) * len(x) + 24 * (len(rule.x) + len(x)) * theta.shape[1]
     require_memory(needed, "Langevin dynamics", "raise record_every, or use fewer rows, queries or neurons")
@@ -171,8 +170,3 @@ def langevin(
                     "lower step_size, or scale the inputs and targets to about unit variance."
                 )
     return LangevinRun(objective.network(np.asarray(chain.theta)), np.concatenate(records))
-
-
-def _prior_draw(objective: Objective, temperature: float, width: int, rng: np.random.Generator) -> Floats:
-    decays = np.repeat(objective.decays, [1, objective.hidden_size])
-    return np.sqrt(temperature / decays)[:, None] * rng.standard_normal((len(decays), width))

@@ -163,3 +163,13 @@ def starting_point(
         objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)
         weights = network.weights
     return objective, np.ascontiguousarray(weights.T)
+
+
+def prior_draw(objective: Objective, temperature: float, width: int, rng: np.random.Generator) -> Floats:
+    """Weights (parameters, neurons) from the prior, except that z ~ N(0, I) if V is not quadratic."""
+    variances = [
+        temperature / objective.amplitude_decay,
+        temperature / objective.hidden_decay if objective.quadratic else 1,
+    ]
+    deviations = np.sqrt(np.repeat(variances, [1, objective.hidden_size]))
+    return deviations[:, None] * rng.standard_normal((len(deviations), width))  # type: ignore[no-any-return]

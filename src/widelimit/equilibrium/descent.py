@@ -39,7 +39,7 @@ class Descent:
     speeds: Floats
 
     def __repr__(self) -> str:
-        return f"Descent(J from {self.objectives[0]:.4g} to {self.objectives[-1]:.4g} in time {self.times[-1]:.4g})"
+        return f"Descent(time={self.times[-1]:.4g}, objective={self.objectives[-1]:.4g})"
 
 
 def gradient_flow(

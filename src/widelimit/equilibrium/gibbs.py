@@ -42,9 +42,9 @@ def gibbs(
         neuron: `Dense("tanh")` by default. It must be smooth, and its first parameter an amplitude.
         potential: Any confining V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
         method: `"lattice"` is quadrature, for z of up to three numbers: one or two inputs. `"particles"`
-            anneals weighted particles. `"auto"` takes the lattice where it can.
+            anneals interacting particles. `"auto"` takes the lattice where it can.
         tolerance: The wanted `error`, relative to the standard deviation of y. By default a lattice aims
-            at 1e-6 and accepts 1e-4 when it reaches its size limit, and particles aim at 0.01.
+            at 1e-6 and accepts 1e-4 when it reaches its size limit, and particles aim at 0.02.
         seed: Chooses the particles. A lattice is not random.
 
     Raises:
