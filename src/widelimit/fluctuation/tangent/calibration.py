@@ -14,9 +14,11 @@ from widelimit.runtime.arrays import Floats
 
 # Typical errors of the theory's variance, measured against ensembles: in its two scales, and from one
 # query to the next.
-_SLOW_PRIOR, _FAST_PRIOR, _SHAPE_ERROR = 0.15, 0.15, 0.17
+_SLOW_PRIOR, _FAST_PRIOR, _SHAPE_ERROR = 0.1, 0.15, 0.17
 # A scale that is off by a factor e comes with this much error from one query to the next.
 _SHAPE_ERROR_PER_SCALE = 0.25
+# The probes are not quite new rows, so however many runs there are, a scale from them has this error.
+_PROBE_ERROR = 0.12
 # At this width, the theory says nothing that runs do not say better.
 _USELESS_WIDTH = 12
 _RUNS_WITH_SNAPSHOTS = 8
@@ -51,8 +53,8 @@ class Calibration(NamedTuple):
 
 
 def _belief(surprise: float, prior: float, noise: float) -> float:
-    """The weight of a measurement against a prior variance, which widens if the `surprise` is too large."""
-    spread = max(prior, surprise**2 - noise)
+    """The weight of a measurement against a prior variance, which widens past two standard errors."""
+    spread = max(prior, surprise**2 - 4 * noise)
     return spread / (spread + noise)
 
 
@@ -76,7 +78,7 @@ def _scale(real: Floats, theory: Floats, freedom: float, prior: float) -> tuple[
     # Averaging standard deviations tames the probes where the theory is far too small.
     ratio = np.sqrt(real[seen] / np.diagonal(theory)[seen]).mean()
     surprise = 2 * np.log(ratio * np.sqrt(freedom / 2) / poch(freedom / 2, 0.5) + _TINY)
-    noise = 2 * _redundancy(theory) / freedom
+    noise = 2 * _redundancy(theory) / freedom + _PROBE_ERROR**2
     belief = _belief(surprise, prior**2, noise)
     return float(np.exp(belief * surprise)), belief * noise
 
@@ -102,7 +104,7 @@ class Comparison:
         self._slow, self._fast = np.diagonal(slow), np.diagonal(returned)
         self._lasting = float(np.clip(np.trace(settled) / (np.trace(returned) + _TINY), 0, 1))
         # A few neurons can carry most of the spread, and then one network is a poor sample of them.
-        self._sampling = float(np.mean(sampling / ((self._slow + self._fast) ** 2 + _TINY))) / len(forms) ** 2
+        self._sampling = float(np.mean(sampling / len(forms) / ((self._slow + self._fast) ** 2 + _TINY)))
         self._settled: list[Floats] = []
         self._returned: list[Floats] = []
         self._shaken: list[Floats] = []

@@ -9,7 +9,7 @@ from widelimit.fluctuation.tangent.form import RANK, shape
 from widelimit.problem.spec import SGD
 
 # The time of a whole solve, in training runs.
-_BUDGET, _BUDGET_OF_LONG_RUNS, _LONG_RUN = 5.0, 2.6, 20_000
+_BUDGET, _BUDGET_OF_LONG_RUNS, _LONG_RUN = 5.0, 2.5, 20_000
 # Measured on a CPU. Every cost grows in proportion to the width, which therefore cancels.
 _SMALLEST_BATCH, _START_OF_RUN, _START_OF_FORM, _KERNEL_ENTRY = 12, 10_000, 100_000, 0.45
 _HIGHER_RANKS = (768, 1024)

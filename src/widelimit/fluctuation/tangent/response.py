@@ -56,9 +56,18 @@ def _damping(features: Floats, shares: Floats) -> Floats:
     return _inverse_factor(weighted @ weighted.T, ridge=1.0)
 
 
-def _left_out(rows: Rows, leverages: Floats, contributions: Floats, width: int) -> Floats:
+def _contributions(net: Floats, networks: int, width: int) -> Floats:
+    """Centre and scale the fⱼ (rows, networks × neurons), so that their squares sum to a variance."""
+    grouped = net.reshape(len(net), networks, -1)
+    others, neurons = networks - 1, grouped.shape[2]
+    weights = _SHARE_OF_SUM / np.array([1] + [others] * others) if others else np.ones(1)
+    scales = np.sqrt(weights / (width * max(neurons - 1, 1)), dtype=np.float32)[:, None]
+    return (grouped - grouped.mean(axis=2, keepdims=True)) * scales
+
+
+def _left_out(rows: Rows, leverages: Floats, contributions: Floats) -> Floats:
     """The residual of each row if a bootstrap sample had left it out and the network were retrained."""
-    size = np.sqrt(rows.y**2 + contributions.var(axis=1) / width)
+    size = np.sqrt(rows.y**2 + np.einsum("nkj,nkj->n", contributions, contributions))
     return (np.copysign(size, rows.y) / (1 - np.minimum(leverages, _MOST_LEVERAGE))).astype(np.float32)
 
 
@@ -103,7 +112,7 @@ class Response:
 
         leverages = (1 - own) / np.maximum(rows.copies, 1)
         inverse *= roots
-        inverse *= _left_out(rows, leverages, solved[:, : layers.shape[2]] / roots, width) / roots.T
+        inverse *= _left_out(rows, leverages, _contributions(solved / roots, len(layers), width)) / roots.T
         return cls(
             kernel, layers, roots * solved, _resampled(inverse, rows), np.array(rows.shares @ leverages)
         )
@@ -120,8 +129,8 @@ class Response:
         cancelled = features @ (activity * shares[:, None])
 
         leverages = np.einsum("mn,mn->n", features, features) * np.minimum(rows.copies, 1) / rows.count
-        own = slice(layers.shape[2])
-        residuals = _left_out(rows, leverages, activity[:, own] - features.T @ cancelled[:, own], width)
+        contributions = _contributions(activity - features.T @ cancelled, len(layers), width)
+        residuals = _left_out(rows, leverages, contributions)
         effects = _resampled(features * residuals, rows)
         covariance = effects @ effects.T
         # Modes that the landmarks miss add to the data's variance too. Their eigenvalues μ sum to about
@@ -135,21 +144,14 @@ class Response:
             return _times(whitening, _times(damping, matrix, transposed=True), transposed=True)
 
         resampling = from_columns(gram_factor(covariance))
-        return cls(kernel, layers, from_columns(cancelled), resampling, np.array(shares @ leverages))
+        leverage = 1 - (1 - shares @ leverages) / (1 + missed / rows.count)
+        return cls(kernel, layers, from_columns(cancelled), resampling, np.array(leverage))
 
     def at(self, x: Floats, width: int) -> tuple[Floats, Floats]:
-        """The contributions fⱼ, (queries, networks, neurons), and the kernel's columns.
-
-        The contributions are centred and scaled, so that their squares sum to a variance at this `width`.
-        """
-        columns, (networks, _, neurons) = self.kernel(x), self.layers.shape
+        """The scaled contributions, (queries, networks, neurons), and the kernel's columns."""
+        columns = self.kernel(x)
         net = values(self.kernel.neuron, self.layers, x) - columns @ self.cancelled
-        contributions = net.reshape(len(x), networks, neurons)
-        contributions -= contributions.mean(axis=2, keepdims=True)
-        others = networks - 1
-        weights = _SHARE_OF_SUM / np.array([1] + [others] * others) if others else np.ones(1)
-        contributions *= np.sqrt(weights / (width * max(neurons - 1, 1)), dtype=np.float32)[:, None]
-        return contributions, columns
+        return _contributions(net, len(self.layers), width), columns
 
     def influence(self, x: Floats, table: Table, residuals: Floats) -> Floats:
         """How the predictions at `x` move when a row of `table` gains one copy, (queries, rows)."""

@@ -11,7 +11,8 @@ from widelimit.problem.data import Data, Table
 from widelimit.runtime.arrays import Floats
 
 _NODES_PER_INPUT, _MOST_NODES = 256, 4096
-_PROBES = 256
+_PROBES = 128
+_SMOOTH_TO_ROUGH = (0.15, 0.5)
 _NEGLIGIBLE_SHARE = 1e-15
 _NEIGHBOURS, _MIXED_ROWS = 2048, 128
 
@@ -75,7 +76,7 @@ class Rows(NamedTuple):
     def probes(self, leverage: float) -> Floats:
         """Stand-ins for new rows.
 
-        A network that interpolates its rows (`leverage` near 1) varies little on them, so each probe lies as
+        A network that interpolates its rows (a high `leverage`) varies little on them, so each probe lies as
         far from a row as that row's nearest neighbour does. For a smoother fit the probes stay close, since
         a step in a random direction would leave the inputs that real rows take.
         """
@@ -88,4 +89,6 @@ class Rows(NamedTuple):
         spread = rng.permutation(others - others.mean(axis=0))[:_MIXED_ROWS]
         directions = rng.normal(size=(_PROBES, len(spread))) @ spread
         lengths = np.linalg.norm(directions, axis=1, keepdims=True)
-        return centres + leverage**2 * reach * directions / np.where(lengths > 0, lengths, 1)
+        return centres + np.interp(leverage, _SMOOTH_TO_ROUGH, (0, 1)) * reach * directions / np.where(
+            lengths > 0, lengths, 1
+        )

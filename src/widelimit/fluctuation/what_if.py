@@ -1,0 +1,43 @@
+"""Rescaling a finished law to other settings, by the powers that each part of its variance follows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widelimit.problem.checks import finite_array
+from widelimit.runtime.arrays import Floats
+
+_ROUNDING = 1e-9  # So that a spread which a count just meets does not ask for one more.
+
+
+@dataclass(frozen=True, eq=False)
+class WhatIf:
+    """The parts of a `Law`'s variance under other settings. Each array has one entry per query."""
+
+    init_variance: Floats
+    sgd_variance: Floats
+    _data_variance: Callable[[], Floats] = field(repr=False)
+
+    @property
+    def variance(self) -> Floats:
+        """The variance of the prediction over retrainings on the same data."""
+        return self.init_variance + self.sgd_variance
+
+    @property
+    def data_variance(self) -> Floats:
+        """What a fresh sample of rows would add to `variance`."""
+        return self._data_variance()
+
+
+def count_for(std: ArrayLike, falling: Floats, fixed: Floats | float) -> Floats:
+    """The least whole k with falling/k + fixed ≤ std², or infinity where there is none."""
+    wanted = finite_array("std", std)
+    if (wanted <= 0).any() or wanted.shape not in ((), falling.shape, falling.shape[-1:]):
+        raise ValueError(
+            f"std must be one number above 0, or one for each of the {falling.shape[-1]} queries; got {std!r}."
+        )
+    room = wanted**2 - fixed
+    counts = np.divide(falling, room, out=np.full(falling.shape, np.inf), where=room > 0)
+    return np.maximum(np.ceil(counts * (1 - _ROUNDING)), 1)
