@@ -11,6 +11,7 @@ import pytest
 
 from widelimit.cli.model import TableModel
 from widelimit.cli.reading import table
+from widelimit.cli.report import advice
 from widelimit.estimators import load
 
 HEADER = "sold,district,area,age,garden\n"
@@ -49,7 +50,8 @@ def test_a_fit_repeats_from_a_file_saved_another_way(run, houses, write, tmp_pat
     held_out = load(model).validation_
     scores = summary["cross_validation"]
     assert scores["rmse"] == pytest.approx(np.sqrt(((held_out.target - held_out.prediction) ** 2).mean()))
-    assert scores["r2"] > 0.85
+    assert scores["r2"] > 0.85 and scores["training_rmse"] < scores["rmse"]
+    assert 0 < scores["gain_from_width"] < scores["gain_from_rows"] < 0.5
     assert sum(scores["variance_shares"].values()) == pytest.approx(1)
 
 
@@ -215,3 +217,16 @@ def test_an_interrupted_run_leaves_the_old_output(run, houses, write, tmp_path, 
     done = run("predict", houses.model, houses.new, "-o", output)
     assert (done.status, done.err) == (130, "widelimit: interrupted.\n")
     assert (output.read_text(), list(tmp_path.iterdir())) == ("old", [output])
+
+
+@pytest.mark.parametrize(
+    ("data", "init", "rows", "more", "wider"),
+    [
+        (0.2, 0.0, 1000, "by 20% or more", "help little"),
+        (0.01, 0.2, 1000, "help little", "by 20%"),
+        (0.01, 0.0, 60, "probably help", "help little"),
+    ],
+)
+def test_advice(data, init, rows, more, wider):
+    lines = advice({"gain_from_rows": data, "gain_from_width": init, "r2": 0.9}, rows, 4)
+    assert more in lines[0] and wider in lines[1]

@@ -3,6 +3,7 @@
 A command's module imports NumPy, pandas and JAX inside the command, so that `--help` answers at once.
 """
 
+import gc
 import io
 import os
 import signal
@@ -52,8 +53,10 @@ for _command in (example, fit, predict, evaluate, explain):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if arguments is None:  # Being stopped by `kill` or `timeout` then clears up as Ctrl-C does.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if arguments is None:  # The process is ours.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` clears up as Ctrl-C does.
+        # A file's rows pass as short-lived lists, and seeking cycles in them doubles the cost of reading.
+        gc.set_threshold(50_000)
     command = typer.main.get_command(app)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no failure.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -73,16 +76,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted.", INTERRUPTED)
     except BrokenPipeError:
-        # The reader, such as `head`, has all it wants. Python would fail again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_unwritten_output()  # The reader, such as `head`, has all it wants.
         return PIPE_CLOSED
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        _drop_unwritten_output()
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{place}{error.strerror or error}.")
     except MemoryError as error:
         return _fail(str(error) or "out of memory; use fewer rows or a machine with more memory.")
     except ValueError as error:
         return _fail(str(error))
     return 0
+
+
+def _drop_unwritten_output() -> None:
+    """Python would otherwise fail a second time, when it flushes standard output at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str, status: int = FAILED) -> int:

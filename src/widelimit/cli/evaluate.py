@@ -5,18 +5,15 @@ from widelimit.cli.output import check_figure, check_outputs, print_json
 from widelimit.cli.reading.settings import Settings
 
 
+@options.reads_a_table
 def evaluate(
     model: options.Model,
     rows: options.Rows,
     level: options.Level = 0.9,
     plot: options.Plot = None,
     json: options.Json = False,
-    encoding: options.Encoding = None,
-    separator: options.Separator = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
+    *,
+    settings: Settings,
 ) -> None:
     """Score a model on a table that has the true values."""
     check_figure(plot)
@@ -30,7 +27,7 @@ def evaluate(
 
     fitted = TableModel.load(model)
     schema, pieces, unlabelled = fitted.schema, [], 0
-    with fitted.open_rows(rows, Settings(encoding, separator, header, sheet, decimal, dates)) as reader:
+    with fitted.open_rows(rows, settings) as reader:
         weight = schema.weight if schema.weight and reader.table.matches(schema.weight) else None
         for batch in reader.table.batches:
             target = reader.target(batch, schema.target)

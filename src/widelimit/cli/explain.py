@@ -1,5 +1,6 @@
 """`widelimit explain`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from widelimit.runtime.arrays import Floats
 
 
+@options.reads_a_table
 def explain(
     model: options.Model,
     rows: options.Rows,
@@ -20,12 +22,8 @@ def explain(
     count: Annotated[int, Option(min=1, metavar="N", help="How many training rows to list.")] = 5,
     level: options.Level = 0.9,
     json: options.Json = False,
-    encoding: options.Encoding = None,
-    separator: options.Separator = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
+    *,
+    settings: Settings,
 ) -> None:
     """Show why one row's prediction is uncertain, and which training rows moved it most."""
     from widelimit.cli.model import TableModel
@@ -33,7 +31,7 @@ def explain(
     from widelimit.cli.report import MEANINGS
 
     fitted, passed = TableModel.load(model), 0
-    with fitted.open_rows(rows, Settings(encoding, separator, header, sheet, decimal, dates)) as reader:
+    with fitted.open_rows(rows, settings) as reader:
         for batch in reader.table.batches:
             # Earlier rows may be what settles the decimal mark or the order of a date.
             values = reader.inputs(batch, fitted.schema)
@@ -63,16 +61,16 @@ def explain(
 def _influential(model: "TableModel", values: "Floats", count: int) -> list[dict[str, Any]]:
     import numpy as np
 
-    known = model.regressor.validation_["target"]
+    known = model.regressor.validation_["target"]  # Of a large table, only a sample.
     # With an unknown input the prediction is a mean over stand-ins, and so are the effects on it.
     trials = model.stand_in(values) if model.schema.unknown(values).any() else values
-    wanted = len(known) if len(trials) > 1 else min(count, len(known))
+    wanted = sys.maxsize if len(trials) > 1 else count
     rows, effects = model.regressor.influential_rows(model.schema.encode(trials), wanted)
     mean = np.bincount(rows.ravel(), effects.ravel()) / len(trials)
     rows = np.unique(rows)
     rows = rows[np.argsort(-np.abs(mean[rows]), kind="stable")[:count]]
     return [
-        {"line": int(line), "target": float(known[row]), "effect": float(mean[row])}
+        {"line": int(line), "target": known.get(row), "effect": float(mean[row])}
         for row, line in zip(rows, model.schema.lines(rows), strict=True)
     ]
 
@@ -93,13 +91,10 @@ def _print(account: dict[str, Any], target: str) -> None:
     print_rows(f"{quote(target)} for row {account['row']}", rows)
     total = sum(account["parts"].values()) or 1.0
     print_shares("Where its uncertainty comes from", {p: v / total for p, v in account["parts"].items()})
-    print_rows(
-        f"The rows of {quote(account['training_file'])} that move it most, if counted once more",
-        (
-            (
-                f"line {it['line']}",
-                f"{'+' * (it['effect'] > 0)}{figure(it['effect'])} (its target is {it['target']:,.10g})",
-            )
-            for it in account["influential_rows"]
-        ),
-    )
+    movers = []
+    for mover in account["influential_rows"]:
+        label = "" if mover["target"] is None else f" (its target is {mover['target']:,.10g})"
+        movers.append(
+            (f"line {mover['line']}", "+" * (mover["effect"] > 0) + figure(mover["effect"]) + label)
+        )
+    print_rows(f"The rows of {quote(account['training_file'])} that moved it most", movers)

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from widelimit.cli.training import TrainingData
 
 _REGRESSORS = {"mean-field": "MeanFieldRegressor", "adaptive-kernel": "AdaptiveKernelRegressor"}
-_LEVEL = 0.9  # The level of a regressor's `validation_`.
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 Columns = list[str] | None
 
 
+@options.reads_a_table
 def fit(
     train: Annotated[Path, Argument(metavar="TRAIN", help="A CSV, TSV, whitespace, xlsx or Parquet table.")],
     target: Annotated[list[str], Option(metavar="COLUMN", help="The column to predict.")],
@@ -31,16 +31,12 @@ def fit(
     regressor: Annotated[
         Literal["mean-field", "adaptive-kernel"], Option(help="The kind of model.")
     ] = "mean-field",
-    width: Annotated[int | None, Option(min=1, metavar="N", help="Neurons in each network.")] = None,
+    width: Annotated[int | None, Option(min=2, metavar="N", help="Neurons in each network.")] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds all random choices.")] = 0,
     plot: options.Plot = None,
     json: options.Json = False,
-    encoding: options.Encoding = None,
-    separator: options.Separator = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
+    *,
+    settings: Settings,
 ) -> None:
     """Fit a model to a table, and say how good it is."""
     if len(target) > 1:
@@ -55,7 +51,7 @@ def fit(
     from widelimit.cli.training import Roles, read_training
 
     roles = Roles(target[0], weight, ignore or (), category or (), number or ())
-    data = read_training(train, roles, Settings(encoding, separator, header, sheet, decimal, dates))
+    data = read_training(train, roles, settings)
     from widelimit import (
         estimators,
     )  # Only now, so that a fault in the file is reported without waiting for JAX.
@@ -64,18 +60,23 @@ def fit(
     model = getattr(estimators, _REGRESSORS[regressor])(
         random_state=seed, progress=sys.stderr.isatty(), **sizes
     )
-    model.fit(data.schema.encode(data.values), data.target, sample_weight=data.weights if weight else None)
+    inputs = data.schema.encode(data.values)
+    model.fit(inputs, data.target, sample_weight=data.weights if weight else None)
     model.save(output, metadata=data.schema.to_json())
-    checked = model.validation_.index
-    scores = report.score(model.validation_, data.weights[checked], _LEVEL)
+    scores = report.score_fit(model, inputs, data.weights)
     if plot:
-        report.save_plot(plot, model.validation_, data.values[checked], data.schema, _LEVEL)
-    summary = {**_contents(data), "cross_validation": scores, "advice": report.advice(scores)}
+        held_out = model.validation_
+        report.save_plot(plot, held_out, data.values[held_out.index], data.schema, report.VALIDATION_LEVEL)
+    summary = {
+        **_contents(data),
+        "cross_validation": scores,
+        "advice": report.advice(scores, *data.values.shape),
+    }
     if json:
         print_json(summary)
     else:
         _print_contents(summary)
-        report.print_scores("On rows held out in cross-validation", scores)
+        report.print_scores(f"On {scores['rows']:,} rows held out in cross-validation", scores)
         report.print_shares("Where the uncertainty comes from", scores["variance_shares"])
         print(*summary["advice"], f"Saved the model to {output}.", sep="\n")
 

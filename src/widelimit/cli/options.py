@@ -1,11 +1,14 @@
 """Arguments that several commands share."""
 
+from collections.abc import Callable
+from functools import update_wrapper
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from widelimit.cli.reading.settings import DateOrder, DecimalMark, SeparatorName
+from widelimit.cli.reading.settings import DateOrder, DecimalMark, SeparatorName, Settings
 
 
 def _share(value: float) -> float:
@@ -24,9 +27,26 @@ Level = Annotated[
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw the results to a .png, .pdf or .svg file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the report.")]
 
-Encoding = Annotated[str | None, Option(metavar="NAME", help="A text file's encoding, such as cp1251.")]
-Separator = Annotated[SeparatorName | None, Option(help="What separates the cells of a text file.")]
-Header = Annotated[bool | None, Option("--header/--no-header", help="Whether a row names the columns.")]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")]
-Decimal = Annotated[DecimalMark | None, Option(help="The decimal mark, where 1,234 or 1.234 leaves it open.")]
-Dates = Annotated[DateOrder | None, Option(help="How to read 01/02/2024.")]
+_READING = {
+    "encoding": Annotated[str | None, Option(metavar="NAME", help="A text file's encoding, such as cp1251.")],
+    "separator": Annotated[SeparatorName | None, Option(help="What separates the cells of a text file.")],
+    "header": Annotated[bool | None, Option("--header/--no-header", help="Whether a row names the columns.")],
+    "sheet": Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")],
+    "decimal": Annotated[DecimalMark | None, Option(help="The decimal mark, where 1,234 leaves it open.")],
+    "dates": Annotated[DateOrder | None, Option(help="How to read 01/02/2024.")],
+}
+
+
+def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer one option for each field of `Settings`, in place of the command's `settings` argument."""
+
+    def with_options(**arguments: Any) -> None:
+        command(settings=Settings(**{name: arguments.pop(name) for name in _READING}), **arguments)
+
+    parameters = [it for it in signature(command).parameters.values() if it.name != "settings"]
+    for name, option in _READING.items():
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=option))
+    update_wrapper(with_options, command)
+    with_options.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {it.name: it.annotation for it in parameters}
+    return with_options

@@ -13,6 +13,7 @@ from widelimit.cli.reading.settings import Settings
 from widelimit.runtime.files import atomic_write
 
 
+@options.reads_a_table
 def predict(
     model: options.Model,
     rows: options.Rows,
@@ -22,12 +23,8 @@ def predict(
     level: options.Level = 0.9,
     parts: Annotated[bool, Option("--parts", help="Add a column for each part of the variance.")] = False,
     plot: options.Plot = None,
-    encoding: options.Encoding = None,
-    separator: options.Separator = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
+    *,
+    settings: Settings,
 ) -> None:
     """Add a prediction and its error bars to each row, as CSV."""
     check_figure(plot)
@@ -40,7 +37,7 @@ def predict(
 
     fitted, sample = TableModel.load(model), Sample() if plot else None
     with (
-        fitted.open_rows(rows, Settings(encoding, separator, header, sheet, decimal, dates)) as reader,
+        fitted.open_rows(rows, settings) as reader,
         atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file,
     ):
         write_predictions(file, fitted, reader, level=level, parts=parts, sample=sample)

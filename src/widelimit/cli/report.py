@@ -13,15 +13,17 @@ from widelimit.runtime.arrays import Floats
 from widelimit.runtime.files import atomic_write
 
 MEANINGS = {
-    "noise_variance": "scatter that the inputs do not explain",
-    "data_variance": "having only so many rows",
-    "init_variance": "the networks' random initial weights",
-    "sgd_variance": "the order of the training batches",
-    "distance_variance": "distance from the training rows",
-    "unknown_input_variance": "missing values and unseen categories",
+    "noise_variance": "noise: scatter that the inputs do not explain",
+    "data_variance": "data: having only so many rows",
+    "init_variance": "initial weights: where training happened to start",
+    "sgd_variance": "batch order: how training happened to go",
+    "distance_variance": "distance: being far from the training rows",
+    "unknown_input_variance": "unknown inputs: missing values and unseen categories",
 }
+VALIDATION_LEVEL = 0.9  # Of the intervals in a regressor's `validation_`.
 # Narrowing the error bars by less than this is lost in the luck of one fit.
-_WORTHWHILE = 0.05
+_WORTHWHILE = 0.03
+_AMPLE_ROWS_PER_COLUMN = 50
 _TINY = np.finfo(float).tiny
 
 
@@ -85,33 +87,47 @@ def print_scores(title: str, scores: dict[str, Any]) -> None:
 
 
 def print_shares(title: str, shares: dict[str, float]) -> None:
+    """The parts of the variance, largest first. Those that are exactly nothing are not listed."""
     ranked = sorted(shares, key=lambda part: -shares[part])
-    print_rows(
-        title,
-        (
-            (f"{shares[part]:4.0%}", MEANINGS[part])
-            for part in ranked
-            if shares[part] >= 0.005 or part == ranked[0]
-        ),
-    )
+    listed = [part for part in ranked if shares[part] > 0] or ranked[:1]
+    print_rows(title, ((f"{shares[part]:6.1%}", MEANINGS[part]) for part in listed))
 
 
-def advice(scores: dict[str, Any]) -> list[str]:
-    """What would help. The data part falls as 1/rows, and the initial-weights part as 1/width."""
+def score_fit(regressor: Any, inputs: Floats, weights: Floats) -> dict[str, Any]:
+    """Cross-validated scores, and the shares by which four times the rows or width would narrow the bars."""
+    held_out = regressor.validation_
+    weights = weights[held_out.index]
+    scores = score(held_out, weights, VALIDATION_LEVEL)
+    errors = regressor.predict(inputs[held_out.index]) - held_out["target"]
+    scores["training_rmse"] = math.sqrt(np.average(errors**2, weights=weights))
+    # In a linear fit the noise variance is about the product of the two RMSEs, and the rest falls as 1/rows.
+    overfit = 1 - scores["training_rmse"] / scores["rmse"] if scores["rmse"] else 0.0
     shares = scores["variance_shares"]
+    parts = {
+        "gain_from_rows": max(shares["data_variance"], overfit),
+        "gain_from_width": shares["init_variance"],
+    }
+    return scores | {name: 1 - math.sqrt(1 - 0.75 * share) for name, share in parts.items()}
 
-    def verdict(subject: str, change: str, removed: float) -> str:
-        gain = 1 - math.sqrt(1 - removed)
-        amount = f"about {gain:.0%}" if gain >= 0.01 else "less than 1%"
-        effect = "would help" if gain >= _WORTHWHILE else "would help little"
-        return f"{subject} {effect}: {change} would narrow the error bars by {amount}."
 
-    lines = [
-        verdict("More rows", "four times as many", 0.75 * shares["data_variance"]),
-        verdict("A wider network", "four times the width", 0.75 * shares["init_variance"]),
-    ]
+def advice(scores: dict[str, Any], rows: int, columns: int) -> list[str]:
+    """What would help, in words."""
+    more, wider = scores["gain_from_rows"], scores["gain_from_width"]
+    # A pattern that the model has not found yet counts as noise, so the gain from rows errs low.
+    if more >= _WORTHWHILE:
+        lines = [
+            f"More rows would help: four times as many would narrow the error bars by {more:.0%} or more."
+        ]
+    elif rows < _AMPLE_ROWS_PER_COLUMN * columns:
+        lines = [f"More rows would probably help: {rows:,} are too few to tell noise from a finer pattern."]
+    else:
+        lines = ["More rows would help little: the fit hardly depends on which rows it was given."]
+    if wider >= _WORTHWHILE:
+        lines.append(f"A wider network would help: four times the --width would narrow them by {wider:.0%}.")
+    else:
+        lines.append("A wider network would help little: the fit hardly depends on its initial weights.")
     if scores["r2"] is not None and scores["r2"] < 0.05:
-        lines.append("These inputs predict the target hardly better than its mean does; look for others.")
+        lines.append("So far these inputs predict the target hardly better than its mean does.")
     return lines
 
 

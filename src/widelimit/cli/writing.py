@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widelimit.cli.reading.cells import matching
+from widelimit.cli.reading.cells import mask, matching
 
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _SIGNED_NUMBER = r"\s*(-+|[-+]\p{Sc}?[\d.,'\p{Zs}]*\d\.?([eE][-+]?\d+)?\p{Zs}?[%\p{Sc}]?)\s*"
@@ -18,9 +18,8 @@ _STD_DIGITS = 6
 
 def text_cells(text: pa.Array) -> pa.Array:
     """Users' text as CSV cells. An apostrophe goes before whatever a spreadsheet would run as a formula."""
-    risky = pc.match_substring_regex(text, _FORMULA)
-    if pc.any(risky).as_py():
-        formula = pc.and_(risky, ~matching(text, _SIGNED_NUMBER))
+    formula = mask(pc.match_substring_regex(text, _FORMULA))
+    if formula.any() and (formula := formula & ~matching(text, _SIGNED_NUMBER)).any():
         text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
     special = pc.match_substring_regex(text, '[,;"\t\r\n]')
     if pc.any(special).as_py():

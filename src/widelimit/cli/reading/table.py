@@ -21,7 +21,7 @@ from widelimit.cli.reading.names import column_key, counted, listing, quote, sug
 from widelimit.cli.reading.settings import MAX_COLUMNS, SEPARATORS, Settings
 from widelimit.cli.reading.sources import Row
 
-_BATCH_CELLS = 150_000
+_BATCH_CELLS, _MOST_BATCH_ROWS = 2**18, 2**13
 _FOOTER_ROWS = 100
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -228,13 +228,13 @@ def _check_width(table: Table, width: int) -> None:
 
 
 def _batch_rows(table: Table) -> int:
-    return max(_BATCH_CELLS // max(len(table.header), 8), 4 * _FOOTER_ROWS)
+    return int(np.clip(_BATCH_CELLS // max(len(table.header), 1), 4 * _FOOTER_ROWS, _MOST_BATCH_ROWS))
 
 
 def _batches(table: Table, rows: Iterator[Row], usual: int, categories: Collection[str]) -> Iterator[Batch]:
     """The last rows of each batch wait for the next, since they may turn out to be a footer."""
     size, width = _batch_rows(table), len(table.header)
-    block = list(islice(rows, size))
+    block = list(islice(rows, size + _FOOTER_ROWS))
     while more := list(islice(rows, size)):
         yield _columns(table, block[:-_FOOTER_ROWS], usual)
         block = block[-_FOOTER_ROWS:] + more
