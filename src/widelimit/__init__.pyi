@@ -18,6 +18,8 @@ from .fluctuation.tangent.form import TangentForm as TangentForm
 from .fluctuation.tangent.form import linearise as linearise
 from .montecarlo.ensemble import Ensemble as Ensemble
 from .montecarlo.ensemble import ensemble as ensemble
+from .plots.equilibrium import plot_frozen_flows as plot_frozen_flows
+from .plots.equilibrium import plot_gibbs as plot_gibbs
 from .problem.data import Population as Population
 from .problem.data import Table as Table
 from .problem.distributions import Normal as Normal

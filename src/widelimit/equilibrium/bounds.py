@@ -36,7 +36,7 @@ def gibbs_bounds(estimate: Estimate) -> dict[str, Bound]:
     if traits(form, dual.objective.data.dim).bounded:
         sample = tilt.nodes[:, :: 1 + len(tilt.weights) // 256]
         trials = np.hstack([sample, sample * _FAR, sample * -_FAR, sample * 0])
-        most_field = size * float(np.abs(Design(form, dual.x, trials).dense()).max())
+        most_field = size * Design(form, dual.x, trials).largest()
     most_log = dual.gain * most_field**2
     largest = float(np.abs(tilt.amplitudes).max())
     mean_absolute, mean_square = amplitude_moments(estimate)

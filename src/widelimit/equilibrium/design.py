@@ -59,6 +59,10 @@ class Design:
             np.multiply(values, 1.0 if scale is None else scale[rows, None], out=matrix[rows, nodes])
         return matrix
 
+    def largest(self) -> float:
+        """The largest |φ|."""
+        return max(float(np.abs(values).max()) for _, _, values in self._tiles())
+
     def over_rows(self, coefficients: Floats) -> Floats:
         """`coefficients @ φ`."""
         if self._stored is not None:

@@ -21,7 +21,7 @@ _AIM, _ENOUGH = 1e-6, 1e-4
 _MOST_NODES, _MOST_ENTRIES = 600_000, 6 * 10**8
 _MOST_ROUNDS = 200
 # A population's rule along each input, by the number of inputs.
-_RULE_SIZES = {1: (24, 36, 64, 128, 256, 512, 1024), 2: (12, 18, 27, 40, 60)}
+_RULE_SIZES = {1: (24, 36, 64, 128, 256, 512, 1024, 2048), 2: (12, 18, 27, 40, 60)}
 
 
 def solve_on_lattice(objective: Objective, temperature: float, tolerance: float | None) -> Estimate:
@@ -56,13 +56,14 @@ def solve_on_lattice(objective: Objective, temperature: float, tolerance: float 
 
 def _refine(dual: Dual, tolerance: float | None) -> Estimate:
     aim, scale, rows = tolerance or _AIM, dual.scale, len(dual.x)
-    survey = Survey(dual, min(aim, _ENOUGH) * 1e-3, min(_MOST_NODES, _MOST_ENTRIES // rows))
+    obstacle = f"sharp; {TOO_COLD}"
     step, change = np.empty(0), np.inf
     tilt: Tilt | None = None
     coarser: Tilt | None = None
     best: tuple[float, Tilt, Tilt, float] | None = None
     residual, log_mass, log_prior = np.zeros(rows), None, 0.0
     try:
+        survey = Survey(dual, min(aim, _ENOUGH) * 1e-3, min(_MOST_NODES, _MOST_ENTRIES // rows))
         for _ in range(_MOST_ROUNDS):
             if survey.update(residual, log_mass) and tilt is not None:
                 if coarser is not None:
@@ -96,16 +97,16 @@ def _refine(dual: Dual, tolerance: float | None) -> Estimate:
                 tilt.factor if tilt and change < 3e-3 else None,
             )
             residual, log_mass = tilt.residual, tilt.log_partition + log_prior
-    except TooManyNodesError:
-        pass
+    except TooManyNodesError as limit:
+        obstacle = str(limit)
     if best is None or not best[0] <= (tolerance or _ENOUGH):
         reached = "" if best is None else f" (the finest two differ by {best[0]:.1e})"
-        confining = "" if dual.objective.quadratic else ", check that the potential grows in every direction"
         raise UnresolvedError(
-            f"The hidden density is too sharp or too wide for a lattice on {rows:,} rows{reached}; "
-            f"{TOO_COLD}{confining}, or try method='particles'."
+            f"For a lattice on {rows:,} rows{reached}, the hidden density is too {obstacle}. "
+            "method='particles' may give a rougher answer."
         )
     _, tilt, coarser, log_prior = best
+    tilt = tilt._replace(log_partition=max(tilt.log_partition, 0.0))  # Z* ≥ 1, but for the cut tails.
     error = float(np.linalg.norm(tilt.residual - coarser.residual)) + min(aim / 30, 1e-5) * scale
     energy_error = abs(tilt.free_energy - coarser.free_energy) + aim * 1e-2 * dual.temperature
     return Estimate(dual, tilt, survey.mirrored, log_prior, error, energy_error, (Mixture.of(coarser),), ())

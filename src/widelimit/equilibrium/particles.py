@@ -17,6 +17,7 @@ from widelimit.dynamics.objective import Objective
 from widelimit.equilibrium.dual import FEW_ROWS, TOO_COLD, Dual, Mixture, Tilt
 from widelimit.equilibrium.estimate import Estimate, log_prior_mass
 from widelimit.equilibrium.swarm import Swarm
+from widelimit.runtime.arrays import Floats
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.executors import ordered_map
 
@@ -26,8 +27,7 @@ _SWARMS, _SNAPSHOTS = 4, 8
 _PARTICLES, _POPULATION_ROWS = 256, 512
 _MIXING, _COOLING, _SETTING, _SETTLING, _BETWEEN_SNAPSHOTS = 8, 16, 16, 4, 2
 _MELTING = 0.5
-_EFFORTS = (1, 2, 4, 8, 16)
-_MOST_ROWS, _MOST_WORK = 50_000, 200_000  # Work is rows × effort².
+_MOST_ROWS, _MOST_EFFORT, _MOST_WORK = 50_000, 16, 200_000  # Work is rows × effort².
 # Swarms that lag so far that cooling and heating disagree by this share of the free energy are not trusted.
 _MOST_HYSTERESIS = 1 / 3
 
@@ -36,14 +36,14 @@ class _Annealed:
     """One swarm, cooled from the prior by giving the loss more and more weight, then watched."""
 
     def __init__(self, dual: Dual, effort: int, rng: np.random.Generator) -> None:
-        self._dual = dual
         # The step shrinks with effort too, so that its bias shows in the comparison.
         self._swarm = swarm = Swarm(dual, _PARTICLES * effort, effort**-0.15, rng)
-        first = min(0.3 / (dual.scale * (2 * dual.gain) ** 0.5), 0.1)
-        self._colds = np.geomspace(first, 1, _COOLING * effort)
+        # Start where the loss barely moves the amplitudes or the density.
+        first = 0.3 / max(np.linalg.norm(dual.target) * (2 * dual.gain) ** 0.5, 1 / dual.decay, 3)
+        self.colds = np.geomspace(first, 1, _COOLING * effort)
         for _ in range(0 if dual.objective.quadratic else _MIXING * effort):
             swarm.advance(0.0, 1)
-        self.cooling_work = self._sweep(1)
+        self.cooling = self.sweep(1)
         # That path never lowers the barriers between wells, so melt the swarm and let it set again.
         if (warmest := _MELTING * swarm.stretching) > 1:
             for warmth in np.geomspace(warmest, 1, _SETTING * effort):
@@ -54,16 +54,26 @@ class _Annealed:
         self.residual = np.mean([residual for residual, _ in seen], axis=0)
         self.nodes = np.hstack([z for _, z in seen]).astype(np.float64)
 
-    def _sweep(self, direction: int) -> float:
-        """∫ loss d(coldness) from 0 to 1, which for a slow sweep is the free energy."""
-        residuals = [self._swarm.advance(cold, 1) for cold in self._colds[::direction]][::direction]
-        areas = np.sum(np.square(residuals), axis=1) / 2 * self._colds
-        start = (self._dual.target @ self._dual.target / 2 * self._colds[0] + areas[0]) / 2
-        return float(start + np.trapezoid(areas, np.log(self._colds)))
+    def sweep(self, direction: int) -> Floats:
+        """The residual at each of `colds`, visited upwards (1) or downwards (−1)."""
+        return np.array([self._swarm.advance(cold, 1) for cold in self.colds[::direction]])[::direction]
 
-    def heating_work(self) -> float:
-        """The same integral on the way back. Lag makes it too small, as it makes `cooling_work` too large."""
-        return self._sweep(-1)
+
+def _free_energy(dual: Dual, swarms: Sequence[_Annealed]) -> tuple[float, float, float]:
+    """∫ loss d(coldness) from 0 to 1, its standard error, and its error from lag. This uses the swarms up.
+
+    Lag makes the integral too large on the way down in temperature, and too small on the way back.
+    """
+    colds, count, works = swarms[0].colds, len(swarms), []
+    heating = list(ordered_map(lambda swarm: swarm.sweep(-1), swarms))
+    for residuals in map(np.array, ([swarm.cooling for swarm in swarms], heating)):
+        # A swarm's residual times that of the others has no bias from their noise, as its square would.
+        areas = np.sum(residuals * (residuals.sum(axis=0) - residuals), axis=2) / (2 * (count - 1)) * colds
+        start = (dual.target @ dual.target / 2 * colds[0] + areas[:, 0]) / 2
+        works.append(start + np.trapezoid(areas, np.log(colds)))
+    middles = np.mean(works, axis=0)
+    scatter = 2 * middles.std(ddof=1) / np.sqrt(count)
+    return max(0.0, float(middles.mean())), float(scatter), abs(float(np.mean(works[0] - works[1]))) / 2
 
 
 def _reweighted(dual: Dual, swarms: Sequence[_Annealed], tolerance: float) -> Tilt:
@@ -81,44 +91,45 @@ def solve_with_particles(
     objective: Objective, temperature: float, tolerance: float | None, seed: int
 ) -> Estimate:
     """The minimiser, to `tolerance` relative to the scale of y."""
-    tolerance, rng, earlier = tolerance or _TOLERANCE, np.random.default_rng(seed), None
-    for effort in _EFFORTS:
+    tolerance, rng = tolerance or _TOLERANCE, np.random.default_rng(seed)
+
+    def attempt(effort: int) -> tuple[Dual, list[_Annealed], Tilt]:
         dual = Dual.on(objective, objective.data.rule(_POPULATION_ROWS * effort, rng), temperature)
         if len(dual.x) > _MOST_ROWS:
             raise UnresolvedError(
-                f"The table has {len(dual.x):,} rows, and particles serve at most {_MOST_ROWS:,}; use a sample."
+                f"Particles serve at most {_MOST_ROWS:,} rows; got {len(dual.x):,}. Use a sample."
             )
         swarms = list(ordered_map(partial(_Annealed, dual, effort), rng.spawn(_SWARMS)))
-        tilt = _reweighted(dual, swarms, tolerance / 100)
-        if earlier is not None:
-            spread = np.var([swarm.residual for swarm in swarms], axis=0, ddof=1).sum() / _SWARMS
-            error = float(np.sqrt(spread + np.sum((dual.residual_of(earlier) - tilt.residual) ** 2)))
-            excess = error / (tolerance * dual.scale)
-            reason = f"still leave an error of {error / dual.scale:.2g} of the scale of y"
-            if excess <= 1:
-                energy, energy_error = _free_energy(swarms)
-                excess = energy_error / (_MOST_HYSTERESIS * energy + 1e-4 * dual.scale**2)
-                reason = "still lag far behind the temperature"
-            if excess <= 1:
+        return dual, swarms, _reweighted(dual, swarms, tolerance / 100)
+
+    effort, (dual, swarms, tilt) = 1, attempt(1)
+    while True:
+        effort, earlier = 2 * effort, Mixture.of(tilt)
+        dual, swarms, tilt = attempt(effort)
+        replicates = [_reweighted(dual, [swarm], tolerance / 10) for swarm in swarms]
+        spread = np.var([one.residual for one in replicates], axis=0, ddof=1).sum() / _SWARMS
+        error = float(np.sqrt(spread + np.sum((dual.residual_of(earlier) - tilt.residual) ** 2)))
+        excess = error / (tolerance * dual.scale)
+        reason = (
+            f"leave an error of {error / dual.scale:.2g} sd(y), and tolerance={tolerance:g} is out of reach"
+        )
+        if excess <= 1:
+            energy, scatter, lag = _free_energy(dual, swarms)
+            excess, reason = lag / (_MOST_HYSTERESIS * energy + 4 * scatter), "lag far behind the temperature"
+            if excess <= 1 or not dual.target.any():
                 break
-            # Doubling the effort halves the error at best, so give up as soon as that would not be enough.
-            if effort * excess > max(e for e in _EFFORTS if e <= 2 or len(dual.x) * e**2 <= _MOST_WORK):
-                raise UnresolvedError(
-                    f"Swarms of {_PARTICLES * effort:,} particles {reason}, and tolerance={tolerance:g} is "
-                    f"out of reach; pass a larger tolerance, {TOO_COLD}."
-                )
-        earlier = Mixture.of(tilt)
-    assert earlier is not None
+        # Doubling the effort halves the error at best, so give up as soon as that would not be enough.
+        needed = effort * 2 ** np.ceil(np.log2(excess))
+        if not (needed <= _MOST_EFFORT and len(dual.x) * needed**2 <= _MOST_WORK):
+            raise UnresolvedError(f"Swarms of {_PARTICLES * effort:,} particles still {reason}; {TOO_COLD}.")
     log_partition = max(0.0, -(energy + tilt.loss + float(tilt.residual @ dual.target)) / temperature)
-    tilt = tilt._replace(free_energy=energy, log_partition=log_partition)
-    replicates = tuple(Mixture.of(_reweighted(dual, [swarm], tolerance / 10)) for swarm in swarms)
-    return Estimate(dual, tilt, False, log_prior_mass(dual), error, energy_error, (earlier,), replicates)
-
-
-def _free_energy(swarms: Sequence[_Annealed]) -> tuple[float, float]:
-    """The middle of what cooling and heating give, and its error. This uses the swarms up."""
-    cooling = np.array([swarm.cooling_work for swarm in swarms])
-    heating = np.array(list(ordered_map(_Annealed.heating_work, swarms)))
-    middles = (cooling + heating) / 2
-    scatter = middles.std(ddof=1) / np.sqrt(len(swarms))
-    return float(middles.mean()), float(np.hypot(scatter, (cooling - heating).mean() / 2))
+    return Estimate(
+        dual=dual,
+        tilt=tilt._replace(free_energy=energy, log_partition=log_partition),
+        mirrored=False,
+        log_prior_mass=log_prior_mass(dual),
+        error=error,
+        free_energy_error=float(np.hypot(scatter, lag)),
+        others=(earlier,),
+        replicates=tuple(map(Mixture.of, replicates)),
+    )

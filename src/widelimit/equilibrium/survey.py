@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from widelimit.dynamics.objective import Form
 from widelimit.equilibrium.design import Design, potential_at, traits
-from widelimit.equilibrium.dual import Dual
+from widelimit.equilibrium.dual import TOO_COLD, Dual
 from widelimit.numerics.resampling import log_sum_exp, systematic_sample
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.compilation import kernel
@@ -23,13 +23,17 @@ _CELL_IN_FEATURE_LENGTHS = 0.5
 _SHELLS = np.array([0.5, 0.62, 0.78, 1.0, 1.3, 1.8, 3.0, 8.0])
 _DIRECTIONS = {1: 2, 2: 64, 3: 512}
 # Between the probes, a bounded field is taken to reach this many times the largest square seen.
-_UNSEEN_FIELD = 1.25
+_UNSEEN_FIELD, _UNSEEN_SLOPE = 1.25, 1.05
 # A cell that is this many nats above the cutoff, and was left out, spoils the solve that left it out.
 _SLACK = 3.0
 
 
+_TOO_WIDE = "wide; raise hidden_decay or amplitude_decay, or scale the data to about unit variance"
+_UNBOUNDED = ". With an unbounded activation, mass can escape to infinity unless V grows faster than |z|²"
+
+
 class TooManyNodesError(Exception):
-    """A lattice would be larger than the budget."""
+    """A lattice would be larger than the budget. The message completes "the density is too"."""
 
 
 @kernel("form")
@@ -75,13 +79,28 @@ def _ceiling(values: Floats) -> Floats:
     return top
 
 
+def _prior_reach(dual: Dual) -> Floats:
+    """How far along each axis the prior has mass."""
+    objective, size = dual.objective, dual.objective.hidden_size
+    if objective.quadratic:
+        return np.full(size, _FIRST_REACH * (dual.temperature / objective.hidden_decay) ** 0.5)
+    directions = np.hstack([_unit_probes(size, False)[:, : _DIRECTIONS[size]], np.eye(size), -np.eye(size)])
+    z = (directions[:, :, None] * np.logspace(-6, 5, 89)).reshape(size, -1)
+    heights = potential_at(objective, z) / dual.temperature
+    reach = np.abs(z[:, heights <= heights.min() + _FIRST_REACH**2 / 2]).max(axis=1)
+    if reach.max() > 4e4:
+        raise ValueError("potential must be confining, but it does not grow in every direction of z.")
+    return np.maximum(1.4 * reach, reach.max() * 1e-6)  # type: ignore[no-any-return]
+
+
 class _Box:
     """Cells that reach `reach` from the origin, and probes round them. Cell i spans [i, i + 1]·`spacing`."""
 
     def __init__(self, dual: Dual, reach: Floats, spacing: Floats, mirrored: bool, most_nodes: int) -> None:
         counts, size = np.ceil(reach / spacing - 1e-9), len(reach)
         if not (2 * counts + 2).prod() <= most_nodes * (1 + mirrored) or reach.max() > _FARTHEST:
-            raise TooManyNodesError
+            bounded = traits(dual.objective.form, dual.objective.data.dim).bounded
+            raise TooManyNodesError(_TOO_WIDE + ("" if bounded else _UNBOUNDED))
         self.reach, self.spacing = counts * spacing, spacing
         self.first = -counts.astype(np.intp)[:, None]
         self.first[0] *= not mirrored
@@ -109,8 +128,7 @@ class Survey:
         size, rows = objective.hidden_size, dual.x[systematic_sample(dual.root**2, 32, 0.5)]
         lengths = np.asarray(_feature_lengths(objective.form, rows, _trial_parameters(size)))
         self._widest = _CELL_IN_FEATURE_LENGTHS * lengths
-        deviation = (dual.temperature / objective.hidden_decay) ** 0.5 if objective.quadratic else 1.0
-        self._box = self._box_of(np.full(size, _FIRST_REACH * deviation))
+        self._box = self._box_of(_prior_reach(dual))
         self._centres = np.empty((size, 0))
 
     @property
@@ -160,6 +178,8 @@ class Survey:
             if self._bounded:
                 shells = lift[box.inside :].reshape(len(_SHELLS), -1)
                 shells[:] = _UNSEEN_FIELD * shells.max(axis=1, keepdims=True)
+            else:  # Far out, s² and V may grow alike, and the slightest excess between probes wins.
+                lift[-box.probes.shape[1] // len(_SHELLS) :] *= _UNSEEN_SLOPE
             densities.append(box.log_prior + lift - log_mass)
         if log_mass is None or not dual.objective.quadratic:  # The prior's own mass must be integrated too.
             densities.append(box.log_prior - log_sum_exp(box.log_prior[: box.inside]))
@@ -172,7 +192,7 @@ class Survey:
         index, spacing = self._chosen
         size, fineness = len(index), spacing / step
         if index.shape[1] * fineness.prod() > self._most_nodes:
-            raise TooManyNodesError
+            raise TooManyNodesError(f"sharp; {TOO_COLD}")
         # Along each axis a cell holds ⌈fineness⌉ points, or one fewer.
         low, high = (np.ceil((index + face) * fineness[:, None] - 0.5) for face in (0, 1))
         points = low[:, :, None] + np.indices(np.ceil(fineness).astype(int)).reshape(size, 1, -1)

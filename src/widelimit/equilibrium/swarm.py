@@ -24,7 +24,7 @@ STEPS = 32  # Of one stretch.
 _TUNING_ROWS, _TUNING_PARTICLES = 128, 256
 # Step × frequency. BAOAB is exact for the nearly linear modes that the loss holds, up to its limit of 2.
 _COLLECTIVE_PHASE, _OWN_PHASE = 1.4, 1.1
-# In units of the prior's frequency. More slows the crossing of barriers, and less leaves the heat of cooling in.
+# In units of the prior's frequency. More slows the crossing of barriers; less sheds heat too slowly.
 _FRICTION = 0.4
 
 
@@ -131,6 +131,7 @@ class Swarm:
                 total += self._misses
         if not np.abs(self.theta).max() < 1e12:
             raise UnresolvedError(
-                "The particles ran away; scale the data to about unit variance, and check that any potential grows in every direction."
+                "The particles ran away; scale the data to about unit variance, "
+                "and check that any potential grows in every direction."
             )
         return dual.root * total / stretches
