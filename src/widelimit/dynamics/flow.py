@@ -52,6 +52,7 @@ class Path:
     forces: Forces
     tolerance: float
     times: Floats
+    stable_steps: Floats  # (times − 1,): the longest stable step, during each step taken.
     thetas: Floats  # (times, parameters, particles)
     residuals: Floats  # (times, rows): y − ŷ as the steps used it, which is smooth in time.
     bases: Floats | None  # (times, rows, modes): the stiff modes, when there are many rows.
@@ -95,6 +96,7 @@ class _State(NamedTuple):
     residual: Array
     basis: Array | None
     direction: Array  # Power iteration for each particle's own curvature.
+    stable: Array
     top_rate: Array
 
 
@@ -146,6 +148,7 @@ def _attempt(
         residual,
         basis,
         direction,
+        stable,
         top_rate,
     )
     refused = state._replace(sizes=state.sizes.at[0].set(size * growth))
@@ -155,7 +158,7 @@ def _attempt(
 @kernel("neuron")
 def _advance(neuron: AnyNeuron, forces: Forces, state: _State, duration: Array, tolerance: Array) -> Any:
     def record(state: _State, size: Array) -> tuple[Array | None, ...]:
-        return size, state.history[0], state.residual, state.basis
+        return size, state.stable, state.history[0], state.residual, state.basis
 
     def attempt(carry: Any) -> Any:
         index, state, records = carry
@@ -203,7 +206,15 @@ def integrate_flow(
     )
     if duration == 0:
         return Path(
-            neuron, forces, tolerance, np.zeros(1), theta[None], np.zeros((1, rows), dtype), None, 0.0
+            neuron,
+            forces,
+            tolerance,
+            np.zeros(1),
+            np.zeros(0),
+            theta[None],
+            np.zeros((1, rows), dtype),
+            None,
+            0.0,
         )
     rng = np.random.default_rng(0)
     basis = None
@@ -217,6 +228,7 @@ def integrate_flow(
         np.zeros(rows, dtype),
         basis,
         direction / np.linalg.norm(direction, axis=0),
+        dtype(0),
         dtype(0),
     )
     pieces: list[Any] = []
@@ -241,7 +253,9 @@ def integrate_flow(
                     "and check that the neuron is finite wherever its weights can go."
                 )
             pieces.append(jax.tree.map(lambda record, taken=taken: record[taken], records))
-    sizes, thetas, residuals, bases = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+    sizes, stable_steps, thetas, residuals, bases = jax.tree.map(
+        lambda *parts: np.concatenate(parts), *pieces
+    )
     times = np.concatenate([[0], np.cumsum(sizes, dtype=np.float64)])
     # The first step is tiny, so its residual stands for that at time 0 too.
     return Path(
@@ -249,6 +263,7 @@ def integrate_flow(
         forces,
         tolerance,
         times * (duration / times[-1]),
+        stable_steps,
         np.concatenate([theta[None], thetas]),
         np.concatenate([residuals[:1], residuals]),
         None if bases is None else np.concatenate([bases[:1], bases]),

@@ -49,7 +49,7 @@ def _noise_paths(training: SGD, rng: np.random.Generator, shape: tuple[int, ...]
     particles move fastest, and where no time is left to forget a kick.
     """
     forgetting = training.duration * training.weight_decay
-    terms = min(bucket(int((32 + 2 * forgetting) * (0.01 / tolerance) ** (1 / 3))), 512)
+    terms = min(bucket(int((32 + 2 * forgetting) * (0.001 / tolerance) ** (1 / 3))), 512)
     points = chebyshev.chebpts1(terms)
     modes = legendre.legvander(points, terms - 1) * np.sqrt((2 * np.arange(terms) + 1) / training.duration)
     strength = training.weight_noise / np.sqrt(training.step_size)

@@ -1,12 +1,14 @@
 """The covariance formula (4.1) on one cloud of particles."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
 from widelimit.dynamics.flow import Path
-from widelimit.fluctuation.adjoint.sweep import BLOCK, Probe, Sweep
+from widelimit.fluctuation.adjoint.noise import BatchNoise
+from widelimit.fluctuation.adjoint.sweep import Probe, Sweep, block_size
 from widelimit.numerics.lowrank import spanning_rows
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.spec import Problem
@@ -15,6 +17,7 @@ from widelimit.runtime.compilation import kernel, precision
 
 # Variances are what is left after large cancellations, so a basis must be much closer than the tolerance.
 _BASIS_TOLERANCE = 0.02
+_QUERIES_PER_CALL = 32
 
 
 class Observables(NamedTuple):
@@ -32,7 +35,6 @@ class Estimate(NamedTuple):
     init: Floats
     sgd: Floats
     row_effects: Floats  # I − E[I], for each row of the rule.
-    largest: Floats  # The most that one particle adds to `init`.
 
 
 @kernel("neuron")
@@ -45,29 +47,10 @@ def evaluate(neuron: AnyNeuron, queries: Floats, theta: Floats) -> Probe:
     """The test functions and their gradients at particles `theta`."""
     with precision(theta.dtype):
         parts = [
-            _evaluate(neuron, pad(queries[block].astype(theta.dtype), BLOCK, repeat=True), theta)
-            for block in chunks(len(queries), BLOCK)
+            _evaluate(neuron, pad(queries[block].astype(theta.dtype), _QUERIES_PER_CALL, repeat=True), theta)
+            for block in chunks(len(queries), _QUERIES_PER_CALL)
         ]
     return Probe(*(np.concatenate(arrays)[: len(queries)] for arrays in zip(*parts, strict=True)))
-
-
-def noise_covariance(path: Path, responses: Floats, residuals: Floats, weights: Floats) -> Floats:
-    """Σ over steps of weight·Cov(rG) over the data, for `responses` √weight·G of shape (steps, functions, rows).
-
-    Label noise enters in closed form (the paper's Remark 10).
-    """
-    rule = path.forces.rule
-    responses = responses.astype(np.float64)
-    means = np.einsum("sfn,sn->sf", responses, residuals * np.sqrt(rule.weights))
-    flat = responses.transpose(1, 0, 2).reshape(responses.shape[1], -1)
-    scale = weights[:, None] * (residuals**2 + rule.noise_variance)
-    return (flat * scale.ravel()) @ flat.T - (means.T * weights) @ means
-
-
-def layer_covariance(sweep: Sweep) -> Floats:
-    """The part of ∫Cov(rG) ds that lies in the sweep's boundary layer and between its steps."""
-    modes = noise_covariance(sweep.path, sweep.modes.T[None], sweep.final_residual[None], np.ones(1))
-    return sweep.amplitudes @ (modes * sweep.missed_layer()) @ sweep.amplitudes.T
 
 
 class _Bundle:
@@ -93,10 +76,11 @@ class _Bundle:
         values = probe.values - probe.values.mean(axis=1, keepdims=True)  # Constants do not fluctuate.
         self.mix = np.hstack([self.mix, np.eye(len(self.mix), len(values), -first)])
         self.probe = Probe(*map(np.concatenate, zip(self.probe, (values, probe.gradients), strict=True)))
-        if self.mix.shape[1] > BLOCK:
+        block = block_size(self.path)
+        if self.mix.shape[1] > block:
             matrix = np.hstack([self.probe.values, self.probe.gradients.reshape(self.mix.shape[1], -1)])
             chosen, mix = spanning_rows(matrix, _BASIS_TOLERANCE * self.path.tolerance)
-            if -(-len(chosen) // BLOCK) < -(-len(matrix) // BLOCK):
+            if math.ceil(len(chosen) / block) < math.ceil(len(matrix) / block):
                 self.probe, self.mix = Probe(*(part[chosen] for part in self.probe)), self.mix @ mix
 
     def retreat(self, start: float, end: float, *, averaging: bool = False) -> None:
@@ -107,9 +91,10 @@ class _Bundle:
         if averaging:
             probe, source = Probe(probe.values, 0 * probe.gradients), probe.gradients / (end - start)
         sweep = Sweep(self.path, start, end, probe, source)
-        noise, effects = layer_covariance(sweep), 0
+        batches = BatchNoise(sweep)
+        noise, effects = batches.in_layer(), 0
         for steps, responses, integrals in sweep:
-            noise += noise_covariance(self.path, responses, sweep.residuals[steps], sweep.weights[steps])
+            noise += batches.covariance(responses, sweep.residuals[steps], sweep.weights[steps])
             effects += np.einsum("sfn,sn->fn", integrals, sweep.residuals[steps])
         self.probe = sweep.probe
         self.noise += self.spread(noise)
@@ -148,5 +133,4 @@ def estimate(problem: Problem, path: Path, observables: Observables, *, joint: b
     effects = np.divide(
         bundle.row_effects, np.sqrt(weights), out=np.zeros_like(bundle.row_effects), where=weights > 0
     )
-    largest = np.max((bundle.mix @ values) ** 2, axis=1) * scale
-    return Estimate(mean.ravel(), init, sgd, effects - (effects @ weights)[:, None], largest)
+    return Estimate(mean.ravel(), init, sgd, effects - (effects @ weights)[:, None])

@@ -19,16 +19,19 @@ from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.errors import DivergenceError, UnresolvedError
 from widelimit.runtime.executors import ordered_map
 
-_TOLERANCE = 0.01
+_TOLERANCE = 0.001
 _USUAL_ERROR = 0.01
 _MOST_REPLICATES = 6
+_WORTH_REFINING = 0.02  # A finer level compiles anew, so by default only a larger error pays for one.
+_MOST_BLIND_LEVELS = 2
 # Two replicates judge their error badly, so they are enough only when they agree this much better.
 _PAIR_MARGIN = 0.6
 # Replicates share their time-stepping error, so their spread cannot show it. Measured, it is below this.
-_STEPPING_ERROR_PER_TOLERANCE = 0.25
-# Past these, the variance rests on a few particles that have passed a saddle: the linearisation has failed.
-_WORST_ERROR = 0.15
-_LARGEST_PARTICLE_SHARE = 0.15
+_STEPPING_ERROR_PER_TOLERANCE = 2.5
+# Replicates that disagree this much rest on a few particles that passed a saddle: linearising has failed.
+_WORST_ERROR = 0.12
+# Past this, three replicates may be an explosion that agrees by chance, so all of them are run.
+_SUSPECT_ERROR = 0.05
 # Work is rows × parameters × particles × time steps; a core does about 5e8 a second.
 _USUAL_WORK, _MOST_WORK = 1e9, 1e11
 _PROBES = 7
@@ -41,7 +44,6 @@ class _Cloud(NamedTuple):
     init: Floats
     sgd: Floats
     data: Floats
-    largest: Floats
 
     @property
     def work(self) -> int:
@@ -109,7 +111,7 @@ class _Solver:
         weights, rows = path.forces.rule.weights, getattr(self.problem.data, "count", np.inf)
         with np.errstate(over="ignore", invalid="ignore"):  # An explosion is reported by the caller.
             parts = [
-                (one.mean, one.init, one.sgd, one.row_effects**2 @ weights / rows, one.largest)
+                (one.mean, one.init, one.sgd, one.row_effects**2 @ weights / rows)
                 for one in _passes(self.problem, path, self.observables)
             ]
         return _Cloud(path, *(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
@@ -166,19 +168,40 @@ def _relative_error(clouds: list[_Cloud], judged: slice, tolerance: float) -> Fl
     return np.sqrt(np.maximum(squared, typical) + (_STEPPING_ERROR_PER_TOLERANCE * tolerance) ** 2)
 
 
-def _require_linear(clouds: list[_Cloud], error: Floats, judged: slice) -> None:
-    variance = sum(cloud.init + cloud.sgd for cloud in clouds)
-    share = sum(cloud.largest for cloud in clouds) / np.maximum(variance, np.finfo(float).tiny)
-    typical_share = np.median(share[:, judged], axis=1).max()
-    if not (
-        np.isfinite(variance).all()
-        and typical_share <= _LARGEST_PARTICLE_SHARE
-        and error[:, judged].mean() <= _WORST_ERROR
-    ):
+def _next_effort(
+    problem: Problem, level: int, clouds: list[_Cloud], error: Floats, judged: slice, rtol: float | None
+) -> tuple[int, int] | None:
+    """The level and the number of replicates to go on to, or None if these `clouds` will do."""
+    count, typical = len(clouds), error[:, judged].mean(axis=1).max()
+    worst, target = (error.max(), rtol) if rtol else (error[:, judged].max(), _USUAL_ERROR)
+    affordable = (_MOST_WORK if rtol else _USUAL_WORK) / clouds[0].work
+    table = isinstance(problem.data, Table)
+    can_refine = affordable >= 3 * (2 if table else 4)
+    if not typical <= _WORST_ERROR:
+        # A population's replicates also disagree when their quadrature rules are too coarse.
+        if np.isfinite(typical) and can_refine and not table and level < _MOST_BLIND_LEVELS:
+            return level + 1, 3
         raise UnresolvedError(
             "The adjoint explodes on this problem: a few neurons pass saddles, where a small change grows "
             "without the limit that a real network sets. Use method='tangent', or fewer steps."
         )
+    if worst <= target * (_PAIR_MARGIN if count == 2 else 1):
+        return None
+    if count == 2:
+        return level, 3
+    enough = math.ceil(count * (worst / target) ** 2)
+    if enough <= min(_MOST_REPLICATES, affordable):
+        return level, enough
+    if can_refine and (rtol or worst > _WORTH_REFINING):
+        return level + 1, 3
+    if typical > _SUSPECT_ERROR and count < _MOST_REPLICATES:
+        return level, _MOST_REPLICATES
+    if rtol:
+        raise UnresolvedError(
+            f"The adjoint reached an error of {worst:.2g}, and rtol={rtol:g} is beyond its limit on work; "
+            "ask for a larger rtol."
+        )
+    return None
 
 
 def solve_adjoint(
@@ -190,7 +213,7 @@ def solve_adjoint(
     limit: bool,
     most_work: float = _MOST_WORK,
 ) -> Law:
-    """The law of `observables`. Without `rtol`, it refines while that is cheap and stops near 1%."""
+    """The law of `observables`. Without `rtol`, it refines while that is cheap and stops at 1% to 2%."""
     count = len(observables.queries)
     solver = probing = _Solver(problem, observables, seed, limit)
     judged = slice(0, count)
@@ -200,37 +223,21 @@ def solve_adjoint(
             replace(solver, observables=observables._replace(queries=queries)),
             slice(count, None),
         )
-    target, budget = (_USUAL_ERROR, _USUAL_WORK) if rtol is None else (rtol, _MOST_WORK)
-    tolerance = min(_TOLERANCE, rtol) if rtol else _TOLERANCE
-    level, wanted = 0, 2
-    clouds: list[_Cloud] = []
-
+    tolerance = min(_TOLERANCE, rtol / 10) if rtol else _TOLERANCE
+    effort: tuple[int, int] | None = (0, 2)
+    clouds_by_level: dict[int, list[_Cloud]] = {}
     with single_blas_thread():
-        while True:
+        while effort:
+            level, wanted = effort
             particles, nodes = _first_particles(problem) << level, usual_nodes(problem.data, level)
             resolution = Resolution(particles, nodes, tolerance, double=tolerance < 1e-4)
+            clouds = clouds_by_level.setdefault(level, [])
             clouds += ordered_map(
                 partial(probing.cloud, resolution, most_work / 3), range(len(clouds), wanted)
             )
             with np.errstate(over="ignore", invalid="ignore"):
                 error = _relative_error(clouds, judged, tolerance)
-                _require_linear(clouds, error, judged)
-            worst, each = error.max() if rtol else error[:, judged].max(), clouds[0].work
-            if worst <= target * (_PAIR_MARGIN if wanted == 2 else 1):
-                break
-            if wanted == 2:
-                wanted = 3
-            elif worst < 1.5 * target and wanted < _MOST_REPLICATES and each * _MOST_REPLICATES <= budget:
-                wanted = min(_MOST_REPLICATES, math.ceil(wanted * (worst / target) ** 2))
-            elif 3 * each * (2 if isinstance(problem.data, Table) else 4) <= budget:
-                level, wanted, clouds = level + 1, 3, []
-            elif rtol is None:
-                break
-            else:
-                raise UnresolvedError(
-                    f"The adjoint reached an error of {worst:.2g} with {resolution.particles:,} particles, "
-                    f"and rtol={rtol:g} is beyond its limit on work; ask for a larger rtol."
-                )
+            effort = _next_effort(problem, level, clouds, error, judged, rtol)
 
     shape = (count,) if observables.times is None else (len(observables.times), count)
     mean, init, sgd, data = (

@@ -16,8 +16,6 @@ from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import kernel, loop_over, precision
 
-# Test functions and steps go to the kernel in blocks of fixed size, so one program serves any number.
-BLOCK = 32
 _STEPS_PER_CALL = 48
 _MOST_UNROLLED = 16
 
@@ -37,6 +35,12 @@ class Stretch(NamedTuple):
     integrals: Floats  # Likewise: each step's share of ∫G ds.
 
 
+def block_size(path: Path) -> int:
+    """How many test functions go to the kernel at once. It is fixed, so one program serves any number."""
+    # With many rows a step has large costs of its own, which a longer block spreads.
+    return 32 if path.bases is None else 48
+
+
 def _each_particle(matrices: Array, vectors: Array) -> Any:
     """(parameters, parameters, particles) times (block, parameters, particles)."""
     if len(matrices) > _MOST_UNROLLED:
@@ -47,7 +51,7 @@ def _each_particle(matrices: Array, vectors: Array) -> Any:
 @kernel("neuron")
 def _frozen(neuron: AnyNeuron, forces: Forces, theta: Array, basis: Array | None, gradients: Array) -> Any:
     stiff = stiff_part(neuron.at(forces.rule.x, theta), forces.rule, basis)
-    return stiff.reduced, stiff.push(gradients.reshape(BLOCK, -1))
+    return stiff.reduced, stiff.push(gradients.reshape(len(gradients), -1))
 
 
 @kernel("neuron")
@@ -68,26 +72,28 @@ def _retreat(
         force = _each_particle(hessian, guess)
         known += length * (force if source is None else force + source)
         stiff, kick = stiff_part(features, rule, basis), (amplitudes * defect) @ modes.T
-        flat = guess.reshape(BLOCK, -1), known.reshape(BLOCK, -1)
+        flat = guess.reshape(len(values), -1), known.reshape(len(values), -1)
         response = stiff.solve(length - forces.finite.lag, None, *flat, kick)
         total = length * response + kick
         ring = ring.at[index % 3].set(known - stiff.pull(total).reshape(known.shape))
         values -= (reach * root * total) @ features.values()
         return (values, ring), records.at[index].set(jnp.stack([response, reach * total]))
 
-    records = jnp.zeros((_STEPS_PER_CALL, 2, BLOCK, len(root)), root.dtype)
+    records = jnp.zeros((_STEPS_PER_CALL, 2, len(amplitudes), len(root)), root.dtype)
     return loop_over(step, steps, 0, count, (state, records))
 
 
 def _step_sizes(path: Path, start: float, end: float) -> Floats:
-    """Steps from `end` back to `start`: never longer than the flow's, and growing from a short one.
+    """Steps from `end` back to `start`: in proportion to the flow's, and growing from a short one.
 
     They depend on the flow alone, so a test function's answer does not depend on the others.
     """
-    # On the paper's problem these factors keep the error in the variance below a fifth of the tolerance.
-    grading = 0.55 * path.tolerance ** (1 / 3)
+    # The factors are measured: they keep the relative error of a variance below twice the tolerance.
+    grading = 1.2 * path.tolerance ** (1 / 3)
     taken = np.diff(path.times)
     taken[-2:] = taken[-3:].max()  # The last two were cut short to land on the end.
+    # The mean must be right to a fraction of a standard deviation, so the flow's steps are the finer.
+    taken = np.minimum(2 * taken, path.stable_steps)
     # The flow's first steps are short only because it starts at first order.
     local = np.maximum(taken, min(grading / max(path.top_rate, 1e-30), grading * path.times[-1]) / 2).tolist()
     knots = path.times[1:-1].tolist()
@@ -130,25 +136,26 @@ class Sweep:
         self.weights = self._reach * self._bdf.length
         self.residuals = multistep.interpolate(path.times, path.residuals, self.times)
         self.final_residual = multistep.interpolate(path.times, path.residuals, np.array([end]))[0]
-        self._blocks = list(chunks(len(probe.values), BLOCK))
+        self._size = block_size(path)
+        self._blocks = list(chunks(len(probe.values), self._size))
 
         theta, basis = path.at(end), self._bases(np.array([end]))
         basis = None if basis is None else basis[0]
         with precision(theta.dtype):
             frozen = [
                 jax.device_get(
-                    _frozen(path.neuron, path.forces, theta, basis, pad(probe.gradients[block], BLOCK))
+                    _frozen(path.neuron, path.forces, theta, basis, pad(probe.gradients[block], self._size))
                 )
                 for block in self._blocks
             ]
         rates, modes = np.linalg.eigh(frozen[0][0].astype(np.float64))
         gain = 1 / (1 - path.forces.finite.lag * rates)
-        self._rates = np.maximum(rates, 0) * gain
+        self.rates = np.maximum(rates, 0) * gain
         self.modes = modes if basis is None else basis @ modes
         self.amplitudes = (
             np.concatenate([push for _, push in frozen])[: len(probe.values)] @ self.modes * gain
         )
-        self._decays = np.exp(-np.outer(self._elapsed, self._rates))
+        self._decays = np.exp(-np.outer(self._elapsed, self.rates))
 
     def _bases(self, times: Floats) -> Floats | None:
         path = self.path
@@ -156,20 +163,23 @@ class Sweep:
 
     def missed_layer(self) -> Floats:
         """For each pair of `modes`, the part of the integral of their product that `weights` miss."""
-        exact = relaxation(self._rates[:, None] + self._rates, self._elapsed[-1])
+        exact = relaxation(self.rates[:, None] + self.rates, self._elapsed[-1])
         return exact - (self._decays.T * self.weights) @ self._decays
 
     def __iter__(self) -> Iterator[Stretch]:
         """Yield G a few steps at a time, to keep memory flat. Afterwards `probe` is that at `start`."""
         path, dtype = self.path, self.path.thetas.dtype
-        defects = multistep.defects(self._bdf, relaxation(self._rates, self._elapsed[:, None]), self._decays)
+        defects = multistep.defects(self._bdf, relaxation(self.rates, self._elapsed[:, None]), self._decays)
         # The three last gradients sit in a ring, and the weights turn instead: that saves five copies a step.
         ages = (np.arange(len(self.times))[:, None] - 1 - np.arange(3)) % 3
         turned = np.take_along_axis(
             np.transpose([self._bdf.guess, self._bdf.known], (2, 0, 1)), ages[:, None], 2
         )
         states: list[Any] = [
-            (pad(self.probe.values[block], BLOCK), np.stack([pad(self.probe.gradients[block], BLOCK)] * 3))
+            (
+                pad(self.probe.values[block], self._size),
+                np.stack([pad(self.probe.gradients[block], self._size)] * 3),
+            )
             for block in self._blocks
         ]
         functions = len(self.probe.values)
@@ -184,8 +194,8 @@ class Sweep:
             records = []
             with precision(dtype):
                 for index, block in enumerate(self._blocks):
-                    layer = pad(self.amplitudes[block].astype(dtype), BLOCK), self.modes.astype(dtype)
-                    source = None if self._source is None else pad(self._source[block], BLOCK)
+                    layer = pad(self.amplitudes[block].astype(dtype), self._size), self.modes.astype(dtype)
+                    source = None if self._source is None else pad(self._source[block], self._size)
                     states[index], record = _retreat(
                         path.neuron, path.forces, steps, count, layer, states[index], source
                     )
