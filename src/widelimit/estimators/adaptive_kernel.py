@@ -1,14 +1,14 @@
 """Kernel ridge regression on a kernel that is learnt from the data."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from widelimit.equilibrium.stationary import stationary
 from widelimit.estimators.base import Advance, TableRegressor
-from widelimit.estimators.committee import Committee, Learnt
-from widelimit.estimators.link import Link
+from widelimit.estimators.committee import Learnt
 from widelimit.estimators.rows import Rows
 from widelimit.estimators.search import LEAST_GAIN, search
 from widelimit.estimators.trial import NEURON, Checkpoint, Trained, Trial
@@ -48,18 +48,19 @@ class AdaptiveKernelRegressor(TableRegressor):
         winner = search(rows, whole_number("width", self.width, least=2), lambda share: advance(0.3 * share))
         penalties, checkpoint = self._choose_penalties(winner)
         advance(0.55)
-        start, link = winner.retrain(seed, 1), winner.final_link(checkpoint)
-        networks = [
-            start._replace(thetas=[self._descend(start, penalties)]),
-            *winner.fold_networks(checkpoint),
-        ]
-        committee, *folds = ordered_map(lambda trained: _committee(trained, link, *penalties), networks)
+        starts, link = winner.retrain(seed, 1), winner.final_link(checkpoint)
+        thetas = ordered_map(partial(self._descend, penalties=penalties), starts)
+        ends = [start._replace(thetas=[theta]) for start, theta in zip(starts, thetas, strict=True)]
         advance(0.15)
-        settings = winner.settings(start.training) | {
-            "amplitude_decay": penalties[0],
-            "hidden_decay": penalties[1],
-        }
-        return Learnt(committee, folds, settings)
+        settings = winner.settings(starts[0].training)
+        settings |= {"amplitude_decay": penalties[0], "hidden_decay": penalties[1]}
+        # In units of √(κ/λ) for targets and amplitudes, both penalties are λ, as the tangent form needs.
+        unit = float(np.sqrt(penalties[1] / penalties[0]))
+        final, twin, *folds = (
+            _as_flow(trained, unit, penalties[0]) for trained in (*ends, *winner.fold_networks(checkpoint))
+        )
+        link = replace(link, factor=link.factor * unit, rate=link.rate * unit)
+        return Learnt.of(rows, link, final, folds, twin, settings)
 
     def _descend(self, start: Trained, penalties: tuple[float, float]) -> Floats:
         network = stationary(
@@ -78,9 +79,8 @@ class AdaptiveKernelRegressor(TableRegressor):
         starts = winner.fold_networks(winner.best)
 
         def tried(penalties: tuple[float, float]) -> Checkpoint:
-            return winner.score(
-                winner.best.steps, list(ordered_map(lambda start: self._descend(start, penalties), starts))
-            )
+            thetas = ordered_map(partial(self._descend, penalties=penalties), starts)
+            return winner.score(winner.best.steps, list(thetas))
 
         # Stopping SGD at time T restrains a network about as a penalty of 1/T does.
         guess = float(np.clip(winner.recipe.decay + 0.5 / starts[0].training.duration, *_PENALTY_RANGE))
@@ -100,11 +100,8 @@ class AdaptiveKernelRegressor(TableRegressor):
         return penalties, best
 
 
-def _committee(trained: Trained, link: Link, amplitude_decay: float, hidden_decay: float) -> Committee:
-    """In units of √(κ/λ) for targets and amplitudes, both penalties are λ, as the tangent form needs."""
-    unit, table = float(np.sqrt(hidden_decay / amplitude_decay)), trained.table
-    theta = trained.thetas[0].copy()
-    theta[0] /= unit
-    flow = SGD(_FLOW_STEP, round(_FLOW_TIME / amplitude_decay / _FLOW_STEP), 1, amplitude_decay)
-    rescaled = Trained(trained.encoding, [theta], Table(table.X, table.y / unit, table.weights), flow)
-    return Committee.of(rescaled, replace(link, factor=link.factor * unit, rate=link.rate * unit))
+def _as_flow(trained: Trained, unit: float, decay: float) -> Trained:
+    """The same networks with outputs in this `unit`, as the end of a gradient flow with one `decay`."""
+    thetas, table = [np.vstack([theta[:1] / unit, theta[1:]]) for theta in trained.thetas], trained.table
+    flow = SGD(_FLOW_STEP, round(_FLOW_TIME / decay / _FLOW_STEP), 1, decay)
+    return Trained(trained.encoding, thetas, Table(table.X, table.y / unit, table.weights), flow)

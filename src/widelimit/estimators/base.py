@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widelimit.estimators.committee import Learnt
 from widelimit.estimators.inputs import check_frame, checked_weights
-from widelimit.estimators.rows import Indices, Rows, Scaling, deal_folds, merge_copies, quantile
+from widelimit.estimators.rows import Indices, Rows, Scaling, deal_folds, merge_copies
 from widelimit.estimators.storage import flatten, restore
 from widelimit.estimators.target import COLUMNS, TargetModel
 from widelimit.numerics.threads import single_blas_thread
@@ -86,7 +86,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
             y: Targets, of shape (rows,) or (rows, targets).
             sample_weight: Only ratios matter: weight 2 is a duplicated row, and weight 0 a dropped one.
         """
-        vars(self).pop("_models", None)  # A failed refit must not leave the old model under new names.
+        self._models: list[TargetModel] = []  # A failed refit must not leave the old model under new names.
         check_frame(X)
         inputs, y = validate_data(
             self, X, y, dtype=np.float64, multi_output=True, y_numeric=True, ensure_min_samples=2
@@ -105,7 +105,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
             for target in targets:
                 scaling = Scaling.fit(target, weights, indicators=False)
                 rows = Rows(x, scaling(target), weights, deal_folds(scaling(target)))
-                learnt = self._learn(rows, seed, lambda share: bar(round(share * _PROGRESS_STEPS)))
+                learnt = self._learn(rows, seed, _in_whole_steps(bar))
                 models.append(TargetModel.fit(rows, scaling, learnt))
                 settings.append(learnt.settings)
         self._training, self._models = training, models
@@ -113,7 +113,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_models")
+        return bool(getattr(self, "_models", None))
 
     def _checked(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
@@ -201,6 +201,13 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
         return self._shaped(training.first[numbers]), self._shaped(effects * scales)
 
     @property
+    def targets_(self) -> pd.Series | pd.DataFrame:
+        """The training targets, indexed by row number; rows of weight 0 are absent."""
+        check_is_fitted(self)
+        targets = self._training.y[self._training.distinct]
+        return (pd.Series if targets.ndim == 1 else pd.DataFrame)(targets, self._training.given)
+
+    @property
     def validation_(self) -> pd.DataFrame:
         """Out-of-fold results, indexed by row number: `target`, then as in `explain` at level 0.9.
 
@@ -235,7 +242,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
             "metadata": self.metadata_ if metadata is None else metadata,
         }
         parts = {"training": self._training, **{f"target{k}": model for k, model in enumerate(self._models)}}
-        write_archive(path, "model", FORMAT_VERSION, header, flatten(parts, "model"))
+        write_archive(path, "model", FORMAT_VERSION, header, flatten(parts))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -247,9 +254,9 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
         header, arrays = read_archive(path, "model", FORMAT_VERSION)
         try:
             model = cls._kinds[header["estimator"]](**header["parameters"])
-            model._training = training = restore(TrainingRows, arrays, "model/training")
+            model._training = training = restore(TrainingRows, arrays, "training")
             targets = training.y.shape[1] if training.y.ndim == 2 else 1
-            model._models = [restore(TargetModel, arrays, f"model/target{k}") for k in range(targets)]
+            model._models = [restore(TargetModel, arrays, f"target{k}") for k in range(targets)]
             model.settings_, model.metadata_ = header["settings"], header["metadata"]
             model.n_features_in_ = training.x.shape[1]
             if header["feature_names"] is not None:
@@ -267,13 +274,23 @@ def _distinct_rows(X: Floats, y: Floats, weights: Floats) -> tuple[TrainingRows,
     first, distinct = merge_copies(X[given], y[given])
     if len(first) < 2:
         raise ValueError("Only 1 sample is left after dropping copies and zero weights; give at least two.")
-    merged = np.bincount(distinct, weights[given] / weights.max())
+    merged: Floats = np.bincount(distinct, weights[given] / weights.max()).astype(np.float64)
     # Whole numbers, where the weights' ratios allow them, are the fastest to draw rows from.
-    merged = np.round(merged / quantile(merged, 0.5, np.ones(len(merged))), 12) + 0.0
-    merged = np.maximum(merged, 1e-12)
+    merged = np.maximum(np.round(merged / np.quantile(merged, 0.5, method="lower"), 12), 1e-12)
     rows = given[first]
     scaling = Scaling.fit(X[rows], merged, indicators=True)
     return TrainingRows(scaling, scaling(X[rows]).astype(np.float32), y[rows], rows, given, distinct), merged
+
+
+def _in_whole_steps(bar: Callable[[int], None]) -> Advance:
+    done = 0.0
+
+    def advance(share: float) -> None:
+        nonlocal done
+        before, done = done, done + share * _PROGRESS_STEPS
+        bar(round(done) - round(before))
+
+    return advance
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The predictor itself: the mean of a few networks, with the tangent form of the first."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -9,15 +9,19 @@ import numpy as np
 from widelimit.dynamics.network import TrainedNetwork, outputs
 from widelimit.estimators.encoding import Encoding
 from widelimit.estimators.link import Link
-from widelimit.estimators.rows import Indices, Rows, effective_count
+from widelimit.estimators.rows import Indices, Rows, effective_count, spaced
 from widelimit.estimators.trial import NEURON, Trained
 from widelimit.fluctuation.tangent import TangentForm, linearise
 from widelimit.problem.data import Table
 from widelimit.problem.spec import SGD, Network, Problem
 from widelimit.runtime.archive import Arrays
 from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.executors import ordered_map
 
 _RANK = 128
+_PROBE_ROWS = 1024
+_MOST_OWN_SHARE = 0.8
+_TINY = 1e-30
 _INFLUENCES_AT_ONCE = 2**24
 
 
@@ -33,6 +37,7 @@ class Committee:
         targets: The outputs that they were trained to give, for each row.
         counts: The rows' weights, scaled to sum to the effective number of rows.
         tangent: The arrays of the first network's tangent form.
+        levels: Factors on its init, sgd and data variances; see `Learnt.of`.
     """
 
     encoding: Encoding
@@ -42,6 +47,7 @@ class Committee:
     targets: Floats
     counts: Floats
     tangent: Arrays
+    levels: Floats = field(default_factory=lambda: np.ones(3))
 
     @classmethod
     def of(cls, trained: Trained, link: Link) -> Self:
@@ -66,7 +72,11 @@ class Committee:
         return np.array([1 / len(self.thetas), 1 / len(self.thetas), 1.0])
 
     def _output(self, encoded: Floats) -> Floats:
-        return sum(outputs(NEURON, theta, encoded) for theta in self.thetas) / len(self.thetas)
+        return np.mean([outputs(NEURON, theta, encoded) for theta in self.thetas], axis=0)
+
+    def mean_variances(self, x: Floats) -> Floats:
+        """The form's own init, sgd and data variances of one member's output, averaged over rows `x`."""
+        return np.mean(self._form.variances(self.encoding(x)), axis=1)
 
     def predict(self, x: Floats) -> Floats:
         return self.link(self._output(self.encoding(x)))
@@ -75,13 +85,16 @@ class Committee:
         """The prediction; its init, sgd and data variances, (3, rows); and one member's total variance."""
         encoded = self.encoding(x)
         output = self._output(encoded)
-        variances = np.array(self._form.variances(encoded)) * self.link.slope(output) ** 2
+        variances = (
+            np.array(self._form.variances(encoded)) * self.levels[:, None] * self.link.slope(output) ** 2
+        )
         return self.link(output), variances * self._shares[:, None], variances.sum(axis=0)
 
     def covariance(self, x: Floats) -> Floats:
         encoded = self.encoding(x)
         slope = self.link.slope(self._output(encoded))
-        return self._form.joint(encoded, self._shares) * np.outer(slope, slope)
+        factor = self._form.factor(encoded, self._shares * self.levels) * slope[:, None]
+        return factor @ factor.T
 
     def influential(self, x: Floats, training_x: Floats, count: int) -> tuple[Indices, Floats]:
         """The `count` training rows whose presence moves each prediction most, and by how much."""
@@ -105,18 +118,55 @@ class Learnt:
 
     Attributes:
         committee: The predictor, trained on all rows.
-        folds: For each fold, one network trained the same way without it.
+        predictions: For each held-out row, that of one network trained the same way without its fold.
+        variances: That network's init, sgd and data variances, (3, held-out rows).
         settings: What was chosen, for the user to read.
     """
 
     committee: Committee
-    folds: list[Committee]
+    predictions: Floats
+    variances: Floats
     settings: dict[str, float]
 
-    def held_out(self, rows: Rows) -> tuple[Floats, Floats]:
-        """The out-of-fold predictions, and their init, sgd and data variances."""
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        link: Link,
+        final: Trained,
+        folds: list[Trained],
+        twin: Trained,
+        settings: dict[str, float],
+    ) -> Self:
+        """Linearise the networks. `twin` is the first fold's network, trained again from another seed.
+
+        A tangent form small enough for fast prediction tells where the variance is large, but can miss its
+        level manyfold. So real networks set the level: the twins differ by their seeds alone, and the
+        folds' networks are a jackknife.
+        """
+        committee, *others = ordered_map(partial(Committee.of, link=link), [final, *folds])
         fold, x = rows.fold[rows.held], rows.x[rows.held]
         predictions, variances = np.empty(len(x)), np.empty((3, len(x)))
-        for index, committee in enumerate(self.folds):
-            predictions[fold == index], variances[:, fold == index], _ = committee.moments(x[fold == index])
-        return predictions, variances
+        for index, other in enumerate(others):
+            predictions[fold == index], variances[:, fold == index], _ = other.moments(x[fold == index])
+
+        twins, probes = [folds[0], twin], rows.x[spaced(len(rows), _PROBE_ROWS)]
+        unseen = x[fold == 0][spaced(int(np.sum(fold == 0)), _PROBE_ROWS)]
+        seeds = _spread(twins, unseen) / (others[0].mean_variances(unseen)[:2].sum() + _TINY)
+        jackknife, left_out = _spread(folds, probes), np.mean(rows.fold == 0)
+        data = max(jackknife - _spread(twins, probes), 0.05 * jackknife) * (1 - left_out) ** 2 / left_out
+        levels = np.array([seeds, seeds, data / (committee.mean_variances(probes)[2] + _TINY)])
+
+        # The jackknife overstates, most of all where rows are interpolated; no part exceeds the whole error.
+        weights, squares = rows.weights[rows.held], (rows.y[rows.held] - predictions) ** 2
+        parts = levels * (variances @ weights)
+        room = max(_MOST_OWN_SHARE * (squares @ weights) - parts[:2].sum(), 0.1 * parts[2])
+        levels[2] *= min(1, room / (parts[2] + _TINY))
+        committee = replace(committee, levels=levels)
+        return cls(committee, predictions, variances * levels[:, None], settings)
+
+
+def _spread(groups: list[Trained], x: Floats) -> float:
+    """The variance between all these networks' outputs, averaged over rows `x`."""
+    values = [outputs(NEURON, theta, group.encoding(x)) for group in groups for theta in group.thetas]
+    return float(np.var(values, axis=0, ddof=1).mean())

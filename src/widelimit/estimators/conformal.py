@@ -12,41 +12,37 @@ from widelimit.runtime.arrays import Floats
 
 # With fewer errors than this, each tail alone is too thin to measure, and intervals are symmetric.
 _FEWEST_FOR_TWO_TAILS = 400
+_MOST_DEGREES_OF_FREEDOM = 8
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Out-of-fold residuals, with the variances stated for them inside the data and for their distance."""
+    """Out-of-fold residuals, each divided by the standard deviation that was stated for it."""
 
-    residuals: Floats
-    inside: Floats
-    distance: Floats
+    scores: Floats
     weights: Floats
 
     def subset(self, which: NDArray[np.bool_]) -> Self:
-        return type(self)(*(array[which] for array in vars(self).values()))
+        return type(self)(self.scores[which], self.weights[which])
 
     def factors(self, level: float) -> Floats:
-        """For the lower and the upper end, the squared multiples of the inside and distance deviations.
+        """For the lower and the upper end, the multiples of the inside and the distance deviations.
 
-        Few held-out rows lie far from the data, so the distance part keeps the multiple of a normal law.
+        Few held-out rows lie far from the data, so that part never gets less than a normal law's multiple.
         """
-        normal = ndtri((1 + level) / 2) ** 2
-        scores = np.maximum(self.residuals**2 - normal * self.distance, 0) / self.inside
-        count = effective_count(self.weights)
-        if count < _FEWEST_FOR_TWO_TAILS:
-            sides, share = [scores, scores], level
-        else:
-            sides, share = [scores * (self.residuals < 0), scores * (self.residuals > 0)], (1 + level) / 2
-        rank, stretch = share * (count + 1) / count, 1.0
+        count, upper = effective_count(self.weights), (1 + level) / 2
+        tails = 1 if count < _FEWEST_FOR_TWO_TAILS else 2
+        sides = [np.abs(self.scores)] * 2 if tails == 1 else [-self.scores, self.scores]
+        rank = (level if tails == 1 else upper) * (count + 1) / count
+        multiples = np.maximum([quantile(side, min(rank, 1), self.weights) for side in sides], 0)
         if rank > 1:  # No error was rare enough for this level: go on from the largest as Student's law does.
-            largest = 1 - (1 - level) / (1 - share) / (count + 1) / 2
-            degrees = np.clip(count - 1, 2, 8)
-            stretch = (stdtrit(degrees, (1 + level) / 2) / stdtrit(degrees, largest)) ** 2
-        return np.array([[stretch * quantile(side, min(rank, 1), self.weights), normal] for side in sides])
+            degrees = np.clip(count - 1, 2, _MOST_DEGREES_OF_FREEDOM)
+            largest = stdtrit(degrees, 1 - tails / (2 * (count + 1)))
+            multiples = np.maximum(multiples / max(largest, 1), 1) * stdtrit(degrees, upper)
+        return np.column_stack([multiples, np.maximum(multiples, ndtri(upper))])
 
 
 def bounds(factors: Floats, predictions: Floats, inside: Floats, distance: Floats) -> tuple[Floats, Floats]:
     """The lower and upper ends, given `Calibration.factors`."""
-    below, above = np.sqrt(factors[:, :1] * inside + factors[:, 1:] * distance)
+    below, above = np.sqrt(factors[:, :1] ** 2 * inside + factors[:, 1:] ** 2 * distance)
     return predictions - below, predictions + above

@@ -3,11 +3,10 @@
 from typing import Any
 
 from widelimit.estimators.base import Advance, TableRegressor
-from widelimit.estimators.committee import Committee, Learnt
+from widelimit.estimators.committee import Learnt
 from widelimit.estimators.rows import Rows
 from widelimit.estimators.search import search
 from widelimit.problem.checks import whole_number
-from widelimit.runtime.executors import ordered_map
 
 
 class MeanFieldRegressor(TableRegressor):
@@ -29,10 +28,9 @@ class MeanFieldRegressor(TableRegressor):
 
     def _learn(self, rows: Rows, seed: int, advance: Advance) -> Learnt:
         width, members = whole_number("width", self.width, least=2), whole_number("members", self.members)
-        winner = search(rows, width, lambda share: advance(0.6 * share))
-        final, link = winner.retrain(seed, members), winner.final_link(winner.best)
+        winner = search(rows, width, lambda share: advance(0.75 * share))
+        (final, twin), link = winner.retrain(seed, members), winner.final_link(winner.best)
         advance(0.25)
-        networks = [final, *winner.fold_networks(winner.best)]
-        committee, *folds = ordered_map(lambda trained: Committee.of(trained, link), networks)
-        advance(0.15)
-        return Learnt(committee, folds, winner.settings(final.training))
+        return Learnt.of(
+            rows, link, final, winner.fold_networks(winner.best), twin, winner.settings(final.training)
+        )

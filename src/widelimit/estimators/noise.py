@@ -12,7 +12,7 @@ from widelimit.runtime.arrays import Floats
 _MOST_INPUTS = 16
 _PENALTIES = np.array([1e6, 300, 100, 30, 10, 3, 1, 0.3])
 _INPUT_RELEVANCES = (0.15, 0.7)
-_DEGREES_OF_FREEDOM = 8.0
+_DEGREES_OF_FREEDOM = 16.0
 _ITERATIONS = 16
 _TINY = 1e-14
 

@@ -12,7 +12,7 @@ Indices = NDArray[np.intp]
 FOLDS = 5
 # Past this many rows, two tenths of the table say as much as five folds would, at a third of the cost.
 _MOST_ROWS_ALL_HELD = 12_000
-_MOST_ROWS_PER_FOLD = 10_000
+_MOST_ROWS_PER_FOLD = 20_000
 _MOST_LEVELS = 32
 _FARTHEST = 1e12
 

@@ -15,7 +15,8 @@ from widelimit.estimators.trial import MOST_RAMPS, Recipe, Trial
 from widelimit.runtime.arrays import Floats
 
 LEAST_GAIN = 0.005
-_LONGEST_RACE = 2**14
+_GAIN_PER_DOUBLING = 0.015
+_SHORTEST_RACE = 2**10
 _LONGEST_RUN = 2**18
 _MOST_WHITENED_INPUTS = 128
 _FEW_INPUTS, _MANY_ROWS = 12, 4000
@@ -33,7 +34,8 @@ class _Race:
 
     def __init__(self, rows: Rows, width: int) -> None:
         self.rows, self.width = rows, width
-        self.steps = int(np.clip(longest_run(len(rows)) // 8, 1024, _LONGEST_RACE))
+        self.longest = longest_run(len(rows))
+        self.steps = max(self.longest // 16, min(self.longest // 4, _SHORTEST_RACE))
         self.held_weights = rows.weights[rows.held]
         relevance = np.ones((rows.folds, rows.x.shape[1]))
         self.leader = self.trial(
@@ -44,16 +46,20 @@ class _Race:
     def trial(self, recipe: Recipe) -> Trial:
         return Trial(self.rows, recipe, self.width).extend(self.steps)
 
-    def challenge(self, gain: float = LEAST_GAIN, **changes: Any) -> bool:
+    def challenge(self, gain: float = LEAST_GAIN, prolong: bool = False, **changes: Any) -> bool:
         trial = self.trial(replace(self.leader.recipe, **changes))
+        if prolong:
+            self._prolonged(trial)
         won = trial.best.loss < (1 - gain) * self.leader.best.loss
         if won:
             self.leader = trial
         return won
 
-    def climb(self, name: str, values: tuple[float, ...], gain: float = LEAST_GAIN) -> None:
+    def climb(
+        self, name: str, values: tuple[float, ...], gain: float = LEAST_GAIN, prolong: bool = False
+    ) -> None:
         """Try ever stronger `values` of one choice, for as long as they help."""
-        all(self.challenge(gain, **{name: value}) for value in values)
+        all(self.challenge(gain, prolong, **{name: value}) for value in values)
 
     def resist_outliers(self) -> None:
         """Take the weight off rows with gross errors, unless the plain fit shows that they are signal."""
@@ -87,7 +93,7 @@ class _Race:
 
     def weigh_inputs(self, rounds: int) -> None:
         for _ in range(rounds if self.rows.x.shape[1] > 1 else 0):
-            importance = self.leader.importances(self.leader.best) + 1e-12
+            importance = self.leader.importances() + 1e-12
             if not self.challenge(relevance=importance / importance.max(axis=1, keepdims=True)):
                 return
 
@@ -100,49 +106,59 @@ class _Race:
                 self.challenge(whiten=True)
 
     def add_ramps(self) -> None:
+        """Race the trials with ramps among themselves; the best of them and the smooth one both go on."""
         smooth, x = self.leader, self.rows.x
         levels = max(len(np.unique(column)) for column in x[spaced(len(x), 4096)].T)
-        inputs = (smooth.recipe.relevance.mean(axis=0) >= RAMPED_RELEVANCE).sum()
-        most = min(levels - 1, len(x) // (2 * inputs), 63)
-        if levels > 2 and self.challenge(pieces=7):
-            # Finer ramps slow down every later run and prediction, so they must earn more.
-            affordable = min(most, (MOST_RAMPS if len(x) > _MANY_ROWS else MOST_RAMPS // 2) // inputs)
-            self.climb("pieces", tuple(pieces for pieces in (15, 31, 63) if pieces <= affordable), gain=0.02)
+        if levels <= 2:
+            return
+        # An input that acts only through sharp bends has seemed irrelevant so far.
+        relevance = (
+            smooth.recipe.relevance if x.shape[1] > _FEW_INPUTS else np.ones_like(smooth.recipe.relevance)
+        )
+        self.leader = self.trial(replace(smooth.recipe, pieces=7, relevance=relevance))
+        self.weigh_inputs(1)
+        inputs = (self.leader.recipe.relevance.mean(axis=0) >= RAMPED_RELEVANCE).sum()
+        most = min(levels - 1, len(x) // (2 * max(inputs, 1)), 63)
+        if self.leader.best.loss < smooth.best.loss:
+            # Finer ramps slow down every later run and prediction, and few rows seldom repay that.
+            columns, gain = (MOST_RAMPS, LEAST_GAIN) if len(x) > _MANY_ROWS else (MOST_RAMPS // 2, 0.02)
+            finer = tuple(pieces for pieces in (15, 31, 63) if pieces <= most and pieces * inputs <= columns)
+            self.climb("pieces", finer, gain)
+            self.compress_target()
         if most >= 15 and inputs <= 3:
             self.challenge(pieces=most, local=True)
-        if self.leader is not smooth:
-            self.rival = smooth
-            self.weigh_inputs(1)
-            self.compress_target()
+        self.leader, self.rival = sorted([smooth, self.leader], key=lambda trial: trial.best.loss)
 
     def simplify(self) -> None:
-        if self.rival is None:
+        if not self.leader.recipe.pieces:
             self.challenge(spread=0.2)
 
-    def regularise(self) -> None:
-        """More decay or smaller steps can help only where longer training no longer does."""
-        if self.leader.best.steps < self.steps:
-            decay = self.leader.recipe.decay
-            self.climb("decay", tuple(min(decay * factor, 0.2) for factor in (30, 150)))
-            self.challenge(pace=self.leader.recipe.pace / 4)
-
-    def finish(self) -> Trial:
-        """Train on while it helps. Ramps learn fast, so the best trial without them gets a second chance."""
+    def train_on(self) -> None:
+        """A short race can favour either kind of trial, so the rival gets a second chance."""
         finalists = [self.leader] if self.rival is None else [self.leader, self.rival]
-        longest = longest_run(len(self.rows))
-        for trial in finalists:
-            while trial.steps < longest and _promising(trial, longest, self.leader.best.loss):
-                trial.extend(2 * trial.steps)
-        return min(finalists, key=lambda trial: trial.best.loss)
+        self.leader, self.rival = (
+            min(map(self._prolonged, finalists), key=lambda trial: trial.best.loss),
+            None,
+        )
 
+    def regularise(self) -> None:
+        """More decay or smaller steps can help where training has soon stopped helping."""
+        recipe, steps = self.leader.recipe, self.leader.best.steps
+        if steps <= self.steps:
+            self.climb("decay", tuple(min(recipe.decay * factor, 0.2) for factor in (20, 120)), prolong=True)
+        if steps < self.steps:
+            self.challenge(pace=recipe.pace / 4, prolong=True)
 
-def _promising(trial: Trial, longest: int, target: float) -> bool:
-    """Whether the trial could beat `target` if it kept up its latest rate of progress."""
-    before, now = (checkpoint.loss for checkpoint in trial.history[-2:])
-    return (
-        0 < now < before
-        and now * (now / before) ** np.log2(longest / trial.steps) < (1 - LEAST_GAIN) * target
-    )
+    def _prolonged(self, trial: Trial) -> Trial:
+        """Double its length while that pays, and while at that rate it could still end in the lead."""
+        while trial.steps < self.longest:
+            before, now = (checkpoint.loss for checkpoint in trial.history[-2:])
+            if now >= (1 - _GAIN_PER_DOUBLING) * before:
+                break
+            if now * (now / before) ** np.log2(self.longest / trial.steps) > self.leader.best.loss:
+                break
+            trial.extend(2 * trial.steps)
+        return trial
 
 
 def _trust(errors: Floats, limit: float) -> Floats:
@@ -161,11 +177,10 @@ def search(rows: Rows, width: int, advance: Callable[[float], None]) -> Trial:
         race.decorrelate,
         race.add_ramps,
         race.simplify,
+        race.train_on,
         race.regularise,
     ]
     for stage in stages:
         stage()
-        advance(0.6 / len(stages))
-    winner = race.finish()
-    advance(0.4)
-    return winner
+        advance(1 / len(stages))
+    return race.leader

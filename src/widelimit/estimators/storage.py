@@ -10,12 +10,12 @@ from widelimit.runtime.archive import Arrays
 Kind = TypeVar("Kind")
 
 
-def flatten(value: Any, name: str) -> Arrays:
-    """Every array and number inside `value`, named by its path, such as `name/committee/thetas`."""
+def flatten(value: Any, name: str = "") -> Arrays:
+    """Every array and number inside `value`, named by its path, such as `target0/committee/thetas`."""
     if is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if not isinstance(value, dict):
-        return {name: np.asarray(value)}
+        return {name.removeprefix("/"): np.asarray(value)}
     return {
         path: array for key, part in value.items() for path, array in flatten(part, f"{name}/{key}").items()
     }

@@ -1,10 +1,9 @@
 """Everything that is fitted for one target, and how its pieces add up to error bars."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widelimit.estimators.committee import Committee, Learnt
 from widelimit.estimators.conformal import Calibration, bounds
@@ -30,6 +29,7 @@ class TargetModel:
     """Takes standardised inputs, and answers in the target's own units.
 
     Attributes:
+        left_out: How many rows a fold leaves out for each that it trains on.
         held: Which of the distinct training rows were held out.
         validation: Their out-of-fold `COLUMNS`.
     """
@@ -39,6 +39,7 @@ class TargetModel:
     errors: ErrorModel
     support: Support
     calibration: Calibration
+    left_out: float
     held: Indices
     validation: Floats
 
@@ -47,16 +48,19 @@ class TargetModel:
         committee, held = learnt.committee, np.flatnonzero(rows.held)
         x, weights, fold = rows.x[held], rows.weights[held], rows.fold[held]
         relevance = importance(committee.encoding, committee.thetas[0], rows.x)
-        predictions, variances = learnt.held_out(rows)
+        predictions, variances = learnt.predictions, learnt.variances
         residuals, own = rows.y[held] - predictions, variances.sum(axis=0)
         errors, error = ErrorModel.fit(x, predictions, own, residuals, weights, relevance)
         noise, distance = _noise(error, own), np.empty(len(held))
         for index in range(rows.folds):
-            distance[fold == index] = Support.fit(rows.x[rows.fold != index], relevance)(x[fold == index])[0]
-        calibration = Calibration(residuals, noise + own, distance, weights)
-        model = cls(
-            scaling, committee, errors, Support.fit(rows.x, relevance), calibration, held, np.empty(0)
-        )
+            kept, part = rows.fold != index, fold == index
+            distance[part] = Support.fit(rows.x[kept], committee.predict, relevance)(
+                x[part], predictions[part]
+            )[0]
+        calibration = Calibration(residuals / np.sqrt(noise + own + distance), weights)
+        support = Support.fit(rows.x, committee.predict, relevance)
+        left_out = float(np.sum(fold == 0) / np.sum(rows.fold != 0))
+        model = cls(scaling, committee, errors, support, calibration, left_out, held, np.empty(0))
 
         # A fold's intervals take their width from the other folds, so that its coverage is a real test.
         validation = np.empty((len(COLUMNS), len(held)))
@@ -81,17 +85,22 @@ class TargetModel:
     def predict(self, x: Floats) -> Floats:
         return self.scaling.centre + self.scaling.scale * self.committee.predict(x)
 
-    def explain(self, x: Floats, factors: Floats) -> NDArray[Any]:
-        """The `COLUMNS`, and a last one that is 1 for rows outside the data: (columns, rows)."""
+    def _moments(self, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """The prediction, the noise's variance, and the init, sgd and data variances."""
         mean, variances, own = self.committee.moments(x)
-        distance, outside = self.support(x)
-        noise = _noise(self.errors(x, mean, own), own)
+        # The errors were those of networks with fewer rows, and so with more variance from the data.
+        return mean, _noise(self.errors(x, mean, own), own + self.left_out * variances[2]), variances
+
+    def explain(self, x: Floats, factors: Floats) -> Floats:
+        """The `COLUMNS`, and a last one that is 1 for rows outside the data: (columns, rows)."""
+        mean, noise, variances = self._moments(x)
+        distance, outside = self.support(x, mean)
         return np.vstack([self._columns(factors, mean, noise, variances, distance), outside])
 
     def covariance(self, x: Floats) -> Floats:
         """Between new labels at `x`; each has noise of its own."""
-        mean, _, own = self.committee.moments(x)
-        drift = np.sqrt(self.support(x)[0])
+        mean, noise, _ = self._moments(x)
+        drift = np.sqrt(self.support(x, mean)[0])
         total = self.committee.covariance(x) + self.support.correlation(x) * np.outer(drift, drift)
-        total[np.diag_indices(len(x))] += _noise(self.errors(x, mean, own), own)
+        total[np.diag_indices(len(x))] += noise
         return total * self.scaling.scale**2

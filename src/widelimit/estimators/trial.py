@@ -203,9 +203,9 @@ class Trial:
     def _link(self) -> Link:
         return self.recipe.targets(self.rows)[0]
 
-    def importances(self, checkpoint: Checkpoint) -> Floats:
-        """Each fold's `importance`, of shape (folds, inputs)."""
-        pairs = zip(self.folds, checkpoint.thetas, strict=True)
+    def importances(self) -> Floats:
+        """Each fold's `importance`, (folds, inputs). The last weights know the most interactions."""
+        pairs = zip(self.folds, self.history[-1].thetas, strict=True)
         return np.stack([importance(fold.encoding, theta, self.rows.x) for fold, theta in pairs])
 
     def final_link(self, checkpoint: Checkpoint) -> Link:
@@ -223,20 +223,18 @@ class Trial:
             Trained.of(fold.encoding, [theta], fold.run.problem, checkpoint.steps) for fold, theta in pairs
         ]
 
-    def retrain(self, seed: int, members: int) -> Trained:
-        """New networks on all rows, which see each row as often as those of the best checkpoint did."""
-        encoding = self.recipe.encoding(self.rows, None)
+    def retrain(self, seed: int, members: int) -> tuple[Trained, Trained]:
+        """New networks on all rows, which see each row as often as those of the best checkpoint did.
+
+        Returns:
+            Those, and a twin of the first fold's network from another seed.
+        """
+        encoding, first = self.recipe.encoding(self.rows, None), self.folds[0]
         problem = self.recipe.problem(self.rows, encoding, self.width, None)
         steps = round(self.best.steps / np.mean(self.rows.fold != 0))
-        training = replace(problem.training, steps=steps)
-        while True:
-            problem = replace(problem, training=training)
-            try:
-                thetas = list(ordered_map(partial(_weights, problem, seed), range(members)))
-            except DivergenceError:
-                training = replace(training, step_size=training.step_size / 2, steps=2 * training.steps)
-            else:
-                return Trained.of(encoding, thetas, problem, training.steps)
+        return _trained(encoding, problem, steps, seed, members), _trained(
+            first.encoding, first.run.problem, self.best.steps, 1, 1
+        )
 
     def settings(self, training: SGD) -> dict[str, float]:
         """What was chosen, in the words of the documentation."""
@@ -255,5 +253,14 @@ class Trial:
         }
 
 
-def _weights(problem: Problem, seed: int, member: int) -> Floats:
-    return train(problem, seed=seed, member=member).weights.T.astype(np.float32)
+def _trained(encoding: Encoding, problem: Problem, steps: int, seed: int, members: int) -> Trained:
+    """Networks of `problem`; if one diverges, all of them with half the step for twice as long."""
+    planned = replace(problem, training=replace(problem.training, steps=steps))
+    try:
+        networks = list(ordered_map(lambda member: train(planned, seed=seed, member=member), range(members)))
+    except DivergenceError:
+        slower = replace(problem.training, step_size=problem.training.step_size / 2)
+        return _trained(encoding, replace(problem, training=slower), 2 * steps, seed, members)
+    return Trained.of(
+        encoding, [network.weights.T.astype(np.float32) for network in networks], problem, steps
+    )
