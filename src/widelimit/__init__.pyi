@@ -12,6 +12,9 @@ from .equilibrium.stationary import stationary as stationary
 from .estimators import AdaptiveKernelRegressor as AdaptiveKernelRegressor
 from .estimators import MeanFieldRegressor as MeanFieldRegressor
 from .estimators import load as load
+from .fluctuation.adjoint.backward import Backward as Backward
+from .fluctuation.adjoint.backward import backward as backward
+from .fluctuation.grid.solve import solve_grid as solve_grid
 from .fluctuation.law import Law as Law
 from .fluctuation.solve import solve as solve
 from .fluctuation.tangent.form import TangentForm as TangentForm

@@ -119,7 +119,9 @@ def _attempt(
         force += jnp.tensordot(jnp.cos(angle * jnp.arange(len(forces.noise))), forces.noise, 1)
     known = multistep.combine(step.known, state.history) + step.length * force
     stiff = stiff_part(features, rule, state.basis)
-    lag = 0 if forces.finite is None else forces.finite.lag
+    top_rate = stiff.top_rate()
+    # An unstable step size has no lag to speak of. Go on without one, so that the caller can report it.
+    lag = 0 if forces.finite is None else jnp.where(forces.finite.lag * top_rate < 1, forces.finite.lag, 0)
     excess = stiff.solve(
         step.length - lag, -(root * guessed_residual)[None], guess.reshape(1, -1), known.reshape(1, -1)
     )
@@ -139,8 +141,6 @@ def _attempt(
     error = jnp.sqrt(jnp.mean((theta - guess) ** 2) / (jnp.mean(theta**2) + 1e-30)) / tolerance
     growth = jnp.clip(jnp.nan_to_num(0.8 * error ** (-1 / 3)), 0.2, multistep.MOST_GROWTH)
     following = jnp.minimum(size * growth, stable)
-    square = stiff.reduced @ stiff.reduced
-    top_rate = jnp.maximum(state.top_rate, jnp.sum((square @ square) ** 2) ** (1 / 8))
     taken = _State(
         (theta, *state.history[:2]),
         jnp.stack([following, size, state.sizes[1]]),
@@ -149,7 +149,7 @@ def _attempt(
         basis,
         direction,
         stable,
-        top_rate,
+        jnp.maximum(state.top_rate, top_rate),
     )
     refused = state._replace(sizes=state.sizes.at[0].set(size * growth))
     return jax.tree.map(lambda yes, no: jnp.where(error <= 1, yes, no), taken, refused), size * (error <= 1)

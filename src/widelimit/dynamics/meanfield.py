@@ -15,6 +15,7 @@ from widelimit.problem.data import Data, Table
 from widelimit.problem.distributions import Independent, Normal
 from widelimit.problem.spec import SGD, Problem
 from widelimit.runtime.arrays import Floats, bucket
+from widelimit.runtime.errors import DivergenceError
 
 
 class Resolution(NamedTuple):
@@ -78,7 +79,7 @@ def follow(
         theta, noise = np.concatenate([theta, theta], axis=-1), np.concatenate([noise, -noise], axis=-1)
     # Zeros, and not None, so that the limit shares its compiled programs with the corrected flow.
     step = 0.0 if limit else training.step_size
-    return integrate_flow(
+    path = integrate_flow(
         problem.network.neuron,
         problem.data.rule(resolution.nodes, rng, variant),
         np.ascontiguousarray(theta, np.float64 if resolution.double else np.float32),
@@ -89,6 +90,13 @@ def follow(
         noise=noise,
         most_steps=most_steps,
     )
+    if training.step_size * (rate := path.top_rate + training.weight_decay) >= 2:
+        raise DivergenceError(
+            f"Training diverges at step_size={training.step_size:g}: the loss reaches a curvature of "
+            f"{rate:.3g}, so step_size must be below {2 / rate:.3g}. Lower it, or scale the inputs and "
+            "targets to about unit variance."
+        )
+    return path
 
 
 def training_times(name: str, times: ArrayLike, training: SGD) -> Floats:
@@ -146,6 +154,7 @@ def flow(
         tolerance: The relative error allowed in one time step.
 
     Raises:
+        DivergenceError: Real steps of this size would diverge.
         UnresolvedError: The flow blows up.
     """
     resolution = Resolution(

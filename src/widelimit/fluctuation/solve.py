@@ -1,23 +1,17 @@
 """`solve`: one entry to every method, and the choice between them."""
 
-from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from typing import Literal
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
 
-from widelimit.dynamics.meanfield import training_times
-from widelimit.fluctuation.adjoint.replicate import Observables
+from widelimit.fluctuation.adjoint.observables import Queries, observe
 from widelimit.fluctuation.adjoint.solve import least_work, solve_adjoint
+from widelimit.fluctuation.grid.solve import solve_grid
 from widelimit.fluctuation.law import Law
-from widelimit.problem.checks import input_rows, real_number, scalar_function, whole_number
+from widelimit.fluctuation.tangent import solve_tangent
+from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Table
-from widelimit.problem.neurons import Neuron
 from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem
 from widelimit.runtime.errors import DivergenceError, UnresolvedError
@@ -38,30 +32,9 @@ def _adjoint_is_worth_trying(problem: Problem) -> bool:
     return least_work(problem) <= _TRIAL_WORK / 2
 
 
-@dataclass(frozen=True)
-class _Component:
-    """A vector of test functions, as a neuron whose input picks one of them."""
-
-    function: Callable[[Array], Array]
-
-    def __call__(self, index: Array, theta: Array) -> Array:
-        return jnp.ravel(jnp.asarray(self.function(theta)))[index[0].astype(int)]
-
-
-def _observables(
-    problem: Problem, x: ArrayLike | Callable[[Array], Array], times: ArrayLike | None
-) -> Observables:
-    when = None if times is None else training_times("times", times, problem.training).ravel()
-    if not callable(x):
-        return Observables(problem.network.neuron, input_rows("x", x, problem.data.dim), when)
-    scalar_function("The test function x", lambda theta: jnp.asarray(x(theta)).sum(), (problem.parameters,))
-    shape = jax.eval_shape(lambda theta: jnp.asarray(x(theta)), np.zeros(problem.parameters, np.float32))
-    return Observables(Neuron(_Component(x), problem.parameters), np.arange(float(shape.size))[:, None], when)
-
-
 def solve(
     problem: Problem,
-    x: ArrayLike | Callable[[Array], Array],
+    x: Queries,
     *,
     seed: int = 0,
     rtol: float | None = None,
@@ -99,7 +72,7 @@ def solve(
         raise ValueError(f"method must be one of {', '.join(_METHODS)}; got {method!r}.")
     seed = whole_number("seed", seed, least=0)
     rtol = None if rtol is None else real_number("rtol", rtol, positive=True)
-    observables = _observables(problem, x, times)
+    observables = observe(problem, x, times)
     require_smooth(problem.network.neuron, problem.data.dim)
 
     beyond_outputs = callable(x) or times is not None
@@ -108,8 +81,6 @@ def solve(
     if limit and method == "tangent":
         raise ValueError("The tangent method describes real runs; for limit=True use method='adjoint'.")
     if method == "grid":
-        from widelimit.fluctuation.grid.solve import solve_grid
-
         return solve_grid(problem, observables.queries, seed=seed, rtol=rtol, progress=progress)
     if method == "adjoint" or beyond_outputs or limit:
         return solve_adjoint(problem, observables, seed=seed, rtol=rtol, limit=limit)
@@ -120,8 +91,6 @@ def solve(
             )
         except (UnresolvedError, DivergenceError):
             pass  # Real runs can answer where the linearisation cannot, and they raise if training diverges.
-    from widelimit.fluctuation.tangent import solve_tangent
-
     return solve_tangent(
         problem, observables.queries, seed=seed, rtol=rtol, executor=executor, progress=progress
     )

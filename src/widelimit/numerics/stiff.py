@@ -63,3 +63,9 @@ class StiffPart:
             return None, jnp.zeros((), self.reduced.dtype)
         basis, triangle = jnp.linalg.qr(self._cross.T)
         return basis, jnp.abs(jnp.diag(triangle)).min()
+
+    def top_rate(self) -> Array:
+        """A close upper bound on the largest eigenvalue of K within the basis: its Schatten 8-norm."""
+        trace = jnp.trace(self.reduced) + 1e-30
+        square = (self.reduced / trace) @ (self.reduced / trace)
+        return trace * jnp.sum((square @ square) ** 2) ** (1 / 8)

@@ -1,11 +1,14 @@
 """The one seam through which independent jobs reach cores or a cluster."""
 
+import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import TypeVar
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
+import cloudpickle
 from joblib import cpu_count
 
 Job = TypeVar("Job")
@@ -13,6 +16,14 @@ Result = TypeVar("Result")
 
 # We cannot ask a foreign executor for its size, so keep enough jobs queued for a large cluster.
 _QUEUED_ON_CLUSTER = 256
+
+
+# A lambda unpickled anew for every job would be a new function to JAX, and compile every time.
+_unpickle_once = lru_cache(maxsize=4)(pickle.loads)
+
+
+def _call_pickled(function: bytes, job: Any) -> Any:
+    return _unpickle_once(function)(job)
 
 
 def ordered_map(
@@ -24,6 +35,8 @@ def ordered_map(
     """
     cores = cpu_count()
     limit = 2 * cores if executor is None else _QUEUED_ON_CLUSTER
+    if executor is not None and not isinstance(executor, ThreadPoolExecutor):
+        function = partial(_call_pickled, cloudpickle.dumps(function))
     queued: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(cores) if executor is None else nullcontext(executor) as pool:
         try:

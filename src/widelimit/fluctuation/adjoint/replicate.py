@@ -4,28 +4,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 
 from widelimit.dynamics.flow import Path
 from widelimit.fluctuation.adjoint.noise import BatchNoise
-from widelimit.fluctuation.adjoint.sweep import Probe, Sweep, block_size
+from widelimit.fluctuation.adjoint.observables import Observables, Probe, evaluate
+from widelimit.fluctuation.adjoint.sweep import Sweep, block_size
 from widelimit.numerics.lowrank import spanning_rows
-from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, chunks, pad
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.arrays import Floats
 
-# Variances are what is left after large cancellations, so a basis must be much closer than the tolerance.
-_BASIS_TOLERANCE = 0.02
-_QUERIES_PER_CALL = 32
-
-
-class Observables(NamedTuple):
-    """Test functions θ ↦ neuron(query, θ), each read at all `times`, or else on the returned network."""
-
-    neuron: AnyNeuron
-    queries: Floats
-    times: Floats | None
+# Variances are what is left after large cancellations, so a basis must be closer than the tolerance.
+_BASIS_TOLERANCE = 0.2
 
 
 class Estimate(NamedTuple):
@@ -35,22 +24,6 @@ class Estimate(NamedTuple):
     init: Floats
     sgd: Floats
     row_effects: Floats  # I − E[I], for each row of the rule.
-
-
-@kernel("neuron")
-def _evaluate(neuron: AnyNeuron, queries: Array, theta: Array) -> tuple[Array, Array]:
-    features = neuron.at(queries, theta)
-    return features.values(), features.jacobian()
-
-
-def evaluate(neuron: AnyNeuron, queries: Floats, theta: Floats) -> Probe:
-    """The test functions and their gradients at particles `theta`."""
-    with precision(theta.dtype):
-        parts = [
-            _evaluate(neuron, pad(queries[block].astype(theta.dtype), _QUERIES_PER_CALL, repeat=True), theta)
-            for block in chunks(len(queries), _QUERIES_PER_CALL)
-        ]
-    return Probe(*(np.concatenate(arrays)[: len(queries)] for arrays in zip(*parts, strict=True)))
 
 
 class _Bundle:
@@ -112,7 +85,7 @@ def estimate(problem: Problem, path: Path, observables: Observables, *, joint: b
         now = float(times[index])
         averaged = observables.times is None and training.averaged_steps > 1
         start = now - training.step_size * (training.averaged_steps - 1) if averaged else now
-        probe = evaluate(observables.neuron, observables.queries, path.average(start, now))
+        probe = evaluate(observables, path.average(start, now))
         mean[index] = probe.values.mean(axis=1, dtype=np.float64)
         bundle.add(probe, index * count)
         bundle.retreat(start, now, averaging=True)

@@ -10,13 +10,14 @@ import numpy as np
 
 from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
-from widelimit.fluctuation.adjoint.replicate import Estimate, Observables, estimate
+from widelimit.fluctuation.adjoint.observables import Observables
+from widelimit.fluctuation.adjoint.replicate import Estimate, estimate
 from widelimit.fluctuation.law import Law
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
-from widelimit.runtime.errors import DivergenceError, UnresolvedError
+from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.executors import ordered_map
 
 _TOLERANCE = 0.001
@@ -72,16 +73,6 @@ def _passes(problem: Problem, path: Path, observables: Observables) -> Iterator[
         yield Estimate(*(array.reshape(-1, part.stop - part.start, *array.shape[1:]) for array in flat))
 
 
-def _require_stable(problem: Problem, path: Path) -> None:
-    step = problem.training.step_size
-    if step * (path.top_rate + problem.training.weight_decay) >= 2:
-        raise DivergenceError(
-            f"Training diverges at step_size={step:g}: the tangent kernel reaches an eigenvalue of "
-            f"{path.top_rate:.3g}, so step_size must be below {2 / path.top_rate:.3g}. Lower it, or scale "
-            "the inputs and targets to about unit variance."
-        )
-
-
 @dataclass(frozen=True)
 class _Solver:
     """Everything that fixes a cloud, given its level of refinement and its number."""
@@ -95,7 +86,7 @@ class _Solver:
         problem = self.problem
         rng = np.random.default_rng([self.seed, resolution.particles, number])
         per_step = resolution.particles * problem.parameters * usual_nodes(problem.data)
-        path = follow(
+        return follow(
             problem,
             rng,
             resolution,
@@ -103,8 +94,6 @@ class _Solver:
             variant=number,
             most_steps=max(256, int(most_work / per_step)),
         )
-        _require_stable(problem, path)
-        return path
 
     def cloud(self, resolution: Resolution, most_work: float, number: int) -> _Cloud:
         path = self.path(resolution, number, most_work)

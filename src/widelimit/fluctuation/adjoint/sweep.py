@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from widelimit.dynamics.flow import Forces, Path, stiff_part
+from widelimit.fluctuation.adjoint.observables import Probe
 from widelimit.numerics import multistep
 from widelimit.numerics.spectral import relaxation
 from widelimit.problem.neurons import AnyNeuron
@@ -18,13 +19,6 @@ from widelimit.runtime.compilation import kernel, loop_over, precision
 
 _STEPS_PER_CALL = 48
 _MOST_UNROLLED = 16
-
-
-class Probe(NamedTuple):
-    """Test functions f and their gradients p, at each particle."""
-
-    values: Floats  # (functions, particles)
-    gradients: Floats  # (functions, parameters, particles)
 
 
 class Stretch(NamedTuple):
@@ -83,7 +77,7 @@ def _retreat(
     return loop_over(step, steps, 0, count, (state, records))
 
 
-def _step_sizes(path: Path, start: float, end: float) -> Floats:
+def _step_sizes(path: Path, start: float, end: float, resolve_layer: bool) -> Floats:
     """Steps from `end` back to `start`: in proportion to the flow's, and growing from a short one.
 
     They depend on the flow alone, so a test function's answer does not depend on the others.
@@ -103,6 +97,8 @@ def _step_sizes(path: Path, start: float, end: float) -> Floats:
 
     left, sizes = end - start, []
     offset = 0.1 * grading * min(allowed(end), left)
+    if resolve_layer:
+        offset = min(offset, 0.1 * grading / max(path.top_rate, 1e-30))
     size = 0.4 * offset
     while left > 0:
         size = min(size, allowed(start + left), offset + grading * (end - start - left))
@@ -122,13 +118,20 @@ class Sweep:
 
     Args:
         source: Gradients that enter at a constant rate, as they do while weights are averaged.
+        resolve_layer: Step through the layer all the same, for a caller that wants G at every time.
     """
 
     def __init__(
-        self, path: Path, start: float, end: float, probe: Probe, source: Floats | None = None
+        self,
+        path: Path,
+        start: float,
+        end: float,
+        probe: Probe,
+        source: Floats | None = None,
+        resolve_layer: bool = False,
     ) -> None:
         self.path, self.probe, self._source = path, probe, source
-        sizes = _step_sizes(path, start, end)
+        sizes = _step_sizes(path, start, end, resolve_layer)
         self._elapsed = np.cumsum(sizes)
         self.times = np.maximum(end - self._elapsed, start)
         self._bdf = multistep.bdf_steps(sizes)

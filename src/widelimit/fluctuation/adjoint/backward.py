@@ -1,0 +1,133 @@
+"""The solution of the backward equation itself, away from the particles and over time."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from widelimit.dynamics.flow import Forces, Path, own_force
+from widelimit.dynamics.meanfield import Resolution, follow, training_times, usual_nodes
+from widelimit.fluctuation.adjoint.noise import BatchNoise
+from widelimit.fluctuation.adjoint.observables import Observables, Queries, evaluate, observe
+from widelimit.fluctuation.adjoint.sweep import Sweep
+from widelimit.numerics.multistep import interpolate
+from widelimit.numerics.threads import single_blas_thread
+from widelimit.problem.checks import input_rows, whole_number
+from widelimit.problem.neurons import AnyNeuron
+from widelimit.problem.smoothness import require_smooth
+from widelimit.problem.spec import Problem
+from widelimit.runtime.arrays import Floats, bucket, chunks, pad
+from widelimit.runtime.compilation import kernel, loop_over, precision
+from widelimit.runtime.memory import require_memory
+
+_POINTS_PER_CALL = 512
+_TOLERANCE = 3e-4
+
+
+@kernel("neuron")
+def _trace(neuron: AnyNeuron, forces: Forces, steps: Any, count: Array, state: Any) -> Any:
+    """Carry massless neurons along the flow by classical Runge-Kutta, and sum E[Gσ] on the way."""
+    rule = forces.rule
+
+    def rate(state: Any, residual: Array, response: Array) -> Any:
+        features = neuron.at(rule.x, state[0])
+        velocity = features.gradient(rule.weights * residual) + own_force(neuron, forces, residual, state[0])
+        return velocity, (response * rule.weights**0.5) @ features.values()
+
+    def step(_: Array, inputs: Any, state: Any) -> Any:
+        size, residuals, responses = inputs
+        slopes = [rate(state, residuals[0], responses[0])]
+        for point, share in ((1, 0.5), (1, 0.5), (2, 1.0)):
+            trial = (state[0] + share * size * slopes[-1][0], None)
+            slopes.append(rate(trial, residuals[point], responses[point]))
+        return jax.tree.map(lambda y, a, b, c, d: y + size / 6 * (a + 2 * (b + c) + d), state, *slopes)
+
+    return loop_over(step, steps, 0, count, state)
+
+
+@dataclass(frozen=True, eq=False)
+class Backward:
+    """The solution f of the paper's equation (T), for each query.
+
+    f(s, θ)/width is how far the final prediction moves if a neuron at θ is added at time s, up to a constant.
+
+    Attributes:
+        times: Increasing training times, dense near the end, where the rate changes fastest.
+        sgd_rate: The variance of the final prediction that batch noise adds per unit of time, of shape
+            (times, queries). Its integral over `times` is `law.sgd_variance`.
+    """
+
+    problem: Problem = field(repr=False)
+    times: Floats
+    sgd_rate: Floats
+    _observables: Observables = field(repr=False)
+    _path: Path = field(repr=False)
+    _responses: Floats = field(repr=False)
+
+    def at(self, time: float, weights: ArrayLike) -> Floats:
+        """f at `time`, for neurons `weights` (points, parameters); the result is (queries, points)."""
+        path, training, dtype = self._path, self.problem.training, self._responses.dtype
+        start = float(training_times("time", time, training))
+        points = input_rows("weights", weights, self.problem.parameters).astype(dtype)
+        knots = np.concatenate([[start], self.times[self.times > start], [training.duration]])
+        sizes = np.diff(knots)
+        stages = (knots[:-1, None] + sizes[:, None] * np.array([0, 0.5, 1])).ravel()
+        along = (
+            interpolate(path.times, path.residuals, stages),
+            interpolate(self.times, self._responses, stages),
+        )
+        steps = (sizes.astype(dtype), *(array.reshape(len(sizes), 3, *array.shape[1:]) for array in along))
+        steps = jax.tree.map(lambda array: pad(array, bucket(len(self.times) + 1)), steps)
+        result = np.empty((self.sgd_rate.shape[1], len(points)))
+        with precision(dtype):
+            for part in chunks(len(points), _POINTS_PER_CALL):
+                state = (
+                    pad(points[part], _POINTS_PER_CALL, repeat=True).T,
+                    np.zeros((len(result), _POINTS_PER_CALL), dtype),
+                )
+                theta, absorbed = jax.device_get(_trace(path.neuron, path.forces, steps, len(sizes), state))
+                result[:, part] = (evaluate(self._observables, theta).values - absorbed)[
+                    :, : part.stop - part.start
+                ]
+        return result
+
+
+def backward(
+    problem: Problem, x: Queries, *, seed: int = 0, limit: bool = False, particles: int = 2048
+) -> Backward:
+    """Solve the backward equation (T) on one cloud of particles, and keep the whole solution.
+
+    `x`, `seed` and `limit` are as in `solve`. One cloud cannot judge its own error, or tell that it has
+    exploded: `solve(method="adjoint")` does both.
+    """
+    training = problem.training
+    if training.weight_noise or training.averaged_steps > 1 or not training.steps:
+        raise ValueError(
+            "backward needs at least one step, with weight_noise=0 and average=0; solve has no such limits."
+        )
+    observables = observe(problem, x, None)
+    require_smooth(problem.network.neuron, problem.data.dim)
+    resolution = Resolution(
+        whole_number("particles", particles), usual_nodes(problem.data, 1), _TOLERANCE, double=False
+    )
+    with single_blas_thread():
+        path = follow(
+            problem, np.random.default_rng(whole_number("seed", seed, least=0)), resolution, limit=limit
+        )
+        require_memory(40 * len(observables.queries) * path.residuals.size, "backward", "use fewer queries")
+        sweep = Sweep(
+            path, 0.0, training.duration, evaluate(observables, path.thetas[-1]), resolve_layer=True
+        )
+        responses = np.concatenate([stretch.responses for stretch in sweep])
+        batches = BatchNoise(sweep)
+        rate = np.array(
+            [
+                np.diag(batches.covariance(one[None], r[None], np.ones(1)))
+                for one, r in zip(responses, sweep.residuals, strict=True)
+            ]
+        )
+    rate *= training.step_size / training.batch_size
+    return Backward(problem, sweep.times[::-1], rate[::-1], observables, path, responses[::-1])

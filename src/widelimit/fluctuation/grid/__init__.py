@@ -1,0 +1,1 @@
+"""The paper's own numerical method (its section 7.2), for neurons with two parameters."""
