@@ -61,7 +61,7 @@ def explain(
 def _influential(model: "TableModel", values: "Floats", count: int) -> list[dict[str, Any]]:
     import numpy as np
 
-    known = model.regressor.validation_["target"]  # Of a large table, only a sample.
+    known = model.regressor.targets_
     # With an unknown input the prediction is a mean over stand-ins, and so are the effects on it.
     trials = model.stand_in(values) if model.schema.unknown(values).any() else values
     wanted = sys.maxsize if len(trials) > 1 else count
@@ -70,7 +70,7 @@ def _influential(model: "TableModel", values: "Floats", count: int) -> list[dict
     rows = np.unique(rows)
     rows = rows[np.argsort(-np.abs(mean[rows]), kind="stable")[:count]]
     return [
-        {"line": int(line), "target": known.get(row), "effect": float(mean[row])}
+        {"line": int(line), "target": float(known[row]), "effect": float(mean[row])}
         for row, line in zip(rows, model.schema.lines(rows), strict=True)
     ]
 
@@ -93,7 +93,7 @@ def _print(account: dict[str, Any], target: str) -> None:
     print_shares("Where its uncertainty comes from", {p: v / total for p, v in account["parts"].items()})
     movers = []
     for mover in account["influential_rows"]:
-        label = "" if mover["target"] is None else f" (its target is {mover['target']:,.10g})"
+        label = f" (its target is {mover['target']:,.10g})"
         movers.append(
             (f"line {mover['line']}", "+" * (mover["effect"] > 0) + figure(mover["effect"]) + label)
         )

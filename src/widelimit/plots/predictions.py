@@ -45,7 +45,7 @@ def plot_predictions(
     if len(position) != len(results):
         raise ValueError(f"x must hold one number for each of the {len(results)} rows; got {len(position)}.")
     labelled = "target" in results
-    figure = Figure(figsize=(4.4 * (2 + labelled), 4.0), layout="constrained")
+    figure = Figure(figsize=(4.4 * (2 + labelled) + 1.5, 4.0), layout="constrained")
     bands, *middle, parts = figure.subplots(1, 2 + labelled)
     if labelled:
         _draw_calibration(middle[0], results, level)
@@ -109,4 +109,4 @@ def _draw_parts(axes: Axes, results: pd.DataFrame, position: Floats) -> None:
             below = below + share.to_numpy()
     axes.set(title="Parts of the variance", ylabel="share", ylim=(0, 1))
     if below.any():
-        axes.legend(loc="lower left", framealpha=0.9, reverse=True)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, reverse=True)
