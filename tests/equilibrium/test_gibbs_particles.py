@@ -1,0 +1,82 @@
+"""Particles and Langevin dynamics against the lattice, and against each other."""
+
+import numpy as np
+import pytest
+
+import widelimit as wl
+
+SETTINGS = {"amplitude_decay": 0.01, "hidden_decay": 0.01, "temperature": 0.01}
+QUERIES = [-0.9, -0.5, 0.25, 0.75]
+
+
+def rms(values):
+    return np.sqrt(np.mean(values**2))
+
+
+@pytest.mark.parametrize(
+    "settings", [SETTINGS, {"amplitude_decay": 1e-3, "hidden_decay": 1e-3, "temperature": 1e-4}]
+)
+def test_particles_match_the_lattice_even_behind_barriers(sine, settings):
+    exact, rough = wl.gibbs(sine, **settings), wl.gibbs(sine, method="particles", **settings)
+    assert (exact.method, rough.method) == ("lattice", "particles")
+    assert rms(rough.predict(sine.X) - exact.predict(sine.X)) < min(3 * rough.error, 0.003)
+    assert abs(rough.free_energy - exact.free_energy) < 3 * rough.free_energy_error < exact.free_energy
+    expected = exact.covariance(QUERIES, width=1)
+    assert np.linalg.norm(rough.covariance(QUERIES, width=1) - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def test_particles_on_one_row_and_an_own_potential():
+    table = wl.Table([0.3], [1.0])
+    settings = {
+        "amplitude_decay": 0.01,
+        "potential": lambda z: 0.001 * ((z - 1) @ (z - 1)) ** 2,
+        "temperature": 0.01,
+    }
+    exact, rough = wl.gibbs(table, **settings), wl.gibbs(table, method="particles", **settings)
+    assert rough.free_energy == pytest.approx(exact.free_energy, rel=0.03)
+    assert rough.moments == pytest.approx(exact.moments, rel=0.05)
+    with pytest.raises(ValueError, match="log_density_ratio"):
+        rough.density([[0.0, 0.0]])
+
+
+def test_particles_match_langevin_on_many_inputs(random_table):
+    table, queries = random_table(0, inputs=5, rows=120), np.random.default_rng(1).uniform(-1, 1, (20, 5))
+    result = wl.gibbs(table, **SETTINGS)
+    run = wl.langevin(table, queries, width=512, step_size=0.3, steps=30_000, record_every=3, **SETTINGS)
+    stated = rms(np.hypot(result.prediction_error(queries), run.error))
+    assert rms(result.predict(queries) - run.mean) < 2 * stated < 0.02
+    np.testing.assert_array_equal(wl.gibbs(table, **SETTINGS).predict(queries), result.predict(queries))
+
+
+def test_particles_refuse_what_is_out_of_reach(sine):
+    with pytest.raises(wl.UnresolvedError, match="out of reach"):
+        wl.gibbs(sine, method="particles", tolerance=1e-6, **SETTINGS)
+    with pytest.raises(wl.UnresolvedError, match="at most 50,000 rows"):
+        wl.gibbs(wl.Table(np.ones((50_001, 4)), np.ones(50_001)), **SETTINGS)
+    with pytest.raises(ValueError, match="method='particles'"):
+        wl.gibbs(wl.Table(np.ones((5, 4)), np.ones(5)), method="lattice", **SETTINGS)
+
+
+def test_langevin_has_the_mean_and_covariance_of_the_limit(sine):
+    run = wl.langevin(sine, QUERIES, width=256, step_size=0.5, steps=300_000, **SETTINGS)
+    limit = wl.gibbs(sine, **SETTINGS)
+    np.testing.assert_allclose(run.mean, limit.predict(QUERIES), atol=2e-3)
+    assert (run.error < 1e-3).all()
+    # Euler's noise would be over 15% too wide at this step.
+    expected = limit.covariance(QUERIES, width=256)
+    assert np.linalg.norm(run.covariance - expected) < 0.06 * np.linalg.norm(expected)
+
+
+def test_records_are_steps_of_one_run(sine):
+    every, some = (
+        wl.langevin(sine, QUERIES, width=256, step_size=0.5, steps=2100, record_every=n, **SETTINGS)
+        for n in (1, 7)
+    )
+    np.testing.assert_array_equal(some.predictions, every.predictions[6::7])
+    np.testing.assert_allclose(every.predictions[-1], every.network.predict(QUERIES), atol=1e-5)
+
+
+@pytest.mark.parametrize("step_size", [4.0, 1e3])
+def test_langevin_refuses_an_unstable_step(sine, step_size):
+    with pytest.raises(wl.DivergenceError, match="lower step_size"):
+        wl.langevin(sine, QUERIES, width=256, step_size=step_size, steps=2000, **SETTINGS)
