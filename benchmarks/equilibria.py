@@ -18,9 +18,9 @@ from common import cpu_seconds, print_table, uci_split
 import widelimit as wl
 
 TARGET, PATIENCE, SEEDS = 1e-3, 200, 9
-WIDTHS, STEP_SIZES = (128, 256, 512, 1024), (0.5, 1.0, 1.5, 2.0)
+WIDTHS, STEP_SIZES = (256, 512, 1024, 2048), (1.0, 1.5, 2.0)
 # The (width, step size) that --tune chose for each of the colder cases.
-TUNED = ((256, 1.0), (256, 1.0), (256, 1.0))
+TUNED = ((1024, 1.5), (512, 2.0), (256, 1.0))
 # Steps, and the largest step size of 0.1, 0.2, 0.3 and 0.5 that stays stable, for the long runs.
 LONG_RUNS = {"yacht": (100_000, 0.5), "concrete": (200_000, 0.3)}
 
@@ -82,7 +82,9 @@ def simulate(data, queries, settings, exact, budget, width, step_size):
     except wl.DivergenceError:
         return np.inf, np.inf
     typical = np.median(errors, axis=0)
-    reached = np.flatnonzero(typical <= TARGET)
+    # A single dip is luck, so the error must stay down while the run doubles in length.
+    stays = [typical[(lengths >= length) & (lengths <= 2 * length)].max() <= TARGET for length in lengths]
+    reached = np.flatnonzero(stays)
     return (per_step * lengths[reached[0]], typical[reached[0]]) if len(reached) else (np.inf, typical[-1])
 
 
@@ -92,10 +94,22 @@ def race(args):
         trial = partial(simulate, data, queries, settings, case["F"], PATIENCE * seconds)
         options = product(WIDTHS, STEP_SIZES) if args.tune else [tuned]
         (needed, error), option = min((trial(*option), option) for option in options)
-        ratio = f"{needed / seconds:.0f}" if needed < np.inf else f"over {PATIENCE}"
-        return name, 1e3 * seconds, *option, min(needed, PATIENCE * seconds), error, ratio
+        quick = cpu_seconds(lambda: wl.gibbs(data, tolerance=TARGET, **settings), repeats=20)[0]
+        spent, prefix = (needed, "") if needed < np.inf else (PATIENCE * seconds, "over ")
+        ratios = (f"{prefix}{spent / ours:.0f}" for ours in (seconds, quick))
+        return name, *option, spent, error, 1e3 * seconds, 1e3 * quick, *ratios
 
-    header = ["λ, β, κ", "gibbs ms", "width", "step", "Langevin s", "its error", "ratio"]
+    header = [
+        "λ, β, κ",
+        "width",
+        "step",
+        "Langevin s",
+        "its error",
+        "gibbs ms",
+        "at 1e-3",
+        "ratio",
+        "at 1e-3",
+    ]
     print_table(
         header, (row(one, *case) for one, case in zip(TUNED, list(cases(args.reference))[1:], strict=True))
     )

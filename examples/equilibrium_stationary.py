@@ -11,9 +11,7 @@ penalties = {"amplitude_decay": 0.003, "hidden_decay": 0.003}
 weights = rng.normal(size=(16, 4))  # Rows (a, w, b), as if they came from another library.
 
 descent = wl.gradient_flow(data, start=weights, **penalties)
-print(
-    f"J falls from {descent.objectives[0]:.4f} to {descent.objectives[-1]:.4f} by time {descent.times[-1]:.0f}"
-)
+print(f"J falls from {descent.objectives[0]:.4f} to {descent.objectives[-1]:.4f}")
 
 networks = {
     "untrained": weights,

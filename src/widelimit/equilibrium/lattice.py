@@ -4,6 +4,8 @@ The trapezoidal rule converges exponentially for a smooth density, so lattices a
 row agree. Their points differ, and each picks its own cells, so the agreement checks the domain too.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from widelimit.dynamics.objective import Objective
@@ -13,6 +15,7 @@ from widelimit.equilibrium.estimate import Estimate, log_prior_mass
 from widelimit.equilibrium.survey import Survey, TooManyNodesError
 from widelimit.numerics.resampling import log_sum_exp
 from widelimit.problem.data import Table
+from widelimit.runtime.arrays import Floats
 from widelimit.runtime.errors import UnresolvedError
 
 MOST_HIDDEN = 3
@@ -54,62 +57,71 @@ def solve_on_lattice(objective: Objective, temperature: float, tolerance: float 
     )
 
 
+def _solve_on(
+    dual: Dual, survey: Survey, step: Floats, last: Tilt | None, accuracy: float
+) -> tuple[Tilt, float]:
+    """The solution on the survey's cells at this step, from the `last` one, and log ∫exp(−V/β)."""
+    z = survey.nodes(step)
+    log_masses = (
+        np.log(step.prod() * (1 + survey.mirrored)) - potential_at(dual.objective, z) / dual.temperature
+    )
+    log_prior = log_prior_mass(dual) or log_sum_exp(log_masses)
+    log_masses -= log_prior
+    last = last or Tilt(z, np.exp(log_masses), np.zeros_like(log_masses), np.zeros(len(dual.x)), 0.0, 0.0)
+    stiff = dual.stiff_directions(last, 512, 1e-2) if len(dual.x) > FEW_ROWS else None
+    return dual.minimise(z, log_masses, last.residual, accuracy, stiff, last.factor), log_prior
+
+
+def _refinements(dual: Dual, aim: float) -> Iterator[tuple[float, Estimate]]:
+    """Ever finer solutions, each with its change from the one before, until `TooManyNodesError`."""
+    survey = Survey(dual, min(aim, _ENOUGH) * 1e-3, min(_MOST_NODES, _MOST_ENTRIES // len(dual.x)))
+    survey.update(np.zeros(len(dual.x)), None)
+    rough, accuracy = 1e-3 * dual.scale, min(aim / 30, 1e-5) * dual.scale
+    step, change, tilt, coarser = survey.spacing, np.inf, None, None
+    for _ in range(_MOST_ROUNDS):
+        tilt, log_prior = _solve_on(dual, survey, step, tilt, rough if coarser is None else accuracy)
+        coverage = survey.update(tilt.residual, tilt.log_partition + log_prior)
+        if coverage == "poor":
+            step = survey.spacing if coarser is None else step
+            tilt = tilt._replace(factor=None)
+            continue
+        if coarser is not None:
+            change = _change(dual, coarser, tilt)
+            if coverage == "all":
+                error = float(np.linalg.norm(tilt.residual - coarser.residual)) + accuracy
+                # The tails that were cut off count too, and may not take Z* below 1.
+                energy_error = abs(tilt.free_energy - coarser.free_energy) + aim * 1e-2 * dual.temperature
+                final, others = (
+                    tilt._replace(log_partition=max(tilt.log_partition, 0.0)),
+                    (Mixture.of(coarser),),
+                )
+                yield (
+                    change,
+                    Estimate(dual, final, survey.mirrored, log_prior, error, energy_error, others, ()),
+                )
+            elif change <= aim:
+                continue
+        coarser, far = tilt, change > max(3e-3, 30 * aim)
+        step = step / (2.0 if far else 1.37)
+        if far:  # The Hessian is still changing.
+            tilt = tilt._replace(factor=None)
+
+
 def _refine(dual: Dual, tolerance: float | None) -> Estimate:
-    aim, scale, rows = tolerance or _AIM, dual.scale, len(dual.x)
-    obstacle = f"sharp; {TOO_COLD}"
-    step, change = np.empty(0), np.inf
-    tilt: Tilt | None = None
-    coarser: Tilt | None = None
-    best: tuple[float, Tilt, Tilt, float] | None = None
-    residual, log_mass, log_prior = np.zeros(rows), None, 0.0
+    change, estimate, obstacle = np.inf, None, f"sharp; {TOO_COLD}"
     try:
-        survey = Survey(dual, min(aim, _ENOUGH) * 1e-3, min(_MOST_NODES, _MOST_ENTRIES // rows))
-        for _ in range(_MOST_ROUNDS):
-            if survey.update(residual, log_mass) and tilt is not None:
-                if coarser is not None:
-                    change = _change(dual, coarser, tilt)
-                    best = change, tilt, coarser, log_prior
-                    if change <= aim:
-                        break
-                coarser = tilt
-                step = step / (2.0 if change > 3e-3 and change > 30 * aim else 1.37)
-            elif coarser is None:
-                step = survey.spacing
-            z = survey.nodes(step)
-            log_masses = (
-                np.log(step.prod() * (1 + survey.mirrored))
-                - potential_at(dual.objective, z) / dual.temperature
-            )
-            log_prior = log_prior_mass(dual) or log_sum_exp(log_masses)
-            log_masses -= log_prior
-            stiff = None
-            if rows > FEW_ROWS:
-                masses = np.exp(log_masses - log_masses.max())
-                guide = tilt or Tilt(z, masses / masses.sum(), np.zeros_like(masses), residual, 0.0, 0.0)
-                stiff = dual.stiff_directions(guide, 512, 1e-2)
-            accuracy = min(aim / 30, 1e-5) if coarser else 1e-3
-            tilt = dual.minimise(
-                z,
-                log_masses,
-                residual,
-                accuracy * scale,
-                stiff,
-                tilt.factor if tilt and change < 3e-3 else None,
-            )
-            residual, log_mass = tilt.residual, tilt.log_partition + log_prior
+        for change, estimate in _refinements(dual, tolerance or _AIM):
+            if change <= (tolerance or _AIM):
+                return estimate
     except TooManyNodesError as limit:
         obstacle = str(limit)
-    if best is None or not best[0] <= (tolerance or _ENOUGH):
-        reached = "" if best is None else f" (the finest two differ by {best[0]:.1e})"
-        raise UnresolvedError(
-            f"For a lattice on {rows:,} rows{reached}, the hidden density is too {obstacle}. "
-            "method='particles' may give a rougher answer."
-        )
-    _, tilt, coarser, log_prior = best
-    tilt = tilt._replace(log_partition=max(tilt.log_partition, 0.0))  # Z* ≥ 1, but for the cut tails.
-    error = float(np.linalg.norm(tilt.residual - coarser.residual)) + min(aim / 30, 1e-5) * scale
-    energy_error = abs(tilt.free_energy - coarser.free_energy) + aim * 1e-2 * dual.temperature
-    return Estimate(dual, tilt, survey.mirrored, log_prior, error, energy_error, (Mixture.of(coarser),), ())
+    if estimate is not None and change <= (tolerance or _ENOUGH):
+        return estimate
+    reached = "" if estimate is None else f" (the finest two differ by {change:.1e})"
+    raise UnresolvedError(
+        f"For a lattice on {len(dual.x):,} rows{reached}, the hidden density is too {obstacle}. "
+        "method='particles' may give a rougher answer."
+    )
 
 
 def _change(dual: Dual, coarse: Tilt, fine: Tilt) -> float:

@@ -1,6 +1,7 @@
 """Where the hidden density has mass: a coarse lattice of cells, in a box that sizes itself."""
 
 from functools import cache, reduce
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,9 @@ _DIRECTIONS = {1: 2, 2: 64, 3: 512}
 _UNSEEN_FIELD, _UNSEEN_SLOPE = 1.25, 1.05
 # A cell that is this many nats above the cutoff, and was left out, spoils the solve that left it out.
 _SLACK = 3.0
+# Leaving out cells lighter than this still gives a fair start for a finer lattice.
+_LOG_SLIGHT = -9.0
+Coverage = Literal["all", "most", "poor"]
 
 
 _TOO_WIDE = "wide; raise hidden_decay or amplitude_decay, or scale the data to about unit variance"
@@ -140,10 +144,10 @@ class Survey:
         spacing = np.minimum(self._widest, reach / _FEWEST_CELLS)
         return _Box(self._dual, reach, spacing, self.mirrored, self._most_nodes)
 
-    def update(self, residual: Floats, log_mass: float | None) -> bool:
-        """Choose the cells anew, and say whether the last choice still held all the mass.
+    def update(self, residual: Floats, log_mass: float | None) -> Coverage:
+        """Choose the cells anew, and say how well the last choice held the mass.
 
-        If it did not, its cells are kept too, so that the choice cannot go round in circles.
+        Unless it held all, its cells are kept too, so that the choice cannot go round in circles.
 
         Args:
             residual: The last solution.
@@ -155,20 +159,23 @@ class Survey:
             ceiling, suspected = self._look(residual, log_mass)
             earlier = np.zeros(ceiling.shape, bool)
             earlier[tuple(np.floor(self._centres / spacing).astype(np.intp) - box.first)] = True
-            complete = not (ceiling[~earlier] > self._cutoff + _SLACK).any()
-            # A first solve on too few cells is wasted, and one on too many is cheap.
-            cells = ceiling > self._cutoff * (1 if complete else 1.5)
-            index = np.array(np.nonzero(cells if complete else cells | earlier)) + box.first
-            centres = (index + 0.5) * spacing
-            heavy = index if complete else np.array(np.nonzero(ceiling > self._cutoff)) + box.first
-            touching = (np.abs(heavy + 0.5).max(axis=1, initial=0) + 1) * box.spacing > box.reach
-            short = touching | (suspected > box.reach)
+            missed = ceiling[~earlier].max(initial=-np.inf)
+            coverage: Coverage = (
+                "all" if missed <= self._cutoff + _SLACK else "most" if missed < _LOG_SLIGHT else "poor"
+            )
+            heavy = ceiling > self._cutoff
+            edge = np.abs(np.array(np.nonzero(heavy)) + (box.first + 0.5)).max(axis=1, initial=0) + 1
+            short = np.maximum(edge * box.spacing, suspected) > box.reach
             if short.any():
                 self._box = self._box_of(box.reach * np.where(short, _GROWTH, 1))
-            # A field that left mass out is too wrong to size the box by: solve again first.
-            if not short.any() or not (complete or log_mass is None):
-                self._chosen, self._centres = (index, box.spacing), centres
-                return complete
+                # A field that left much mass out is too wrong to size the box by: solve again first.
+                if coverage != "poor" or log_mass is None:
+                    continue
+            if coverage != "all":  # A solve on too few cells is wasted, and one on too many is cheap.
+                heavy = earlier | (heavy if coverage == "most" else ceiling > 1.5 * self._cutoff)
+            index = np.array(np.nonzero(heavy)) + box.first
+            self._chosen, self._centres = (index, box.spacing), (index + 0.5) * spacing
+            return coverage
 
     def _look(self, residual: Floats, log_mass: float | None) -> tuple[Floats, Floats]:
         """The most log mass that each cell can hold, and how far out the probes suspect mass."""
@@ -195,6 +202,6 @@ class Survey:
             raise TooManyNodesError(f"sharp; {TOO_COLD}")
         # Along each axis a cell holds ⌈fineness⌉ points, or one fewer.
         low, high = (np.ceil((index + face) * fineness[:, None] - 0.5) for face in (0, 1))
-        points = low[:, :, None] + np.indices(np.ceil(fineness).astype(int)).reshape(size, 1, -1)
+        points = low[:, :, None] + np.indices(np.ceil(fineness).astype(int).tolist()).reshape(size, 1, -1)
         within = (points < high[:, :, None]).all(axis=0).ravel()
         return (points.reshape(size, -1).compress(within, axis=1) + 0.5) * step[:, None]

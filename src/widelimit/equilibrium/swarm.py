@@ -72,7 +72,7 @@ def _stretch(
     # A smooth window averages the stiff modes' oscillation away much faster than a flat one.
     window = jnp.sin(jnp.pi * (jnp.arange(STEPS) + 0.5) / STEPS) ** 2 * (2 / STEPS)
 
-    def step(state: tuple[Array, Array, Array], drawn: tuple[Array, Array]) -> tuple[tuple[Array, ...], None]:
+    def step(state: tuple[Array, Array, Array], drawn: tuple[Array, Array]) -> tuple[Any, None]:
         theta, momentum, mean = state
         kick, share = drawn
 
@@ -89,7 +89,7 @@ def _stretch(
         return (theta + speed * (pushed + momentum) / 2, momentum, mean), None
 
     kicks = jax.random.normal(key, (STEPS, *theta.shape))
-    return jax.lax.scan(step, (theta, momentum, jnp.zeros_like(rows.y)), (kicks, window))[0]  # type: ignore[return-value]
+    return jax.lax.scan(step, (theta, momentum, jnp.zeros_like(rows.y)), (kicks, window))[0]
 
 
 class Swarm:

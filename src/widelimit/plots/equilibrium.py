@@ -10,7 +10,7 @@ from widelimit.equilibrium.frozen import FrozenFlow
 from widelimit.equilibrium.measure import Gibbs
 from widelimit.problem.checks import finite_array
 
-_PIXELS = 241
+_PIXELS = 401
 _FAINTEST = 1e-5  # Of the largest density.
 
 
@@ -46,7 +46,9 @@ def plot_gibbs(result: Gibbs, *, network: TrainedNetwork | None = None) -> Figur
         figure.colorbar(image, ax=axes)
         axes.set(title=title, xlabel="w", ylabel="b")
     if network is not None:
-        figure.axes[0].scatter(*network.weights[:, 1:].T, s=12, color="#56B4E9", label="neurons")
+        figure.axes[0].scatter(
+            network.weights[:, 1], network.weights[:, 2], s=12, color="#56B4E9", label="neurons"
+        )
         figure.axes[0].legend(loc="upper right")
     return figure
 
