@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from widelimit.equilibrium.stationary import stationary
+from widelimit.estimators.activations import NEURONS
 from widelimit.estimators.base import Advance, TableRegressor
 from widelimit.estimators.committee import Learnt
 from widelimit.estimators.rows import Rows
 from widelimit.estimators.search import LEAST_GAIN, search
-from widelimit.estimators.trial import NEURON, Checkpoint, Trained, Trial
+from widelimit.estimators.trial import Checkpoint, Trained, Trial
 from widelimit.problem.checks import whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.spec import SGD
@@ -68,7 +69,7 @@ class AdaptiveKernelRegressor(TableRegressor):
             amplitude_decay=penalties[0],
             hidden_decay=penalties[1],
             start=start.thetas[0].T,
-            neuron=NEURON,
+            neuron=NEURONS[start.activation],
             tolerance=1e-3,
             steps=self.steps,
         )
@@ -104,4 +105,4 @@ def _as_flow(trained: Trained, unit: float, decay: float) -> Trained:
     """The same networks with outputs in this `unit`, as the end of a gradient flow with one `decay`."""
     thetas, table = [np.vstack([theta[:1] / unit, theta[1:]]) for theta in trained.thetas], trained.table
     flow = SGD(_FLOW_STEP, round(_FLOW_TIME / decay / _FLOW_STEP), 1, decay)
-    return Trained(trained.encoding, thetas, Table(table.X, table.y / unit, table.weights), flow)
+    return trained._replace(thetas=thetas, table=Table(table.X, table.y / unit, table.weights), training=flow)

@@ -7,12 +7,14 @@ from typing import Self
 import numpy as np
 
 from widelimit.dynamics.network import TrainedNetwork, outputs
+from widelimit.estimators.activations import NEURONS
 from widelimit.estimators.encoding import Encoding
 from widelimit.estimators.link import Link
 from widelimit.estimators.rows import Indices, Rows, effective_count, spaced
-from widelimit.estimators.trial import NEURON, Trained
+from widelimit.estimators.trial import Trained
 from widelimit.fluctuation.tangent import TangentForm, linearise
 from widelimit.problem.data import Table
+from widelimit.problem.neurons import Dense
 from widelimit.problem.spec import SGD, Network, Problem
 from widelimit.runtime.archive import Arrays
 from widelimit.runtime.arrays import Floats, chunks
@@ -33,6 +35,7 @@ class Committee:
         encoding: Turns inputs into the networks' columns.
         link: Turns their mean output into a prediction.
         thetas: Their weights, (members, parameters, neurons).
+        activation: Which of the `NEURONS` they are made of.
         training: How they were trained.
         targets: The outputs that they were trained to give, for each row.
         counts: The rows' weights, scaled to sum to the effective number of rows.
@@ -43,6 +46,7 @@ class Committee:
     encoding: Encoding
     link: Link
     thetas: Floats
+    activation: str
     training: SGD
     targets: Floats
     counts: Floats
@@ -51,19 +55,35 @@ class Committee:
 
     @classmethod
     def of(cls, trained: Trained, link: Link) -> Self:
-        encoding, thetas, table, training = trained
+        encoding, thetas, table, training, activation = trained
         counts = table.weights * effective_count(table.weights) / table.count
         form = linearise(
-            TrainedNetwork(thetas[0].T, NEURON), Table(table.X, table.y, counts), training, rank=_RANK
+            TrainedNetwork(thetas[0].T, NEURONS[activation]),
+            Table(table.X, table.y, counts),
+            training,
+            rank=_RANK,
         )
-        return cls(encoding, link, np.array(thetas, np.float32), training, table.y, counts, form.to_arrays())
+        return cls(
+            encoding,
+            link,
+            np.array(thetas, np.float32),
+            activation,
+            training,
+            table.y,
+            counts,
+            form.to_arrays(),
+        )
+
+    @property
+    def neuron(self) -> Dense:
+        return NEURONS[self.activation]
 
     @cached_property
     def _form(self) -> TangentForm:
         # Only influences read the table, so it is not encoded again until they are asked for.
         blank = Table(np.zeros((1, self.encoding.columns)), [0.0])
         return TangentForm.from_arrays(
-            self.tangent, Problem(Network(self.thetas.shape[2], NEURON), blank, self.training)
+            self.tangent, Problem(Network(self.thetas.shape[2], self.neuron), blank, self.training)
         )
 
     @property
@@ -72,7 +92,7 @@ class Committee:
         return np.array([1 / len(self.thetas), 1 / len(self.thetas), 1.0])
 
     def _output(self, encoded: Floats) -> Floats:
-        return np.mean([outputs(NEURON, theta, encoded) for theta in self.thetas], axis=0)
+        return np.mean([outputs(self.neuron, theta, encoded) for theta in self.thetas], axis=0)
 
     def mean_variances(self, x: Floats) -> Floats:
         """The form's own init, sgd and data variances of one member's output, averaged over rows `x`."""
@@ -126,7 +146,7 @@ class Learnt:
     committee: Committee
     predictions: Floats
     variances: Floats
-    settings: dict[str, float]
+    settings: dict[str, float | str]
 
     @classmethod
     def of(
@@ -136,7 +156,7 @@ class Learnt:
         final: Trained,
         folds: list[Trained],
         twin: Trained,
-        settings: dict[str, float],
+        settings: dict[str, float | str],
     ) -> Self:
         """Linearise the networks. `twin` is the first fold's network, trained again from another seed.
 
@@ -168,5 +188,5 @@ class Learnt:
 
 def _spread(groups: list[Trained], x: Floats) -> float:
     """The variance between all these networks' outputs, averaged over rows `x`."""
-    values = [outputs(NEURON, theta, group.encoding(x)) for group in groups for theta in group.thetas]
+    values = np.vstack([group.outputs(x) for group in groups])
     return float(np.var(values, axis=0, ddof=1).mean())

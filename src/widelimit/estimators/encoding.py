@@ -30,35 +30,28 @@ def soften(x: Floats) -> Floats:
 class Ramps:
     """Columns that each rise from 0 to 1 between two neighbouring quantiles of one input.
 
-    They let a network bend along one input wherever the rows are dense, as a tree would. Local ones fall
-    back to 0 at the next quantile, which lets it follow fast oscillations; the others never `fall`.
+    They let a network bend along one input wherever the rows are dense, as a tree would.
     """
 
     source: Indices
     start: Floats
-    rise: Floats
-    fall: Floats
+    slope: Floats
 
     @classmethod
-    def fit(cls, x: Floats, inputs: Indices, pieces: int, most: int, *, local: bool) -> Self:
+    def fit(cls, x: Floats, inputs: Indices, pieces: int, most: int) -> Self:
         """Up to `pieces` ramps for each of `inputs` in turn, while they fit within `most`."""
-        ramps: list[tuple[int, float, float, float]] = []
+        ramps: list[tuple[int, float, float]] = []
         for index in inputs if pieces else ():
             knots = np.unique(np.quantile(x[:, index], np.linspace(0, 1, pieces + 1), method="nearest"))
             if len(ramps) + len(knots) - 1 > most:
                 break
             if len(knots) > 2:
-                slopes = 1 / np.diff(knots)
-                ramps += zip(repeat(index), knots[:-1], slopes, np.r_[slopes[1:], 0] * local)
-        source, start, rise, fall = np.array(ramps).reshape(-1, 4).T
-        return cls(source.astype(np.intp), start, rise, fall)
+                ramps += zip(repeat(index), knots[:-1], 1 / np.diff(knots))
+        source, start, slope = np.array(ramps).reshape(-1, 3).T
+        return cls(source.astype(np.intp), start, slope)
 
     def __call__(self, x: Floats) -> Floats:
-        past = x[:, self.source] - self.start
-        height = past * self.rise
-        if self.fall.any():
-            height = np.minimum(height, 1 - (past - 1 / self.rise) * self.fall)
-        return np.clip(height, 0, 1, out=height)
+        return np.clip((x[:, self.source] - self.start) * self.slope, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -78,7 +71,6 @@ class Encoding:
         *,
         pieces: int,
         most_ramps: int,
-        local: bool = False,
         whiten: bool = False,
     ) -> Self:
         """`relevance` is each input's weight, at most 1; ramps go to the most relevant inputs first."""
@@ -90,9 +82,9 @@ class Encoding:
         if whiten:
             linear = linear @ mixing
         ramped = np.argsort(-relevance, kind="stable")[: (relevance >= RAMPED_RELEVANCE).sum()]
-        ramps = Ramps.fit(sample, ramped, pieces, most_ramps, local=local)
+        ramps = Ramps.fit(sample, ramped, pieces, most_ramps)
         gain = relevance / np.sqrt(max(1.0, relevance**2 @ linear.var(axis=0) / _TOTAL_VARIANCE))
-        heights = _RAMP_HEIGHT / np.sqrt(np.maximum(np.bincount(ramps.source) * (not local), _FEWEST_PIECES))
+        heights = _RAMP_HEIGHT / np.sqrt(np.maximum(np.bincount(ramps.source), _FEWEST_PIECES))
         centre = np.r_[linear.mean(axis=0), ramps(sample).mean(axis=0)]
         return cls(mixing, ramps, centre, np.r_[gain, gain[ramps.source] * heights[ramps.source]])
 

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from widelimit.estimators.encoding import RAMPED_RELEVANCE
+from widelimit.estimators.recipe import MOST_RAMPS, Recipe
 from widelimit.estimators.rows import Rows, effective_count, mean_and_error, quantile, spaced
-from widelimit.estimators.trial import MOST_RAMPS, Recipe, Trial
+from widelimit.estimators.trial import Trial
 from widelimit.runtime.arrays import Floats
 
 LEAST_GAIN = 0.005
-_GAIN_PER_DOUBLING = 0.015
+_GAIN_PER_DOUBLING, _GAIN_OF_SINES = 0.015, 0.04
+_MOST_SINE_INPUTS, _SINE_SPREADS = 5, (2.0, 8.0, 32.0)
 _SHORTEST_RACE = 2**10
 _LONGEST_RUN = 2**18
 _MOST_WHITENED_INPUTS = 128
@@ -41,13 +43,16 @@ class _Race:
         self.leader = self.trial(
             Recipe(relevance, np.ones(len(rows)), 0.05 / max(effective_count(rows.weights), 50))
         )
-        self.rival: Trial | None = None
+        self.rivals: list[Trial] = []
+        self.smooth = self.leader.recipe  # The best without ramps.
 
     def trial(self, recipe: Recipe) -> Trial:
         return Trial(self.rows, recipe, self.width).extend(self.steps)
 
-    def challenge(self, gain: float = LEAST_GAIN, prolong: bool = False, **changes: Any) -> bool:
-        trial = self.trial(replace(self.leader.recipe, **changes))
+    def challenge(
+        self, gain: float = LEAST_GAIN, prolong: bool = False, start: Recipe | None = None, **changes: Any
+    ) -> bool:
+        trial = self.trial(replace(start or self.leader.recipe, **changes))
         if prolong:
             self._prolonged(trial)
         won = trial.best.loss < (1 - gain) * self.leader.best.loss
@@ -108,6 +113,7 @@ class _Race:
     def add_ramps(self) -> None:
         """Race the trials with ramps among themselves; the best of them and the smooth one both go on."""
         smooth, x = self.leader, self.rows.x
+        self.smooth = smooth.recipe
         levels = max(len(np.unique(column)) for column in x[spaced(len(x), 4096)].T)
         if levels <= 2:
             return
@@ -118,16 +124,28 @@ class _Race:
         self.leader = self.trial(replace(smooth.recipe, pieces=7, relevance=relevance))
         self.weigh_inputs(1)
         inputs = (self.leader.recipe.relevance.mean(axis=0) >= RAMPED_RELEVANCE).sum()
-        most = min(levels - 1, len(x) // (2 * max(inputs, 1)), 63)
+        most = len(x) // (2 * max(inputs, 1))
         if self.leader.best.loss < smooth.best.loss:
             # Finer ramps slow down every later run and prediction, and few rows seldom repay that.
             columns, gain = (MOST_RAMPS, LEAST_GAIN) if len(x) > _MANY_ROWS else (MOST_RAMPS // 2, 0.02)
-            finer = tuple(pieces for pieces in (15, 31, 63) if pieces <= most and pieces * inputs <= columns)
+            finer = tuple(
+                pieces
+                for pieces in (15, 31, 63)
+                if 2 * pieces <= most and pieces < 2 * levels and pieces * inputs <= columns
+            )
             self.climb("pieces", finer, gain)
             self.compress_target()
-        if most >= 15 and inputs <= 3:
-            self.challenge(pieces=most, local=True)
-        self.leader, self.rival = sorted([smooth, self.leader], key=lambda trial: trial.best.loss)
+        self.leader, rival = sorted([smooth, self.leader], key=lambda trial: trial.best.loss)
+        self.rivals.append(rival)
+
+    def try_sines(self) -> None:
+        """Sines suit smooth or periodic functions of few inputs. Keeping no trend, they must win clearly."""
+        smooth = self.smooth
+        inputs = (smooth.relevance.mean(axis=0) >= RAMPED_RELEVANCE).sum()
+        if inputs > _MOST_SINE_INPUTS or len(self.rows) < 15 * inputs:
+            return
+        for spread in _SINE_SPREADS[: 1 if inputs > 2 else None]:
+            self.challenge(_GAIN_OF_SINES, prolong=True, start=smooth, activation="sine", spread=spread)
 
     def simplify(self) -> None:
         if not self.leader.recipe.pieces:
@@ -135,11 +153,8 @@ class _Race:
 
     def train_on(self) -> None:
         """A short race can favour either kind of trial, so the rival gets a second chance."""
-        finalists = [self.leader] if self.rival is None else [self.leader, self.rival]
-        self.leader, self.rival = (
-            min(map(self._prolonged, finalists), key=lambda trial: trial.best.loss),
-            None,
-        )
+        finalists, self.rivals = [self.leader, *self.rivals], []
+        self.leader = min(map(self._prolonged, finalists), key=lambda trial: trial.best.loss)
 
     def regularise(self) -> None:
         """More decay or smaller steps can help where training has soon stopped helping."""
@@ -178,6 +193,7 @@ def search(rows: Rows, width: int, advance: Callable[[float], None]) -> Trial:
         race.add_ramps,
         race.simplify,
         race.train_on,
+        race.try_sines,
         race.regularise,
     ]
     for stage in stages:

@@ -33,5 +33,5 @@ def restore(kind: type[Kind], arrays: Arrays, name: str) -> Kind:
                 key[len(path) + 1 :]: a for key, a in arrays.items() if key.startswith(f"{path}/")
             }
         else:
-            parts[field] = hint(arrays[path]) if hint in (int, float) else arrays[path]
+            parts[field] = hint(arrays[path]) if hint in (int, float, str) else arrays[path]
     return kind(**parts)

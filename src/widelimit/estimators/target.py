@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from widelimit.estimators.activations import importance
 from widelimit.estimators.committee import Committee, Learnt
 from widelimit.estimators.conformal import Calibration, bounds
 from widelimit.estimators.noise import ErrorModel
 from widelimit.estimators.rows import Indices, Rows, Scaling
 from widelimit.estimators.support import Support
-from widelimit.estimators.trial import importance
 from widelimit.runtime.arrays import Floats
 
 VARIANCES = ("noise_variance", "data_variance", "init_variance", "sgd_variance", "distance_variance")
@@ -47,7 +47,7 @@ class TargetModel:
     def fit(cls, rows: Rows, scaling: Scaling, learnt: Learnt) -> Self:
         committee, held = learnt.committee, np.flatnonzero(rows.held)
         x, weights, fold = rows.x[held], rows.weights[held], rows.fold[held]
-        relevance = importance(committee.encoding, committee.thetas[0], rows.x)
+        relevance = importance(committee.neuron, committee.encoding, committee.thetas[0], rows.x)
         predictions, variances = learnt.predictions, learnt.variances
         residuals, own = rows.y[held] - predictions, variances.sum(axis=0)
         errors, error = ErrorModel.fit(x, predictions, own, residuals, weights, relevance)
