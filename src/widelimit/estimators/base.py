@@ -29,7 +29,7 @@ from widelimit.runtime.progress import progress_bar
 FORMAT_VERSION = 1
 _ROWS_AT_ONCE = 4096
 _ENTRIES_AT_ONCE = 2**21
-_BYTES_PER_ENTRY = 96
+_BYTES_PER_ENTRY = 160
 _PROGRESS_STEPS = 100
 Advance = Callable[[float], None]
 
@@ -103,7 +103,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
             progress_bar("Fitting", _PROGRESS_STEPS * len(targets), show=self.progress) as bar,
         ):
             for target in targets:
-                scaling = Scaling.fit(target, weights, indicators=False)
+                scaling = Scaling.fit(target, weights, inputs=False)
                 rows = Rows(x, scaling(target), weights, deal_folds(scaling(target)))
                 learnt = self._learn(rows, seed, _in_whole_steps(bar))
                 models.append(TargetModel.fit(rows, scaling, learnt))
@@ -278,7 +278,7 @@ def _distinct_rows(X: Floats, y: Floats, weights: Floats) -> tuple[TrainingRows,
     # Whole numbers, where the weights' ratios allow them, are the fastest to draw rows from.
     merged = np.maximum(np.round(merged / np.quantile(merged, 0.5, method="lower"), 12), 1e-12)
     rows = given[first]
-    scaling = Scaling.fit(X[rows], merged, indicators=True)
+    scaling = Scaling.fit(X[rows], merged, inputs=True)
     return TrainingRows(scaling, scaling(X[rows]).astype(np.float32), y[rows], rows, given, distinct), merged
 
 

@@ -54,7 +54,9 @@ class Recipe:
         return Encoding.fit(rows.x, relevance, pieces=self.pieces, most_ramps=most, whiten=self.whiten)
 
     def targets(self, rows: Rows) -> tuple[Link, Floats]:
-        return Link.fit(rows.y, rows.weights * self.trust, self.bend)
+        """The link and the outputs to train for. One draw of an unclipped outlier could wreck a run."""
+        trusted = rows.y[self.trust == 1]
+        return Link.fit(np.clip(rows.y, trusted.min(), trusted.max()), rows.weights * self.trust, self.bend)
 
     def problem(self, rows: Rows, encoding: Encoding, width: int, fold: int | None) -> Problem:
         """Training on all rows but one fold, for no steps yet."""

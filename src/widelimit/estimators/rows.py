@@ -25,14 +25,15 @@ class Scaling:
     scale: Floats
 
     @classmethod
-    def fit(cls, values: Floats, weights: Floats, *, indicators: bool) -> Self:
-        """A constant column has scale 0, or 1 among `indicators`."""
+    def fit(cls, values: Floats, weights: Floats, *, inputs: bool) -> Self:
+        """For a matrix of `inputs`, or else one target. A constant target has scale 0."""
         low, span = values.min(axis=0), np.ptp(values, axis=0)
         unit = (values - low) / np.where(span > 0, span, 1)  # Squares of raw values could overflow.
         mean = np.average(unit, axis=0, weights=weights)
         scale = span * np.sqrt(np.average((unit - mean) ** 2, axis=0, weights=weights))
-        if indicators:
-            scale = np.where(((values == 0) | (values == 1)).all(axis=0) | (span == 0), 1.0, scale)
+        if not inputs:  # Next to a mean that an outlier has dragged away, rounding would hide the rest.
+            return cls(np.asarray(quantile(values, 0.5, weights)), np.asarray(scale))
+        scale = np.where(((values == 0) | (values == 1)).all(axis=0) | (span == 0), 1.0, scale)
         return cls(np.asarray(low + span * mean), np.asarray(scale))
 
     def __call__(self, values: Floats) -> Floats:

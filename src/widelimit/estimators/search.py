@@ -26,7 +26,7 @@ _FEW_INPUTS, _MANY_ROWS = 12, 4000
 _GROSS = 3.0
 
 
-def longest_run(rows: int) -> int:
+def _longest_run(rows: int) -> int:
     """The power of two nearest to 512·√rows: 16,384 steps for a thousand rows."""
     return min(2 ** round(9 + np.log2(rows) / 2), _LONGEST_RUN)
 
@@ -36,7 +36,7 @@ class _Race:
 
     def __init__(self, rows: Rows, width: int) -> None:
         self.rows, self.width = rows, width
-        self.longest = longest_run(len(rows))
+        self.longest = _longest_run(len(rows))
         self.steps = max(self.longest // 16, min(self.longest // 4, _SHORTEST_RACE))
         self.held_weights = rows.weights[rows.held]
         relevance = np.ones((rows.folds, rows.x.shape[1]))
@@ -64,7 +64,9 @@ class _Race:
         self, name: str, values: tuple[float, ...], gain: float = LEAST_GAIN, prolong: bool = False
     ) -> None:
         """Try ever stronger `values` of one choice, for as long as they help."""
-        all(self.challenge(gain, prolong, **{name: value}) for value in values)
+        for value in values:
+            if not self.challenge(gain, prolong, None, **{name: value}):
+                return
 
     def resist_outliers(self) -> None:
         """Take the weight off rows with gross errors, unless the plain fit shows that they are signal."""
