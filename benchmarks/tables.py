@@ -42,8 +42,8 @@ def split_case(X, y, **settings):
     return problem_on(table[QUERIES:, :-1], table[QUERIES:, -1], **settings), table[:QUERIES, :-1]
 
 
-def held_out_cases():
-    """Tables on which no constant of the method was chosen."""
+def tuning_cases():
+    """The hardest of the tables on which the method's constants were chosen."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(900, 6))
     signal = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + np.abs(X[:, 3])
@@ -57,6 +57,24 @@ def held_out_cases():
     yield "robot arm", *split_case(angles, reach + 0.2 * rng.normal(size=len(angles)))
     X, y = datasets.load_digits(return_X_y=True)
     yield "digits", *split_case(X[:, X.std(axis=0) > 1], y, width=128, step_size=0.05)
+
+
+def held_out_cases():
+    """Tables on which nothing was chosen."""
+    rng = np.random.default_rng(1)
+    X = rng.uniform(-2, 2, size=(800, 5))
+    signal = np.cos(X[:, 0] + X[:, 1]) + np.tanh(2 * X[:, 2]) * X[:, 3] / 2
+    yield "held out: waves, half noise", *split_case(X, signal + signal.std() * rng.normal(size=len(X)))
+    X, y = datasets.make_friedman2(700, noise=40, random_state=1)
+    yield "held out: Friedman 2, no decay", *split_case(X, y, decay=0)
+    X = np.column_stack([rng.lognormal(sigma=0.5, size=(2100, 4)), rng.random((2100, 6)) < 0.3])
+    price = np.log(X[:, 0]) * (1 + X[:, 4]) + np.sqrt(X[:, 1] * X[:, 2]) - X[:, 5] * X[:, 6]
+    yield "held out: skewed and binary", *split_case(X, price + 0.3 * X[:, 3] * rng.normal(size=len(X)))
+
+
+def made_cases():
+    yield from held_out_cases()
+    yield from tuning_cases()
 
 
 def ensemble_variance(problem, x, members, bootstrap=False):
@@ -79,7 +97,7 @@ def reference_cases(options):
 
 def all_cases(options):
     yield from reference_cases(options)
-    for name, problem, x in held_out_cases():
+    for name, problem, x in made_cases():
         yield name, problem, x, options.variance(problem, x, 300), options.variance(problem, x, 300, True)
 
 
@@ -126,7 +144,7 @@ def timing(options):
         solve = cpu_seconds(lambda: wl.solve(problem, x).data_variance)[0]
         return name, len(problem.data.y), problem.data.dim, run, solve, solve / run
 
-    cases = [case[:3] for case in reference_cases(options)] + list(held_out_cases())
+    cases = [case[:3] for case in reference_cases(options)] + list(made_cases())
     print_table(["Case", "Rows", "Inputs", "Run (s)", "Solve (s)", "In runs"], (row(*case) for case in cases))
 
 

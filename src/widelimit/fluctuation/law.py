@@ -80,7 +80,7 @@ class Law:
         rows: float | None = None,
         networks: int = 1,
     ) -> WhatIf:
-        """The variance under other settings, at the same step size and number of steps, without solving again.
+        """The variance under other settings, at the same step size and steps, without solving again.
 
         These are leading-order rules; docs/methods.md measures how far they carry.
 

@@ -36,7 +36,7 @@ def count_for(std: ArrayLike, falling: Floats, fixed: Floats | float) -> Floats:
     wanted = finite_array("std", std)
     if (wanted <= 0).any() or wanted.shape not in ((), falling.shape, falling.shape[-1:]):
         raise ValueError(
-            f"std must be one number above 0, or one for each of the {falling.shape[-1]} queries; got {std!r}."
+            f"std must be one number above 0, or one per query ({falling.shape[-1]}); got {std!r}."
         )
     room = wanted**2 - fixed
     counts = np.divide(falling, room, out=np.full(falling.shape, np.inf), where=room > 0)

@@ -8,19 +8,22 @@ from scipy.special import poch
 
 from widelimit.dynamics.network import outputs
 from widelimit.fluctuation.tangent.form import TangentForm
+from widelimit.fluctuation.tangent.rows import REMOTE_ERROR
 from widelimit.fluctuation.tangent.runs import Reading, settling_steps
 from widelimit.montecarlo.moments import Moments
 from widelimit.runtime.arrays import Floats
 
-# Typical errors of the theory's variance, measured against ensembles: in its two scales, and from one
-# query to the next.
-_SLOW_PRIOR, _FAST_PRIOR, _SHAPE_ERROR = 0.1, 0.15, 0.17
+# The constants here are typical relative errors of the theory's variance, measured against ensembles.
+# In its two scales; the first grows when the rank is too low.
+_SLOW_PRIOR, _FULL_RANK_PRIOR, _FAST_PRIOR = 0.1, 0.4, 0.15
+# From one query to the next: a floor, and a multiple of the error of taking so few neurons for their law.
+_SHAPE_ERROR, _SAMPLING_FACTOR = 0.13, 1.6
 # A scale that is off by a factor e comes with this much error from one query to the next.
 _SHAPE_ERROR_PER_SCALE = 0.25
 # The probes are not quite new rows, so however many runs there are, a scale from them has this error.
 _PROBE_ERROR = 0.12
 # At this width, the theory says nothing that runs do not say better.
-_USELESS_WIDTH = 12
+_USELESS_WIDTH = 16
 _RUNS_WITH_SNAPSHOTS = 8
 _INDEPENDENT_SNAPSHOTS = 4
 _TINY = 1e-30
@@ -32,7 +35,7 @@ class Calibration(NamedTuple):
     Attributes:
         slow: The factor for the variance from the neurons' spread.
         fast: The factor for the variance from the last batches.
-        misfit: The squared relative error of the scaled theory at one query.
+        misfit: The squared relative error of the scaled theory at a query among the rows.
         noise: That of the runs' own sample variance.
     """
 
@@ -41,15 +44,13 @@ class Calibration(NamedTuple):
     misfit: float
     noise: float
 
-    @property
-    def trust(self) -> float:
-        """The weight of the theory in its best blend with the sample variance."""
-        return self.noise / (self.noise + self.misfit)
+    def trust(self, remoteness: Floats) -> Floats:
+        """The weight of the theory in its best blend with the sample variance, at each query."""
+        return self.noise / (self.noise + self.misfit + (REMOTE_ERROR * remoteness) ** 2)
 
-    @property
-    def error(self) -> float:
+    def error(self, remoteness: Floats) -> Floats:
         """The relative error of that blend."""
-        return float(np.sqrt(self.trust * self.misfit))
+        return np.sqrt(self.noise * (1 - self.trust(remoteness)))
 
 
 def _belief(surprise: float, prior: float, noise: float) -> float:
@@ -104,7 +105,8 @@ class Comparison:
         self._slow, self._fast = np.diagonal(slow), np.diagonal(returned)
         self._lasting = float(np.clip(np.trace(settled) / (np.trace(returned) + _TINY), 0, 1))
         # A few neurons can carry most of the spread, and then one network is a poor sample of them.
-        self._sampling = float(np.mean(sampling / len(forms) / ((self._slow + self._fast) ** 2 + _TINY)))
+        self._sampling = float(np.mean(np.sqrt(sampling / len(forms)) / (self._slow + self._fast + _TINY)))
+        self._prior = _SLOW_PRIOR + _FULL_RANK_PRIOR * float(forms[0].response.fullness) ** 3
         self._settled: list[Floats] = []
         self._returned: list[Floats] = []
         self._shaken: list[Floats] = []
@@ -120,8 +122,8 @@ class Comparison:
     def calibrate(self) -> Calibration:
         """The best scales, and the errors, given the runs so far; there must be two or more."""
         freedom = len(self._settled) - 1
-        slow, doubt = _scale(np.var(self._settled, axis=0, ddof=1), self._persistent, freedom, _SLOW_PRIOR)
-        shaking, _ = _scale(
+        slow, doubt = _scale(np.var(self._settled, axis=0, ddof=1), self._persistent, freedom, self._prior)
+        shaking, shaking_doubt = _scale(
             np.var(self._shaken, axis=0, ddof=1).mean(axis=0),
             self._jitter,
             (len(self._shaken) - 1) * _INDEPENDENT_SNAPSHOTS,
@@ -130,8 +132,8 @@ class Comparison:
         fast = self._lasting * slow + (1 - self._lasting) * shaking
         theory = slow * self._slow + fast * self._fast
         overall = np.log((theory.sum() + _TINY) / (self._slow.sum() + self._fast.sum() + _TINY))
-        misfit = _SHAPE_ERROR**2 + self._sampling + (_SHAPE_ERROR_PER_SCALE * overall) ** 2
-        misfit += (_USELESS_WIDTH / self._width) ** 2
+        misfit = _SHAPE_ERROR**2 + (_SAMPLING_FACTOR * self._sampling) ** 2
+        misfit += (_SHAPE_ERROR_PER_SCALE * overall) ** 2 + (_USELESS_WIDTH / self._width) ** 2
 
         runs = Moments.of(np.array(self._returned))
         noise = max(2 / freedom, float(np.mean(runs.error**2)))
@@ -141,4 +143,6 @@ class Comparison:
             scatter = np.mean(ratios**2) / ratios.mean() ** 2 / (1 + noise) - 1
             blur = 8 * _redundancy(self._persistent) * (misfit + noise) ** 2 * (1 + noise)
             misfit += _belief(scatter - misfit, misfit**2, blur) * max(scatter - misfit, 0)
-        return Calibration(slow, fast, float(misfit + doubt), noise)
+        fleeting = (1 - self._lasting) * self._fast.sum() / (self._slow.sum() + self._fast.sum() + _TINY)
+        misfit += (1 - fleeting) ** 2 * doubt + fleeting**2 * shaking_doubt
+        return Calibration(slow, fast, float(misfit), noise)

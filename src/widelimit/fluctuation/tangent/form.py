@@ -13,7 +13,7 @@ from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.tangent.jitter import Jitter
 from widelimit.fluctuation.tangent.kernels import LandmarkKernel
 from widelimit.fluctuation.tangent.response import Response, mobility
-from widelimit.fluctuation.tangent.rows import Rows
+from widelimit.fluctuation.tangent.rows import REMOTE_ERROR, Rows
 from widelimit.numerics.spectral import leading_modes, relaxation
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import input_rows, whole_number
@@ -29,9 +29,10 @@ _ROWS_PER_LANDMARK = 4
 _MOST_CURVATURE_ROWS = 2**16
 # The neurons are a sample of their own law, so some of them serve as well as all.
 _FEWEST_NEURONS, _MOST_NEURONS, _MOST_WEIGHTS = 64, 2048, 2**18
-_MOST_NETWORKS = 4
+MOST_NETWORKS = 4
 _QUERIES_AT_ONCE = 1024
-_UNCHECKED_ERROR = 0.35
+# Typical relative errors of the variance, and what too low a rank adds, measured against ensembles.
+_UNCHECKED_ERROR, _UNCHECKED_LOW_RANK_ERROR = 0.35, 0.5
 
 
 class Variances(NamedTuple):
@@ -79,7 +80,7 @@ class TangentForm:
         return float(kept / (kept + training.weight_noise**2 * relaxation(rate, training.steps)))
 
     def sources(self, x: Floats) -> Floats:
-        """The variance from the neurons' spread, from the last batches and from the data: (3, queries)."""
+        """The variance from the neurons' spread, the last batches and the residuals: (3, queries)."""
         result = np.empty((3, len(x)))
         with single_blas_thread():
             for part in chunks(len(x), _QUERIES_AT_ONCE):
@@ -109,17 +110,18 @@ class TangentForm:
     def variances(self, x: ArrayLike) -> Variances:
         """The parts `init`, `sgd` and `data` of the variance at each row of `x`, in flat memory."""
         slow, fast, data = self.sources(self._queries(x))
+        data += self.response.loosening * slow
         return Variances(self.inherited * slow, fast + (1 - self.inherited) * slow, data)
 
     def covariance(self, x: ArrayLike, *, data: bool = False) -> Floats:
         """The covariance between the rows of `x` over retrainings; with `data`, on fresh samples."""
         queries = self._queries(x)
         require_memory(24 * len(queries) ** 2, "The covariance", "ask for fewer queries")
-        factor = self.factor(queries, [1, 1, data])
+        factor = self.factor(queries, [1 + data * self.response.loosening, 1, data])
         return factor @ factor.T
 
     def influence(self, x: ArrayLike) -> Floats:
-        """How each prediction moves when a row of the table gains one copy, (queries, rows), in float32."""
+        """What one copy of each row of the table adds to each prediction: (queries, rows), in float32."""
         queries, table = self._queries(x), self.problem.data
         if not isinstance(table, Table):
             raise ValueError("influence is about the rows of a Table; a Population has none.")
@@ -131,7 +133,8 @@ class TangentForm:
         """The law at the rows of `x`. No other run has checked it, so its `error` is the typical one."""
         queries = self._queries(x)
         init, sgd, data = self.variances(queries)
-        error = np.full(len(queries), _UNCHECKED_ERROR)
+        error = _UNCHECKED_ERROR + _UNCHECKED_LOW_RANK_ERROR * float(self.response.fullness) ** 3
+        error = np.hypot(error, REMOTE_ERROR * Rows.of(self.problem.data).remoteness(queries))
         mean = self.network.predict(queries)
         return Law(self.problem, mean, init, sgd, error, "tangent", _Details(self, queries, data))
 
@@ -152,7 +155,7 @@ class TangentForm:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Floats], problem: Problem) -> Self:
-        """The form that gave `to_arrays`. Only `influence` reads the rows of the problem's table."""
+        """The form that gave `to_arrays`. Only `influence` and `law` read the rows of the problem's table."""
         neuron = problem.network.neuron
 
         def under(prefix: str) -> dict[str, Any]:
@@ -194,7 +197,7 @@ def build(problem: Problem, networks: Sequence[TrainedNetwork], rows: Rows, rank
     network, neuron, training = networks[0], problem.network.neuron, problem.training
     neurons = np.clip(_MOST_WEIGHTS // problem.parameters, _FEWEST_NEURONS, _MOST_NEURONS)
     kept = np.random.default_rng(0).permutation(network.width)[:neurons]
-    layers = np.array([each.weights[kept].T for each in networks[:_MOST_NETWORKS]], np.float32, order="C")
+    layers = np.array([each.weights[kept].T for each in networks[:MOST_NETWORKS]], np.float32, order="C")
     theta = layers[0]
     used, spanning = shape(len(rows.y), rank)
     require_memory(20 * used * spanning + 4 * spanning * theta.size, "The tangent form", "lower rank")

@@ -23,7 +23,7 @@ _PATIENCE = 5.0
 # Past this many parameters a neuron, the curvature costs more than training does, and is left out.
 _MOST_CURVED_PARAMETERS = 64
 # Nearer to 1, a leverage magnifies the error of the linearisation more than the residual.
-_MOST_LEVERAGE = 0.9
+_MOST_LEVERAGE = 0.85
 # The smoother cancels a network's own neurons too well and those of other runs too badly. This share of
 # the sum of the two variances fits real ensembles; docs/methods.md has the measurements.
 _SHARE_OF_SUM = 0.42
@@ -54,6 +54,11 @@ def _damping(features: Floats, shares: Floats) -> Floats:
     """The D that turns features φ of K_R, (landmarks, rows), into features ψ = Dφ of G."""
     weighted = features * np.sqrt(shares, dtype=np.float32)
     return _inverse_factor(weighted @ weighted.T, ridge=1.0)
+
+
+def _leverages(features: Floats, copies: Floats, count: float) -> Floats:
+    """The share of each row's fit that one copy of its own target gives, from ψ (landmarks, rows)."""
+    return np.einsum("mn,mn->n", features, features) * np.minimum(copies, 1) / count
 
 
 def _contributions(net: Floats, networks: int, width: int) -> Floats:
@@ -88,6 +93,7 @@ class Response:
         cancelled: Maps the columns to E[G(q, x) σ(x, θⱼ)]; (landmarks, networks × neurons).
         resampling: Maps them to numbers whose squares sum to the data's variance; (landmarks, landmarks).
         leverage: The mean share of a row's fit that comes from its own target.
+        fullness: The share of the rank that the fit uses up; near 1, the rank is too low. 0 if exact.
     """
 
     kernel: LandmarkKernel
@@ -95,6 +101,7 @@ class Response:
     cancelled: Floats
     resampling: Floats
     leverage: Floats
+    fullness: Floats
 
     @classmethod
     def exact(cls, kernel: LandmarkKernel, layers: Floats, rows: Rows, width: int) -> Self:
@@ -114,7 +121,12 @@ class Response:
         inverse *= roots
         inverse *= _left_out(rows, leverages, _contributions(solved / roots, len(layers), width)) / roots.T
         return cls(
-            kernel, layers, roots * solved, _resampled(inverse, rows), np.array(rows.shares @ leverages)
+            kernel,
+            layers,
+            roots * solved,
+            _resampled(inverse, rows),
+            np.array(rows.shares @ leverages),
+            np.zeros(()),
         )
 
     @classmethod
@@ -128,24 +140,36 @@ class Response:
         features = _times(damping, features)
         cancelled = features @ (activity * shares[:, None])
 
-        leverages = np.einsum("mn,mn->n", features, features) * np.minimum(rows.copies, 1) / rows.count
+        leverages = _leverages(features, rows.copies, rows.count)
         contributions = _contributions(activity - features.T @ cancelled, len(layers), width)
-        residuals = _left_out(rows, leverages, contributions)
+        fullness = np.clip(1 - np.vdot(damping, damping) / rank, 0, 1)
+        # The fuller the rank, the more of these contributions a higher rank would have cancelled.
+        residuals = _left_out(rows, leverages, contributions * np.sqrt(1 - fullness))
         effects = _resampled(features * residuals, rows)
         covariance = effects @ effects.T
-        # Modes that the landmarks miss add to the data's variance too. Their eigenvalues μ sum to about
-        # the last Cholesky pivots, and each adds (μ/(1 + μ))² ≤ μ/4 times residual²/count.
-        missed = np.mean(np.diagonal(whitening)[3 * rank // 4 :].astype(np.float64) ** -2)
+        # The modes that the landmarks miss have eigenvalues μ that sum to about the last Cholesky pivots.
+        # Each adds (μ/(1 + μ))² ≤ min(μ/4, 1) times residual²/count, and there are at most `count` of them.
+        missed = np.mean(np.diagonal(whitening)[3 * rank // 4 :].astype(np.float64) ** -2) / rows.count
         found = np.trace(covariance) - np.vdot(covariance, damping @ damping.T)  # E[ψψᵀ] is I − DDᵀ.
         if found > 0:
-            covariance *= 1 + missed * (shares @ residuals**2) / (4 * rows.count * found)
+            covariance *= 1 + missed / (4 + missed) * (shares @ residuals**2) / found
 
         def from_columns(matrix: Floats) -> Floats:
             return _times(whitening, _times(damping, matrix, transposed=True), transposed=True)
 
         resampling = from_columns(gram_factor(covariance))
-        leverage = 1 - (1 - shares @ leverages) / (1 + missed / rows.count)
-        return cls(kernel, layers, from_columns(cancelled), resampling, np.array(leverage))
+        leverage = 1 - (1 - shares @ leverages) / (1 + missed)
+        return cls(
+            kernel, layers, from_columns(cancelled), resampling, np.array(leverage), np.array(fullness)
+        )
+
+    @property
+    def loosening(self) -> float:
+        """The share by which the neurons' spread grows on a bootstrap sample, with its fewer distinct rows.
+
+        Empirical. It vanishes when rows are plentiful, and when the fit interpolates them anyway.
+        """
+        return float(np.maximum(2 * self.leverage * (1 - self.leverage), 0))
 
     def at(self, x: Floats, width: int) -> tuple[Floats, Floats]:
         """The scaled contributions, (queries, networks, neurons), and the kernel's columns."""
@@ -154,7 +178,7 @@ class Response:
         return _contributions(net, len(self.layers), width), columns
 
     def influence(self, x: Floats, table: Table, residuals: Floats) -> Floats:
-        """How the predictions at `x` move when a row of `table` gains one copy, (queries, rows)."""
+        """What one copy of each row of `table` adds to the predictions at `x`, (queries, rows)."""
         whitening = _inverse_factor(self.kernel(self.kernel.landmarks, lower=True))
 
         def whitened(rows: Floats) -> Floats:
@@ -164,6 +188,7 @@ class Response:
         features, shares = whitened(table.X), table.weights / table.count
         damping = _damping(features, shares)  # Afresh, since the fit may have seen only some of the rows.
         effects = _times(damping, features)
-        effects *= (residuals / table.count).astype(np.float32)
+        leverages = _leverages(effects, table.weights, table.count)
+        effects *= (residuals / (1 - np.minimum(leverages, _MOST_LEVERAGE)) / table.count).astype(np.float32)
         effects -= (effects @ shares.astype(np.float32))[:, None]
         return _times(damping, whitened(x)).T @ effects

@@ -5,16 +5,34 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
 from widelimit.problem.data import Data, Table
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, chunks
 
+REMOTE_ERROR = 0.5  # The relative error of the theory far from the rows, where no probe checks it.
 _NODES_PER_INPUT, _MOST_NODES = 256, 4096
 _PROBES = 128
 _SMOOTH_TO_ROUGH = (0.15, 0.5)
 _NEGLIGIBLE_SHARE = 1e-15
-_NEIGHBOURS, _MIXED_ROWS = 2048, 128
+_NEIGHBOURS, _OUTLINE_ROWS, _MIXED_ROWS = 2048, 256, 128
+_QUERIES_AT_ONCE = 256
+
+
+def _nearest(x: Floats, others: Floats, *, distinct: bool = False) -> Floats:
+    """The distance from each of `x` to the nearest of `others`, or to the nearest that differs from it."""
+    centre = others.mean(axis=0)
+    centred = others - centre
+    lengths = np.einsum("ni,ni->n", centred, centred)
+    nearest = np.empty(len(x))
+    for part in chunks(len(x), _QUERIES_AT_ONCE):
+        block = x[part] - centre
+        squares = block @ (-2 * centred.T)
+        squares += lengths
+        squares += np.einsum("qi,qi->q", block, block)[:, None]
+        if distinct:
+            squares[squares <= 1e-12 * lengths.max()] = np.inf
+        nearest[part] = squares.min(axis=1)
+    return np.sqrt(np.maximum(nearest, 0))
 
 
 class Rows(NamedTuple):
@@ -82,8 +100,7 @@ class Rows(NamedTuple):
         """
         rng = np.random.default_rng(0)
         centres, others = self.x[self._systematic(_PROBES)], self.thinned(_NEIGHBOURS).x
-        distances = cdist(centres, others)
-        reach = np.where(distances > 0, distances, np.inf).min(axis=1, keepdims=True)
+        reach = _nearest(centres, others, distinct=True)[:, None]
         if not np.isfinite(reach).all():  # All rows have the same inputs.
             return centres + rng.normal(size=centres.shape) / np.sqrt(centres.shape[1])
         spread = rng.permutation(others - others.mean(axis=0))[:_MIXED_ROWS]
@@ -92,3 +109,10 @@ class Rows(NamedTuple):
         return centres + np.interp(leverage, _SMOOTH_TO_ROUGH, (0, 1)) * reach * directions / np.where(
             lengths > 0, lengths, 1
         )
+
+    def remoteness(self, x: Floats) -> Floats:
+        """0 for queries among the rows, rising to 1 at twice the distance of the loneliest rows."""
+        outline = self.thinned(_OUTLINE_ROWS).x
+        gaps = _nearest(outline, outline, distinct=True)
+        lonely = np.quantile(gaps, 0.95) if np.isfinite(gaps).all() else 0
+        return np.clip(_nearest(x, outline) / (lonely + 1e-100) - 1, 0, 1)

@@ -8,10 +8,11 @@ from functools import partial
 
 import numpy as np
 
+from widelimit.dynamics.network import TrainedNetwork
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.tangent.calibration import Calibration, Comparison
 from widelimit.fluctuation.tangent.effort import plan
-from widelimit.fluctuation.tangent.form import TangentForm, build
+from widelimit.fluctuation.tangent.form import MOST_NETWORKS, TangentForm, build
 from widelimit.fluctuation.tangent.rows import Rows
 from widelimit.fluctuation.tangent.runs import Reading, read_run
 from widelimit.numerics.threads import single_blas_thread
@@ -27,19 +28,37 @@ _WORST_USUAL_ERROR = 0.6
 _THOROUGH_BELOW = 0.2
 _SMALLEST_RTOL = 0.005  # About 100,000 runs.
 # The error is itself an estimate, and the delivered one should not exceed the wanted one.
-_MARGIN = 0.9
+_MARGIN = 0.85
+
+
+@dataclass(frozen=True, eq=False)
+class _Linearised:
+    """The first runs of a solve, each of which can be linearised, with the others lending their neurons."""
+
+    problem: Problem
+    networks: list[TrainedNetwork]
+    rows: Rows
+    rank: int
+
+    def form(self, index: int) -> TangentForm:
+        return build(self.problem, self.networks[index:] + self.networks[:index], self.rows, self.rank)
 
 
 @dataclass(frozen=True, eq=False)
 class _Details:
+    runs: _Linearised
     forms: list[TangentForm]
     x: Floats
     scales: Floats
+    trust: Floats
     deviations: Floats
     data: Floats
 
     def covariance(self) -> Floats:
-        factors = [form.factor(self.x, self.scales / len(self.forms)) for form in self.forms]
+        factors = [
+            form.factor(self.x, self.scales) * np.sqrt(self.trust / len(self.forms))[:, None]
+            for form in self.forms
+        ]
         factor = np.hstack([*factors, self.deviations.T])
         return factor @ factor.T
 
@@ -47,10 +66,11 @@ class _Details:
         return self.data
 
     def influence(self) -> Floats:
+        count = len(self.runs.networks)
         total = self.forms[0].influence(self.x)
-        for form in self.forms[1:]:
+        for form in [*self.forms[1:], *map(self.runs.form, range(len(self.forms), count))]:
             total += form.influence(self.x)
-        total /= len(self.forms)
+        total /= count
         return total
 
 
@@ -60,17 +80,21 @@ def _runs_wanted(fit: Calibration, runs: int, error: float) -> int:
     return min(max(math.ceil(needed), runs + 1), 4 * runs)
 
 
-def _blend(forms: list[TangentForm], fit: Calibration, x: Floats, predictions: Floats) -> Law:
-    mean = predictions.mean(axis=0)
-    deviations = (predictions - mean) * np.sqrt((1 - fit.trust) / (len(predictions) - 1))
-    scales = fit.trust * np.array([fit.slow, fit.fast, 0])
+def _blend(
+    runs: _Linearised, forms: list[TangentForm], fit: Calibration, x: Floats, predictions: Floats
+) -> Law:
+    remoteness = runs.rows.remoteness(x)
+    trust, mean = fit.trust(remoteness), predictions.mean(axis=0)
+    deviations = (predictions - mean) * np.sqrt((1 - trust) / (len(predictions) - 1))
     slow, fast, data = np.mean([form.sources(x) for form in forms], axis=0)
-    slow, fast = scales[0] * slow, scales[1] * fast
-    variance = slow + fast + np.einsum("rq,rq->q", deviations, deviations)
+    slow, fast = fit.slow * slow, fit.fast * fast
+    data += forms[0].response.loosening * slow
+    variance = trust * (slow + fast) + np.einsum("rq,rq->q", deviations, deviations)
     # Runs cannot tell the parts apart, so the theory splits their total.
     share = forms[0].inherited * np.divide(slow, slow + fast, out=np.ones(len(x)), where=slow > 0)
-    error, details = np.full(len(x), fit.error), _Details(forms, x, scales, deviations, data)
-    return Law(forms[0].problem, mean, share * variance, (1 - share) * variance, error, "tangent", details)
+    details = _Details(runs, forms, x, np.array([fit.slow, fit.fast, 0]), trust, deviations, data)
+    error = fit.error(remoteness)
+    return Law(runs.problem, mean, share * variance, (1 - share) * variance, error, "tangent", details)
 
 
 def solve_tangent(
@@ -103,14 +127,14 @@ def solve_tangent(
 
     with single_blas_thread():
         rows = Rows.of(problem.data)
-        effort = plan(problem.training, len(rows.y), thorough=wanted < _THOROUGH_BELOW)
+        effort = plan(problem, len(rows.y), thorough=wanted < _THOROUGH_BELOW)
         first = list(train(effort.runs))
-        networks = [run.settled for run in first]
-        forms = [build(problem, networks[k:] + networks[:k], rows, effort.rank) for k in range(effort.forms)]
+        runs = _Linearised(problem, [run.settled for run in first[:MOST_NETWORKS]], rows, effort.rank)
+        forms = [runs.form(index) for index in range(effort.forms)]
         comparison = Comparison(forms, rows.probes(float(forms[0].response.leverage)))
         for run in first:
             comparison.add(run)
-        while (fit := comparison.calibrate()).error > wanted:
+        while (fit := comparison.calibrate()).error(np.zeros(())) > wanted:
             for run in train(_runs_wanted(fit, len(predictions), wanted)):
                 comparison.add(run)
-        return _blend(forms, fit, x, np.array(predictions))
+        return _blend(runs, forms, fit, x, np.array(predictions))

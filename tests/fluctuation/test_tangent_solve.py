@@ -1,0 +1,170 @@
+"""The tangent method against real ensembles."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import widelimit as wl
+from widelimit.fluctuation.tangent.effort import plan
+from widelimit.fluctuation.tangent.runs import read_run
+
+RNG = np.random.default_rng(3)
+X = RNG.normal(size=(160, 3))
+Y = np.cos(X[:, 0] + X[:, 1]) + 0.5 * X[:, 2] + 0.2 * RNG.normal(size=160)
+QUERIES = RNG.normal(size=(40, 3))
+PROBLEM = wl.Problem(wl.Network(64), wl.Table(X, Y), wl.SGD(0.1, 2500, 16, weight_decay=1e-3))
+
+
+def solve(problem=PROBLEM, x=QUERIES, **options):
+    return wl.solve(problem, x, method="tangent", **options)
+
+
+def trained(**changes):
+    return replace(PROBLEM, training=replace(PROBLEM.training, **changes))
+
+
+def std_error(variance, truth):
+    return np.median(np.abs(np.sqrt(variance / truth) - 1))
+
+
+def bump(x, theta):
+    return theta[0] * jnp.exp(-jnp.sum((x - theta[1:]) ** 2) / 2)
+
+
+def wave(x):
+    return jnp.cos(x[0] + x[1]) + 0.5 * x[2]
+
+
+@pytest.fixture(scope="module")
+def law():
+    return solve()
+
+
+@pytest.fixture(scope="module")
+def runs():
+    return wl.ensemble(PROBLEM, QUERIES, members=600, seed=100)
+
+
+def test_law_matches_an_ensemble(law, runs):
+    assert law.method == "tangent"
+    assert std_error(law.variance, runs.variance) < 0.15
+    assert np.mean(np.abs(runs.variance / law.variance - 1) < 3 * law.error) >= 0.9
+    assert (np.abs(law.mean - runs.mean) < 3 * np.sqrt(runs.variance)).all()
+
+
+def test_data_variance_matches_the_bootstrap(law):
+    resampled = wl.ensemble(PROBLEM, QUERIES, members=200, seed=100, bootstrap=True)
+    assert std_error(law.variance + law.data_variance, resampled.variance) < 0.2
+
+
+def test_rtol_is_delivered(runs):
+    law = solve(rtol=0.12)
+    assert (law.error <= 0.12).all()
+    assert np.mean((law.variance / runs.variance - 1) ** 2 - runs.error**2) < 0.12**2
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        pytest.param(trained(steps=0), id="untrained"),
+        pytest.param(trained(steps=200), id="short"),
+        pytest.param(trained(average=0.3), id="averaged"),
+        pytest.param(trained(weight_decay=0), id="no decay"),
+        pytest.param(trained(steps=600, weight_noise=0.03), id="injected noise"),
+        pytest.param(trained(batch_size=1, step_size=0.05), id="single rows"),
+        pytest.param(replace(PROBLEM, network=wl.Network(1)), id="one neuron"),
+        pytest.param(
+            replace(PROBLEM, network=wl.Network(64, wl.Neuron(bump, 4), wl.Normal(1.0))), id="custom"
+        ),
+        pytest.param(replace(PROBLEM, data=wl.Table(X[:1], Y[:1])), id="one row"),
+        pytest.param(replace(PROBLEM, data=wl.Population(wave, wl.Normal(dim=3), 0.2)), id="population"),
+    ],
+)
+def test_stated_error_is_honest(problem):
+    law, runs = solve(problem), wl.ensemble(problem, QUERIES, members=120, seed=100)
+    assert (law.error <= 0.6).all()
+    gaps = np.abs(np.log(runs.variance / law.variance)) / np.hypot(law.error, runs.error)
+    assert np.mean(gaps < 3) >= 0.9
+
+
+@pytest.mark.parametrize(("rows", "inputs"), [(3000, 3), (100, 70)])
+def test_low_rank_and_many_inputs(rows, inputs):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows + 40, inputs))
+    y = np.cos(X[40:, 0] + X[40:, 1]) + 0.2 * rng.normal(size=rows)
+    problem = replace(trained(steps=1500), data=wl.Table(X[40:], y))
+    law = solve(problem, X[:40])
+    plain, resampled = (
+        wl.ensemble(problem, X[:40], members=100, seed=100, bootstrap=b) for b in (False, True)
+    )
+    assert std_error(law.variance, plain.variance) < 0.15
+    assert std_error(law.variance + law.data_variance, resampled.variance) < 0.2
+
+
+def test_influence_forecasts_dropping_rows(law):
+    def mean(weights):
+        return wl.ensemble(replace(PROBLEM, data=wl.Table(X, Y, weights)), QUERIES, members=12).mean
+
+    rng = np.random.default_rng(0)
+    dropped = np.array([rng.permutation(160) < 16 for _ in range(8)])
+    real = np.array([mean(1.0 - gone) for gone in dropped]) - mean(None)
+    forecast = -(dropped @ law.influence.T)
+    assert np.corrcoef(forecast.ravel(), real.ravel())[0, 1] > 0.75
+    assert 0.7 < np.polyfit(forecast.ravel(), real.ravel(), 1)[0] < 1.4
+
+
+def test_covariance_matches_an_ensemble(law):
+    predictions = np.array([wl.train(PROBLEM, seed=100, member=k).predict(QUERIES) for k in range(200)])
+    np.testing.assert_allclose(np.diag(law.covariance), law.variance, rtol=1e-3)
+    ours = law.covariance / np.sqrt(np.outer(law.variance, law.variance))
+    assert np.sqrt(np.mean((ours - np.corrcoef(predictions.T)) ** 2)) < 0.15
+
+
+def test_answer_does_not_depend_on_other_queries_or_the_executor(law):
+    with ThreadPoolExecutor(1) as executor:
+        few = solve(x=np.vstack([QUERIES[7:9], 50 * QUERIES[:3]]), executor=executor)
+    for name in ("mean", "init_variance", "sgd_variance", "data_variance", "error"):
+        np.testing.assert_allclose(getattr(few, name)[:2], getattr(law, name)[7:9], rtol=1e-3)
+    assert (few.error[2:] > np.median(law.error)).all()
+
+
+def test_weights_are_copies():
+    weights = np.arange(160) % 3
+    rows = np.repeat(np.arange(160), weights)
+    weighted = solve(replace(PROBLEM, data=wl.Table(X, Y, weights)))
+    repeated = solve(replace(PROBLEM, data=wl.Table(X[rows], Y[rows])))
+    np.testing.assert_allclose(weighted.variance, repeated.variance, rtol=1e-6)
+    np.testing.assert_allclose(weighted.data_variance, repeated.data_variance, rtol=1e-6)
+
+
+def test_training_without_randomness_has_no_variance():
+    problem = wl.Problem(wl.Network(64, init=wl.Normal(0.0)), PROBLEM.data, PROBLEM.training)
+    assert (solve(problem).variance < 1e-20).all()
+
+
+@pytest.mark.parametrize("changes", [{}, {"steps": 0}, {"steps": 3}, {"average": 0.007}, {"average": 1.0}])
+def test_a_read_run_is_the_ensemble_member(changes):
+    problem = trained(**changes)
+    expected = wl.train(problem, seed=4, member=2).predict(QUERIES)
+    np.testing.assert_allclose(read_run(problem, QUERIES, 4, 2).predictions, expected, atol=1e-5)
+
+
+def test_every_plan_has_runs_for_its_forms():
+    rng = np.random.default_rng(0)
+    for steps, rows in np.exp(rng.uniform(0, 15, size=(200, 2))).astype(int):
+        effort = plan(trained(steps=steps), rows, thorough=rows % 2)
+        assert 1 <= effort.forms <= effort.runs
+        assert effort.runs >= 2
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match=r"ask for at least 0\.005"):
+        solve(rtol=1e-6)
+    with pytest.raises(ValueError, match="kink"):
+        solve(replace(PROBLEM, network=wl.Network(64, wl.Dense(jax.nn.relu))))
+    with pytest.raises(wl.DivergenceError):
+        solve(trained(step_size=20.0))
