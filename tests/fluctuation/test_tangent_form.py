@@ -69,7 +69,7 @@ def test_curved_kernel_matches_automatic_derivatives():
         return weights[0] * jnp.tanh(row @ weights[1:4] + weights[4])
 
     def everywhere(function):
-        return np.asarray(jax.vmap(jax.vmap(function, (0, None)), (None, 1))(x, theta), np.float64)
+        return np.asarray(jax.jit(jax.vmap(jax.vmap(function, (0, None)), (None, 1)))(x, theta), np.float64)
 
     bends = np.einsum("n,jnpq->jpq", forces / 140, everywhere(jax.hessian(neuron, 1)))
     left, sizes, _ = np.linalg.svd(TRAINING.weight_decay * np.eye(5) - bends)

@@ -24,6 +24,8 @@ _SHAPE_ERROR_PER_SCALE = 0.25
 _PROBE_ERROR = 0.12
 # At this width, the theory says nothing that runs do not say better.
 _USELESS_WIDTH = 16
+# The mean square of the misfit exceeds its typical square by this multiple.
+_TAILS = 1.5
 _RUNS_WITH_SNAPSHOTS = 8
 _INDEPENDENT_SNAPSHOTS = 4
 _TINY = 1e-30
@@ -145,4 +147,6 @@ class Comparison:
             misfit += _belief(scatter - misfit, misfit**2, blur) * max(scatter - misfit, 0)
         fleeting = (1 - self._lasting) * self._fast.sum() / (self._slow.sum() + self._fast.sum() + _TINY)
         misfit += (1 - fleeting) ** 2 * doubt + fleeting**2 * shaking_doubt
+        # Rare large misfits barely move a typical error, but are what is left once the runs have taken over.
+        misfit *= 1 + _TAILS * misfit / (misfit + noise)
         return Calibration(slow, fast, float(misfit), noise)

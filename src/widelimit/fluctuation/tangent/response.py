@@ -22,8 +22,8 @@ from widelimit.runtime.arrays import Floats, chunks
 _PATIENCE = 5.0
 # Past this many parameters a neuron, the curvature costs more than training does, and is left out.
 _MOST_CURVED_PARAMETERS = 64
-# Nearer to 1, a leverage magnifies the error of the linearisation more than the residual.
-_MOST_LEVERAGE = 0.85
+# Nearer to 1, a leverage magnifies rounding; or, in a single row's influence, the jitter of its residual.
+_MOST_LEVERAGE, _MOST_INFLUENCE_LEVERAGE = 0.999, 0.9
 # The smoother cancels a network's own neurons too well and those of other runs too badly. This share of
 # the sum of the two variances fits real ensembles; docs/methods.md has the measurements.
 _SHARE_OF_SUM = 0.42
@@ -70,10 +70,17 @@ def _contributions(net: Floats, networks: int, width: int) -> Floats:
     return (grouped - grouped.mean(axis=2, keepdims=True)) * scales
 
 
-def _left_out(rows: Rows, leverages: Floats, contributions: Floats) -> Floats:
+def _left_out(rows: Rows, leverages: Floats, net: Floats, networks: int, width: int) -> Floats:
     """The residual of each row if a bootstrap sample had left it out and the network were retrained."""
-    size = np.sqrt(rows.y**2 + np.einsum("nkj,nkj->n", contributions, contributions))
-    return (np.copysign(size, rows.y) / (1 - np.minimum(leverages, _MOST_LEVERAGE))).astype(np.float32)
+    contributions = _contributions(net, networks, width)
+    # A network that interpolates has no residual left, but the smoother's own misfit of it still tells.
+    misfit = net[:, : contributions.shape[2]].mean(axis=1)
+    residuals = np.where(np.abs(misfit) > np.abs(rows.y), misfit, rows.y)
+    squares = residuals**2 + np.einsum("nkj,nkj->n", contributions, contributions)
+    # To such a fit a second copy of a row is no news, and mere presence has 1/(e − 1) of a count's variance.
+    squares *= 1 - (1 - 1 / (np.e - 1)) * np.minimum(leverages, 1) ** 3
+    sizes = np.sqrt(squares) / (1 - np.minimum(leverages, _MOST_LEVERAGE))
+    return np.copysign(sizes, residuals).astype(np.float32)
 
 
 def _resampled(effects: Floats, rows: Rows) -> Floats:
@@ -119,7 +126,7 @@ class Response:
 
         leverages = (1 - own) / np.maximum(rows.copies, 1)
         inverse *= roots
-        inverse *= _left_out(rows, leverages, _contributions(solved / roots, len(layers), width)) / roots.T
+        inverse *= _left_out(rows, leverages, solved / roots, len(layers), width) / roots.T
         return cls(
             kernel,
             layers,
@@ -141,10 +148,10 @@ class Response:
         cancelled = features @ (activity * shares[:, None])
 
         leverages = _leverages(features, rows.copies, rows.count)
-        contributions = _contributions(activity - features.T @ cancelled, len(layers), width)
         fullness = np.clip(1 - np.vdot(damping, damping) / rank, 0, 1)
-        # The fuller the rank, the more of these contributions a higher rank would have cancelled.
-        residuals = _left_out(rows, leverages, contributions * np.sqrt(1 - fullness))
+        # The fuller the rank, the more of what is left of the neurons a higher rank would have cancelled.
+        net = (activity - features.T @ cancelled) * np.sqrt(1 - fullness)
+        residuals = _left_out(rows, leverages, net, len(layers), width)
         effects = _resampled(features * residuals, rows)
         covariance = effects @ effects.T
         # The modes that the landmarks miss have eigenvalues μ that sum to about the last Cholesky pivots.
@@ -188,7 +195,7 @@ class Response:
         features, shares = whitened(table.X), table.weights / table.count
         damping = _damping(features, shares)  # Afresh, since the fit may have seen only some of the rows.
         effects = _times(damping, features)
-        leverages = _leverages(effects, table.weights, table.count)
-        effects *= (residuals / (1 - np.minimum(leverages, _MOST_LEVERAGE)) / table.count).astype(np.float32)
+        leverages = np.minimum(_leverages(effects, table.weights, table.count), _MOST_INFLUENCE_LEVERAGE)
+        effects *= (residuals / (1 - leverages) / table.count).astype(np.float32)
         effects -= (effects @ shares.astype(np.float32))[:, None]
         return _times(damping, whitened(x)).T @ effects
