@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from common import cpu_seconds, print_table, uci_split
@@ -21,6 +22,8 @@ from sklearn import datasets
 
 import widelimit as wl
 from widelimit.dynamics.sgd import Run
+from widelimit.fluctuation.tangent import response
+from widelimit.fluctuation.tangent.runs import read_run
 
 SEEDS = range(5)
 REFERENCE_SEED = 1000
@@ -138,6 +141,29 @@ def accuracy(options):
     print_table(["Members", *map(str, sizes)], [["Error of a Gaussian ensemble's std", *errors]])
 
 
+def constants(options):
+    """Median over queries of the theory's standard deviation over the real one, with nothing calibrated."""
+
+    def row(name, problem, x, truth, _):
+        network, *others = (read_run(problem, x, 0, member).settled for member in range(3))
+
+        def ratio(variance):
+            return f"{np.median(np.sqrt(variance / truth)):.2f}"
+
+        def form(patience):
+            with patch.object(response, "_PATIENCE", patience):
+                return wl.linearise(network, problem.data, problem.training, others=others)
+
+        usual = form(response._PATIENCE)
+        squares = (usual.response.at(x, network.width)[0] ** 2).sum(axis=2) / response._SHARE_OF_SUM
+        fast = usual.variances(x).sgd
+        alone = ratio(squares[:, 0] + fast), ratio(squares[:, 1:].sum(axis=1) + fast)
+        return name, *alone, *(ratio(form(patience).law(x).variance) for patience in (1, 5, 25))
+
+    cases = [case for case in all_cases(options) if "steps" in case[0] or "noise" in case[0]]
+    print_table(["Case", "Own", "Foreign", "c = 1", "c = 5", "c = 25"], (row(*case) for case in cases))
+
+
 def timing(options):
     def row(name, problem, x):
         run = cpu_seconds(lambda: wl.ensemble(problem, x, members=4))[0] / 4
@@ -241,7 +267,9 @@ def scale(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (accuracy, timing, convergence, influence, what_if, scale)}
+    parts = {
+        part.__name__: part for part in (accuracy, constants, timing, convergence, influence, what_if, scale)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, required=True, help="the folder of UCI tables")

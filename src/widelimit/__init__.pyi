@@ -19,6 +19,7 @@ from .fluctuation.law import Law as Law
 from .fluctuation.solve import solve as solve
 from .fluctuation.tangent.form import TangentForm as TangentForm
 from .fluctuation.tangent.form import linearise as linearise
+from .fluctuation.what_if import WhatIf as WhatIf
 from .montecarlo.ensemble import Ensemble as Ensemble
 from .montecarlo.ensemble import ensemble as ensemble
 from .plots.equilibrium import plot_frozen_flows as plot_frozen_flows

@@ -66,7 +66,10 @@ class Law:
 
     @cached_property
     def influence(self) -> Floats:
-        """How each prediction moves when a row gains one copy, of shape (queries, rows). Built on demand."""
+        """How each prediction moves when a row gains one copy, of shape (queries, rows). Built on demand.
+
+        The tangent method gives the effect of the row's last copy, so its negative is that of dropping it.
+        """
         if not isinstance(self.problem.data, Table):
             raise ValueError("influence is about the rows of a Table; a Population has none.")
         require_memory(8 * self.mean.size * len(self.problem.data.y), "influence", "solve for fewer queries")

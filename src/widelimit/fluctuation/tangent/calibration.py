@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import poch
 
 from widelimit.dynamics.network import outputs
-from widelimit.fluctuation.tangent.form import TangentForm
+from widelimit.fluctuation.tangent.form import USELESS_WIDTH, TangentForm
 from widelimit.fluctuation.tangent.rows import REMOTE_ERROR
 from widelimit.fluctuation.tangent.runs import Reading, settling_steps
 from widelimit.montecarlo.moments import Moments
@@ -22,8 +23,6 @@ _SHAPE_ERROR, _SAMPLING_FACTOR = 0.13, 1.6
 _SHAPE_ERROR_PER_SCALE = 0.25
 # The probes are not quite new rows, so however many runs there are, a scale from them has this error.
 _PROBE_ERROR = 0.12
-# At this width, the theory says nothing that runs do not say better.
-_USELESS_WIDTH = 16
 # The mean square of the misfit exceeds its typical square by this multiple.
 _TAILS = 1.5
 _RUNS_WITH_SNAPSHOTS = 8
@@ -61,7 +60,7 @@ def _belief(surprise: float, prior: float, noise: float) -> float:
     return spread / (spread + noise)
 
 
-def _visible(variance: Floats) -> Floats:
+def _visible(variance: Floats) -> NDArray[np.bool_]:
     return variance > max(1e-8 * variance.mean(), _TINY)
 
 
@@ -135,7 +134,7 @@ class Comparison:
         theory = slow * self._slow + fast * self._fast
         overall = np.log((theory.sum() + _TINY) / (self._slow.sum() + self._fast.sum() + _TINY))
         misfit = _SHAPE_ERROR**2 + (_SAMPLING_FACTOR * self._sampling) ** 2
-        misfit += (_SHAPE_ERROR_PER_SCALE * overall) ** 2 + (_USELESS_WIDTH / self._width) ** 2
+        misfit += (_SHAPE_ERROR_PER_SCALE * overall) ** 2 + (USELESS_WIDTH / self._width) ** 2
 
         runs = Moments.of(np.array(self._returned))
         noise = max(2 / freedom, float(np.mean(runs.error**2)))

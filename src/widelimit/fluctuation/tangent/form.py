@@ -31,8 +31,10 @@ _MOST_CURVATURE_ROWS = 2**16
 _FEWEST_NEURONS, _MOST_NEURONS, _MOST_WEIGHTS = 64, 2048, 2**18
 MOST_NETWORKS = 4
 _QUERIES_AT_ONCE = 1024
-# Typical relative errors of the variance, and what too low a rank adds, measured against ensembles.
-_UNCHECKED_ERROR, _UNCHECKED_LOW_RANK_ERROR = 0.35, 0.5
+# Typical relative errors of the variance that no run has checked, measured against ensembles: a floor, what
+# too low a rank adds, and what a high leverage adds when there are no other runs' neurons.
+_FLOOR_ERROR, _LOW_RANK_ERROR, _OWN_NEURONS_ERROR = 0.25, 0.7, 0.8
+USELESS_WIDTH = 16  # Here the error of the theory reaches 100%.
 
 
 class Variances(NamedTuple):
@@ -130,17 +132,20 @@ class TangentForm:
         return self.response.influence(queries, table, table.y - self.network.predict(table.X))
 
     def law(self, x: ArrayLike) -> Law:
-        """The law at the rows of `x`. No other run has checked it, so its `error` is the typical one."""
+        """The law at the rows of `x`. Its `error` is the one typical of such forms; no run checks it."""
         queries = self._queries(x)
         init, sgd, data = self.variances(queries)
-        error = _UNCHECKED_ERROR + _UNCHECKED_LOW_RANK_ERROR * float(self.response.fullness) ** 3
-        error = np.hypot(error, REMOTE_ERROR * Rows.of(self.problem.data).remoteness(queries))
+        response = self.response
+        alone = len(response.layers) == 1
+        bias = _LOW_RANK_ERROR * response.fullness**3 + alone * _OWN_NEURONS_ERROR * response.leverage
+        among_rows = np.hypot(_FLOOR_ERROR + bias, USELESS_WIDTH / self.network.width)
+        error = np.hypot(among_rows, REMOTE_ERROR * Rows.of(self.problem.data).remoteness(queries))
         mean = self.network.predict(queries)
         return Law(self.problem, mean, init, sgd, error, "tangent", _Details(self, queries, data))
 
     def to_arrays(self) -> dict[str, Floats]:
         """Everything but the problem, as plain arrays for a file. The landmarks are training inputs."""
-        parts = {
+        parts: dict[str, Any] = {
             "response": self.response,
             "response_kernel": self.response.kernel,
             "jitter": self.jitter,

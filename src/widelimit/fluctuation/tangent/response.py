@@ -86,7 +86,7 @@ def _left_out(rows: Rows, leverages: Floats, net: Floats, networks: int, width: 
 def _resampled(effects: Floats, rows: Rows) -> Floats:
     """A factor of the covariance of the mean of `effects` (..., rows) over samples of the rows; in place."""
     effects -= (effects @ rows.shares.astype(np.float32))[:, None]
-    effects *= np.sqrt(rows.shares / rows.count).astype(np.float32)
+    effects *= np.sqrt(rows.shares / rows.size).astype(np.float32)
     return effects
 
 
@@ -147,7 +147,7 @@ class Response:
         features = _times(damping, features)
         cancelled = features @ (activity * shares[:, None])
 
-        leverages = _leverages(features, rows.copies, rows.count)
+        leverages = _leverages(features, rows.copies, rows.size)
         fullness = np.clip(1 - np.vdot(damping, damping) / rank, 0, 1)
         # The fuller the rank, the more of what is left of the neurons a higher rank would have cancelled.
         net = (activity - features.T @ cancelled) * np.sqrt(1 - fullness)
@@ -156,7 +156,7 @@ class Response:
         covariance = effects @ effects.T
         # The modes that the landmarks miss have eigenvalues μ that sum to about the last Cholesky pivots.
         # Each adds (μ/(1 + μ))² ≤ min(μ/4, 1) times residual²/count, and there are at most `count` of them.
-        missed = np.mean(np.diagonal(whitening)[3 * rank // 4 :].astype(np.float64) ** -2) / rows.count
+        missed = np.mean(np.diagonal(whitening)[3 * rank // 4 :].astype(np.float64) ** -2) / rows.size
         found = np.trace(covariance) - np.vdot(covariance, damping @ damping.T)  # E[ψψᵀ] is I − DDᵀ.
         if found > 0:
             covariance *= 1 + missed / (4 + missed) * (shares @ residuals**2) / found

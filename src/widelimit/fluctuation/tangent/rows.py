@@ -43,7 +43,7 @@ class Rows(NamedTuple):
         y: Their targets, or the residuals of a network.
         shares: How often training draws each; these sum to 1.
         copies: Their weights in the table.
-        count: The size of the sample, which is infinite for a population.
+        size: The size of the sample, which is infinite for a population.
         noise_variance: Label noise that `y` leaves out.
     """
 
@@ -51,7 +51,7 @@ class Rows(NamedTuple):
     y: Floats
     shares: Floats
     copies: Floats
-    count: float
+    size: float
     noise_variance: float
 
     @classmethod
@@ -69,7 +69,7 @@ class Rows(NamedTuple):
         direction = rng.normal(size=data.dim + 1)
         keys = np.einsum("ni,i->n", data.X, direction[1:]) + data.y * direction[0]
         _, first, group = np.unique(keys[used], return_index=True, return_inverse=True)
-        copies, rows = np.bincount(group, data.weights[used]), used[first]
+        copies, rows = np.bincount(group, data.weights[used]).astype(np.float64), used[first]
         return cls(data.X[rows], data.y[rows], copies / data.count, copies, data.count, 0.0)
 
     def _take(self, rows: NDArray[np.intp]) -> Self:
