@@ -32,6 +32,7 @@ def ours(name, X, y):
 METHODS = {
     "MeanFieldRegressor": partial(ours, "MeanFieldRegressor"),
     "AdaptiveKernelRegressor": partial(ours, "AdaptiveKernelRegressor"),
+    "Random features": uci_peers.random_features,
     "Deep ensemble": uci_peers.deep_ensemble,
     "Gaussian process": uci_peers.gaussian_process,
     "NGBoost": uci_peers.ngboost,

@@ -13,6 +13,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import StandardScaler
 
 MEMBERS, UNITS, BATCH, RATE, CHECKPOINTS = 5, 50, 128, 0.03, 60
@@ -85,6 +86,19 @@ def gaussian_process(X, y):
     with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
         model = GaussianProcessRegressor(kernel, normalize_y=True).fit(scaler.transform(X), y)
     return lambda X: gaussian(*model.predict(scaler.transform(X), return_std=True))
+
+
+def random_features(X, y):
+    """Ridge regression on 128 fixed tanh features, with their scale and its penalty from leave-one-out."""
+    scaler, inputs = StandardScaler().fit(X), X.shape[1] + 1
+    weights = np.random.default_rng(0).normal(size=(inputs, 128)) / np.sqrt(inputs)
+
+    def features(X, scale):
+        return np.tanh(scale * (scaler.transform(X) @ weights[1:] + weights[0]))
+
+    fits = {scale: RidgeCV(np.logspace(-8, 2, 21)).fit(features(X, scale), y) for scale in (0.25, 0.5, 1, 2)}
+    scale = max(fits, key=lambda scale: fits[scale].best_score_)
+    return lambda X: gaussian(fits[scale].predict(features(X, scale)), np.sqrt(-fits[scale].best_score_))
 
 
 def ngboost(X, y):

@@ -162,7 +162,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
         mean = self._shaped(self._streamed(rows, 1, lambda target, x: self._models[target].predict(x))[0])
         if not return_cov:
             return mean
-        require_memory((40 + 16 * len(self._models)) * len(rows) ** 2, "The covariance", "use return_std")
+        require_memory((48 + 16 * len(self._models)) * len(rows) ** 2, "The covariance", "use return_std")
         x = self._training.scaling(rows)
         return mean, self._shaped(np.stack([model.covariance(x) for model in self._models], axis=-1))
 

@@ -113,8 +113,9 @@ class Committee:
     def covariance(self, x: Floats) -> Floats:
         encoded = self.encoding(x)
         slope = self.link.slope(self._output(encoded))
-        factor = self._form.factor(encoded, self._shares * self.levels) * slope[:, None]
-        return factor @ factor.T
+        seeds, _, data = self._shares * self.levels
+        both, without_data = (self._form.covariance(encoded, data=wanted) for wanted in (True, False))
+        return (data * both + (seeds - data) * without_data) * np.outer(slope, slope)
 
     def influential(self, x: Floats, training_x: Floats, count: int) -> tuple[Indices, Floats]:
         """The `count` training rows whose presence moves each prediction most, and by how much."""
