@@ -15,12 +15,14 @@ from typing import Annotated
 import typer
 
 from widelimit.cli.cache import use_compilation_cache
+from widelimit.cli.demo import demo
 from widelimit.cli.evaluate import evaluate
 from widelimit.cli.example import example
 from widelimit.cli.explain import explain
 from widelimit.cli.fit import fit
 from widelimit.cli.output import tell
 from widelimit.cli.predict import predict
+from widelimit.cli.reproduce import reproduce
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
 
@@ -46,7 +48,7 @@ def _before_any_command(
     use_compilation_cache()
 
 
-for _command in (example, fit, predict, evaluate, explain):
+for _command in (example, fit, predict, evaluate, explain, demo, reproduce):
     app.command()(_command)
 
 

@@ -32,7 +32,7 @@ def fit(
         Literal["mean-field", "adaptive-kernel"], Option(help="The kind of model.")
     ] = "mean-field",
     width: Annotated[int | None, Option(min=2, metavar="N", help="Neurons in each network.")] = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds all random choices.")] = 0,
+    seed: options.Seed = 0,
     plot: options.Plot = None,
     json: options.Json = False,
     *,

@@ -25,6 +25,8 @@ Level = Annotated[
     float, Option(callback=_share, help="The share of new values that an interval should hold.")
 ]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw the results to a .png, .pdf or .svg file.")]
+FigureFile = Annotated[Path, Option(metavar="FILE", help="The .png, .pdf or .svg file for the figure.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds all random choices.")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the report.")]
 
 _READING = {

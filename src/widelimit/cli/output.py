@@ -3,11 +3,15 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from widelimit.runtime.files import atomic_write
+
+Result = TypeVar("Result")
 _FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 
 
@@ -51,3 +55,22 @@ def _refuse_input(name: str, output: os.stat_result, inputs: Sequence[Path]) -> 
 def check_figure(path: Path | None) -> None:
     if path is not None and path.suffix.lower() not in _FIGURE_SUFFIXES:
         raise ValueError(f"a figure's name must end in {', '.join(_FIGURE_SUFFIXES)}; got {path}.")
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+
+
+def print_columns(columns: dict[str, list[str]]) -> None:
+    """Print a table with its cells aligned to the right."""
+    cells = [[name, *values] for name, values in columns.items()]
+    widths = [max(map(len, column)) for column in cells]
+    for row in zip(*cells, strict=True):
+        print(*(cell.rjust(width) for cell, width in zip(row, widths, strict=True)), sep="  ")
+
+
+def timed(work: Callable[[], Result]) -> tuple[Result, float]:
+    """The result of `work`, and the CPU seconds that it took."""
+    start = time.process_time()
+    return work(), time.process_time() - start

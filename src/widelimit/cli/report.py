@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from widelimit.cli.output import save_figure
 from widelimit.cli.schema import Schema
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.files import atomic_write
 
 MEANINGS = {
     "noise_variance": "noise: scatter that the inputs do not explain",
@@ -137,6 +137,4 @@ def save_plot(path: Path, results: pd.DataFrame, values: Floats, schema: Schema,
 
     first, *others = schema.inputs
     x = pd.Series(values[:, 0], name=first.name) if first.kind == "number" and not others else None
-    drawing = plot_predictions(results, x=x, name=schema.target.name, level=level)
-    with atomic_write(path) as file:
-        drawing.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+    save_figure(plot_predictions(results, x=x, name=schema.target.name, level=level), path)

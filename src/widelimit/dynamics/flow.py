@@ -39,7 +39,7 @@ class Forces(NamedTuple):
 
     rule: Rule
     decay: Any  # (parameters, 1)
-    finite: FiniteSteps | None
+    finite: FiniteSteps
     # Injected noise, as a smooth path: its Chebyshev coefficients (terms, parameters, particles) in time.
     noise: Any
 
@@ -81,23 +81,20 @@ def stiff_part(features: Features, rule: Rule, basis: Array | None) -> StiffPart
 
 def own_force(neuron: AnyNeuron, forces: Forces, residual: Array, theta: Array) -> Array:
     """The forces on each particle besides E[r∇σ] and injected noise."""
-    force = -forces.decay * theta
-    if forces.finite is None:
-        return force
     rule = forces.rule
     noise = forces.finite.penalty * rule.weights * (residual**2 + rule.noise_variance)
-    return force - neuron.at(rule.x, theta).sharpening(noise)
+    return -forces.decay * theta - neuron.at(rule.x, theta).sharpening(noise)
 
 
 class _State(NamedTuple):
-    history: tuple[Array, Array, Array]
-    sizes: Array  # The step to try, and the last two taken.
-    remaining: Array
-    residual: Array
-    basis: Array | None
-    direction: Array  # Power iteration for each particle's own curvature.
-    stable: Array
-    top_rate: Array
+    history: Any  # The last three states, newest first.
+    sizes: Any  # The step to try, and the last two taken.
+    remaining: Any
+    residual: Any
+    basis: Any
+    direction: Any  # Power iteration for each particle's own curvature.
+    stable: Any
+    top_rate: Any
 
 
 def _attempt(
@@ -121,7 +118,7 @@ def _attempt(
     stiff = stiff_part(features, rule, state.basis)
     top_rate = stiff.top_rate()
     # An unstable step size has no lag to speak of. Go on without one, so that the caller can report it.
-    lag = 0 if forces.finite is None else jnp.where(forces.finite.lag * top_rate < 1, forces.finite.lag, 0)
+    lag = jnp.where(forces.finite.lag * top_rate < 1, forces.finite.lag, 0)
     excess = stiff.solve(
         step.length - lag, -(root * guessed_residual)[None], guess.reshape(1, -1), known.reshape(1, -1)
     )
@@ -201,7 +198,7 @@ def integrate_flow(
     forces = Forces(
         rule.padded(rows, dtype),
         np.broadcast_to(np.asarray(decay, dtype).reshape(-1, 1), (len(theta), 1)),
-        None if finite is None else FiniteSteps(*map(dtype, finite)),
+        FiniteSteps(*map(dtype, finite or (0, 0))),
         None if noise is None else noise.astype(dtype),
     )
     if duration == 0:

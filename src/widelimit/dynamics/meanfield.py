@@ -77,7 +77,6 @@ def follow(
     if training.weight_noise and training.steps:
         noise = _noise_paths(training, rng, theta.shape, resolution.tolerance)
         theta, noise = np.concatenate([theta, theta], axis=-1), np.concatenate([noise, -noise], axis=-1)
-    # Zeros, and not None, so that the limit shares its compiled programs with the corrected flow.
     step = 0.0 if limit else training.step_size
     path = integrate_flow(
         problem.network.neuron,
@@ -104,7 +103,7 @@ def training_times(name: str, times: ArrayLike, training: SGD) -> Floats:
     array = finite_array(name, times)
     if array.size == 0 or array.min() < 0 or array.max() > training.duration * (1 + 1e-9):
         raise ValueError(
-            f"{name} must lie between 0 and step_size·steps = {training.duration:g}; got {times}."
+            f"{name} must lie between 0 and step_size·steps = {training.duration:g}; got {array}."
         )
     return np.minimum(array, training.duration)
 

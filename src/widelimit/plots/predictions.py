@@ -7,18 +7,18 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from widelimit.plots.colours import BLUE, GREEN, ORANGE, PINK, RED
 from widelimit.runtime.arrays import Floats
 
 _MOST_POINTS = 2_000
 _MOST_BINS = 25
-_BLUE, _RED = "#0072B2", "#D55E00"
 _PARTS = {
     "noise_variance": ("noise", "#BBBBBB"),
-    "data_variance": ("finite data", _BLUE),
-    "init_variance": ("initial weights", "#009E73"),
-    "sgd_variance": ("batch order", "#E69F00"),
-    "distance_variance": ("distance", _RED),
-    "unknown_input_variance": ("unknown inputs", "#CC79A7"),
+    "data_variance": ("finite data", BLUE),
+    "init_variance": ("initial weights", GREEN),
+    "sgd_variance": ("batch order", ORANGE),
+    "distance_variance": ("distance", RED),
+    "unknown_input_variance": ("unknown inputs", PINK),
 }
 
 
@@ -67,16 +67,14 @@ def _draw_bands(axes: Axes, results: pd.DataFrame, position: Floats, level: floa
     rows, at = results.iloc[shown], position[shown]
     few, interval = len(rows) < 50, f"{100 * level:g}% interval"
     if joined and not few:
-        axes.fill_between(at, rows["lower"], rows["upper"], color=_BLUE, alpha=0.25, lw=0, label=interval)
+        axes.fill_between(at, rows["lower"], rows["upper"], color=BLUE, alpha=0.25, lw=0, label=interval)
     else:
         axes.vlines(at, rows["lower"], rows["upper"], color="#A6CEE4", lw=3 if few else 1, label=interval)
-    axes.plot(at, rows["prediction"], "o" if few else "-", color=_BLUE, label="prediction")
+    axes.plot(at, rows["prediction"], "o" if few else "-", color=BLUE, label="prediction")
     if "target" in rows:
         axes.plot(at, rows["target"], ".", color="black", ms=6 if few else 2, label="true value")
     if "outside" in rows and (outside := rows["outside"].to_numpy()).any():
-        axes.plot(
-            at[outside], rows["prediction"][outside], "x", color=_RED, label="outside the training data"
-        )
+        axes.plot(at[outside], rows["prediction"][outside], "x", color=RED, label="outside the training data")
     axes.set_title("Predictions")
     axes.legend(frameon=False, loc="upper left")
 
@@ -87,8 +85,8 @@ def _draw_calibration(axes: Axes, results: pd.DataFrame, level: float) -> None:
     covered = np.searchsorted(np.sort(sizes), ndtri((1 + promised) / 2), side="right") / len(sizes)
     inside = results["target"].between(results["lower"], results["upper"]).mean()
     axes.plot([0, 1], [0, 1], ":", color="black", label="perfect")
-    axes.plot(promised, covered, color=_BLUE, label="normal intervals from std")
-    axes.plot(level, inside, "o", color=_RED, label="lower to upper")
+    axes.plot(promised, covered, color=BLUE, label="normal intervals from std")
+    axes.plot(level, inside, "o", color=RED, label="lower to upper")
     axes.set(title="Calibration", xlabel="promised coverage", ylabel="observed coverage")
     axes.legend(frameon=False, loc="upper left")
 

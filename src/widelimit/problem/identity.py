@@ -34,7 +34,7 @@ class Identity(NamedTuple):
         plain = (problem.network.width, problem.parameters, astuple(problem.training), x.shape, settings)
         digest = hashlib.sha256(repr(plain).encode())
         for array in (x, data.X, data.y, data.weights) if isinstance(data, Table) else (x,):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         rng = np.random.default_rng(0)
         rows, labels = data.draw(rng, _ROWS)
         initial = problem.init.sample(rng, _NEURONS, problem.parameters).T

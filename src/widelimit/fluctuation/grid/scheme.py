@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -65,19 +66,21 @@ def retreat(
     def step(index: Array, inputs: Any, carry: Any) -> Any:
         (particles, residual), (field, responses) = inputs, carry
         # Centred differences, needed only round the particles.
-        gradients = jnp.stack(
-            [
-                _bilinear(grid, field, particles, (i, j)) - _bilinear(grid, field, particles, (-i, -j))
-                for i, j in ((1, 0), (0, 1))
-            ]
-        ) / (2 * grid.mesh)
+        along_w, along_b = (
+            _bilinear(grid, field, particles, (i, j)) - _bilinear(grid, field, particles, (-i, -j))
+            for i, j in ((1, 0), (0, 1))
+        )
         jacobian = neuron.at(rule.x, particles).jacobian()
-        response = jnp.tensordot(jacobian, gradients, 2) / particles.shape[1]
+        response = (jacobian[:, 0] @ along_w + jacobian[:, 1] @ along_b) / (
+            2 * grid.mesh * particles.shape[1]
+        )
 
         def velocity(points: Array) -> Array:
             return neuron.at(rule.x, points).gradient(rule.weights * residual) - decay * points
 
-        feet = nodes + size * velocity(nodes + size / 2 * velocity(nodes))
+        # The RK2 midpoint rule. As a loop, because XLA would otherwise redo each stage for every row.
+        shares = jnp.array([0.5, 1.0], field.dtype) * size
+        feet = jax.lax.fori_loop(0, 2, lambda stage, at: nodes + shares[stage] * velocity(at), nodes)
         source = neuron.at(rule.x, feet).values().T @ (size * rule.weights[:, None] * response)
         return (_bilinear(grid, field, feet) - source).reshape(field.shape), responses.at[index].set(
             response.T

@@ -13,6 +13,7 @@ from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.dynamics.network import outputs
 from widelimit.dynamics.sgd import Run
 from widelimit.fluctuation.adjoint.observables import Observables, evaluate, observe
+from widelimit.fluctuation.adjoint.solve import solve_adjoint
 from widelimit.fluctuation.batches import batch_covariance
 from widelimit.fluctuation.grid.scheme import Grid, read, retreat
 from widelimit.fluctuation.law import Law
@@ -157,8 +158,8 @@ def solve_grid(
 ) -> Law:
     """The limiting law by the paper's grid scheme: `solve(method="grid")`, with the scheme's own settings.
 
-    The scheme is of first order, so `error` is the gap to a solve with twice the mesh and time step. It
-    leaves out the randomness of a proxy network, which other seeds show.
+    Interpolation smears f, and two meshes that both smear out the initial part agree with each other.
+    So `error` is the gap to the particle method, which costs next to nothing beside the grid.
 
     Args:
         problem: Its neurons must have two parameters, and its training no injected noise and no averaging.
@@ -179,12 +180,13 @@ def solve_grid(
     training = problem.training
     if problem.parameters != 2:
         raise ValueError(
-            f"The grid needs neurons with 2 parameters, and these have {problem.parameters}; use method='adjoint'."
+            f"The grid needs neurons with 2 parameters, not {problem.parameters}; use method='adjoint'."
         )
     if training.weight_noise or training.averaged_steps > 1 or not training.steps:
         raise ValueError(
             "The grid needs at least one step, with weight_noise=0 and average=0; use method='adjoint'."
         )
+    rtol = None if rtol is None else real_number("rtol", rtol, positive=True)
     observables = observe(problem, x, None)
     require_smooth(problem.network.neuron, problem.data.dim)
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
@@ -205,12 +207,13 @@ def solve_grid(
         steps = training.duration / real_number(
             "time_step", time_step, positive=True, most=1 / max(rate, 1e-30)
         )
-    steps = 2 * math.ceil(steps / 2)
+    steps = math.ceil(steps)
 
     def along_flow(times: Floats) -> tuple[Floats, Floats]:
         return interpolate(path.times, path.thetas, times), interpolate(path.times, path.residuals, times)
 
-    coarse, columns = None, bucket(len(observables.queries), smallest=8) + len(path.forces.rule.weights)
+    exact = solve_adjoint(problem, observables, seed=seed, rtol=rtol and rtol / 3, limit=True)
+    columns = bucket(len(observables.queries), smallest=8) + len(path.forces.rule.weights)
     with single_blas_thread():
         while True:
             nodes = area / mesh**2
@@ -228,15 +231,21 @@ def solve_grid(
             if proxy_width is not None:
                 mean_field = _proxy(problem, path, whole_number("proxy_width", proxy_width), steps, seed)
                 _require_inside(mean_field(np.linspace(0, training.duration, 65))[0], box)
-            coarse = coarse or _sweep(
-                problem, path, observables, mean_field, box, 2 * mesh, steps // 2, progress
-            )
-            fine = _sweep(problem, path, observables, mean_field, box, mesh, steps, progress)
-            error = np.abs(coarse.variance - fine.variance) / np.maximum(fine.variance, np.finfo(float).tiny)
+            solution = _sweep(problem, path, observables, mean_field, box, mesh, steps, progress)
+            gap = (solution.variance - exact.variance) / np.maximum(exact.variance, np.finfo(float).tiny)
+            error = np.hypot(gap, exact.error)
             if not np.isfinite(error).all():
                 raise UnresolvedError("The grid scheme blew up; use a finer mesh and a shorter time_step.")
-            if rtol is None or error.max() <= real_number("rtol", rtol, positive=True):
+            if rtol is None or error.max() <= rtol:
                 break
-            coarse, mesh, steps = fine, mesh / 2, 2 * steps
+            mesh, steps = mesh / 2, 2 * steps
     mean = outputs(path.neuron, mean_field(np.array([training.duration]))[0][0], observables.queries)
-    return Law(problem, mean, np.diag(fine.init), np.diag(fine.sgd), error, "grid", _Details(fine, problem))
+    return Law(
+        problem,
+        mean,
+        np.diag(solution.init),
+        np.diag(solution.sgd),
+        error,
+        "grid",
+        _Details(solution, problem),
+    )
