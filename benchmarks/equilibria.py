@@ -1,6 +1,6 @@
 """Equilibria: accuracy against reference values, and time against our own Langevin simulation.
 
-python benchmarks/equilibria.py reference race --reference gibbs.json    # 30 s; --tune adds 3 min
+python benchmarks/equilibria.py reference race --reference gibbs.json    # 40 s; --tune adds 3 min
 python benchmarks/equilibria.py sizes stationary --data UCI              # 40 s
 python benchmarks/equilibria.py tables --data UCI                        # 4 min
 """
@@ -20,7 +20,7 @@ import widelimit as wl
 TARGET, PATIENCE, SEEDS = 1e-3, 200, 9
 WIDTHS, STEP_SIZES = (256, 512, 1024, 2048), (1.0, 1.5, 2.0)
 # The (width, step size) that --tune chose for each of the colder cases.
-TUNED = ((1024, 1.5), (512, 2.0), (256, 1.0))
+TUNED = ((512, 1.5), (256, 2.0), (256, 1.0))
 # Steps, and the largest step size of 0.1, 0.2, 0.3 and 0.5 that stays stable, for the long runs.
 LONG_RUNS = {"yacht": (100_000, 0.5), "concrete": (200_000, 0.3)}
 

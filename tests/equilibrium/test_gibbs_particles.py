@@ -62,7 +62,6 @@ def test_langevin_has_the_mean_and_covariance_of_the_limit(sine):
     limit = wl.gibbs(sine, **SETTINGS)
     np.testing.assert_allclose(run.mean, limit.predict(QUERIES), atol=2e-3)
     assert (run.error < 1e-3).all()
-    # Euler's noise would be over 15% too wide at this step.
     expected = limit.covariance(QUERIES, width=256)
     assert np.linalg.norm(run.covariance - expected) < 0.06 * np.linalg.norm(expected)
 
@@ -80,3 +79,12 @@ def test_records_are_steps_of_one_run(sine):
 def test_langevin_refuses_an_unstable_step(sine, step_size):
     with pytest.raises(wl.DivergenceError, match="lower step_size"):
         wl.langevin(sine, QUERIES, width=256, step_size=step_size, steps=2000, **SETTINGS)
+
+
+def test_particles_and_langevin_take_a_population():
+    population = wl.Population(lambda x: x[0] ** 3, noise=0.1)
+    exact = wl.gibbs(population, **SETTINGS).predict(QUERIES)
+    run = wl.langevin(population, QUERIES, width=256, step_size=0.5, steps=60_000, **SETTINGS)
+    np.testing.assert_allclose(run.mean, exact, atol=4e-3)
+    rough = wl.gibbs(population, method="particles", **SETTINGS)
+    np.testing.assert_allclose(rough.predict(QUERIES), exact, atol=4e-3)
