@@ -3,7 +3,6 @@
 import os
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -16,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widelimit.estimators.committee import Learnt
 from widelimit.estimators.inputs import check_frame, checked_weights
-from widelimit.estimators.rows import Indices, Rows, Scaling, deal_folds, merge_copies
+from widelimit.estimators.rows import Indices, Rows, Scaling, TrainingRows, deal_folds, distinct_rows
 from widelimit.estimators.storage import flatten, restore
 from widelimit.estimators.target import COLUMNS, TargetModel
 from widelimit.numerics.threads import single_blas_thread
@@ -32,27 +31,6 @@ _ENTRIES_AT_ONCE = 2**21
 _BYTES_PER_ENTRY = 160
 _PROGRESS_STEPS = 100
 Advance = Callable[[float], None]
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingRows:
-    """The distinct training rows, and how they relate to the rows that `fit` was given.
-
-    Attributes:
-        scaling: Standardises inputs.
-        x: The distinct rows' standardised inputs.
-        y: Their targets as given, (rows,) or (rows, targets).
-        first: The number of each one's first copy among the given rows.
-        given: The numbers of the given rows that have a positive weight.
-        distinct: Which distinct row each of those is.
-    """
-
-    scaling: Scaling
-    x: Floats
-    y: Floats
-    first: Indices
-    given: Indices
-    distinct: Indices
 
 
 class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=ABCMeta):
@@ -92,7 +70,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
             self, X, y, dtype=np.float64, multi_output=True, y_numeric=True, ensure_min_samples=2
         )
         require_memory(_BYTES_PER_ENTRY * inputs.size, "Fitting", "use fewer rows or inputs")
-        training, weights = _distinct_rows(
+        training, weights = distinct_rows(
             inputs, np.asarray(y, np.float64), checked_weights(sample_weight, len(inputs))
         )
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -267,19 +245,6 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=
         if not isinstance(model, cls):
             raise ValueError(f"{path} holds a model of class {type(model).__name__}; use widelimit.load.")
         return model
-
-
-def _distinct_rows(X: Floats, y: Floats, weights: Floats) -> tuple[TrainingRows, Floats]:
-    given = np.flatnonzero(weights)
-    first, distinct = merge_copies(X[given], y[given])
-    if len(first) < 2:
-        raise ValueError("Only 1 sample is left after dropping copies and zero weights; give at least two.")
-    merged: Floats = np.bincount(distinct, weights[given] / weights.max()).astype(np.float64)
-    # Whole numbers, where the weights' ratios allow them, are the fastest to draw rows from.
-    merged = np.maximum(np.round(merged / np.quantile(merged, 0.5, method="lower"), 12), 1e-12)
-    rows = given[first]
-    scaling = Scaling.fit(X[rows], merged, inputs=True)
-    return TrainingRows(scaling, scaling(X[rows]).astype(np.float32), y[rows], rows, given, distinct), merged
 
 
 def _in_whole_steps(bar: Callable[[int], None]) -> Advance:

@@ -1,6 +1,7 @@
 """How large a network's error on a new row is, as a function of the row."""
 
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -50,32 +51,24 @@ class ErrorModel:
         weights = weights * effective_count(weights) / weights.sum()
         pieces = 3 if len(x) < 1500 else 7
 
-        best = None
+        candidates: list[tuple[Encoding, float, Floats]] = []
         for relevance in _INPUT_RELEVANCES:
             gains = np.r_[1, 1, np.full(len(inputs), relevance)]
             encoding = Encoding.fit(clues, gains, pieces=pieces, most_ramps=pieces * len(gains))
-            design = _design(encoding, clues)
-            logs = _cross_fitted(design, squares, weights)
-            losses = weights @ (
-                logs
-                + (_DEGREES_OF_FREEDOM + 1) * np.log1p(squares[:, None] / np.exp(logs) / _DEGREES_OF_FREEDOM)
-            )
-            if best is None or losses.min() < best[0]:
-                best = losses.min(), encoding, design, _PENALTIES[[losses.argmin()]], logs[:, losses.argmin()]
-        assert best is not None
-        _, encoding, design, penalty, held_logs = best
+            held = _cross_fitted(_design(encoding, clues), squares, weights)
+            candidates += zip(repeat(encoding), _PENALTIES, held.T)
+        encoding, penalty, held_logs = min(candidates, key=lambda each: weights @ _surprise(each[2], squares))
 
-        coefficients = _student_fit(design, squares, weights, penalty)[:, 0]
+        design = _design(encoding, clues)
+        coefficients = _student_fit(design, squares, weights, np.array([penalty]))[:, 0]
         # The heavy-tailed fit gives the shape. The level makes it a variance, rare large errors included,
         # and allows for being estimated from few rows, as Student's law does.
         count = weights.sum()
         level = np.log(weights @ (squares / np.exp(held_logs)) / max(count - 2, count / 3))
         coefficients[0] += level
         logs = design @ coefficients
-        limits, log_range = (
-            np.array([clues.min(axis=0), clues.max(axis=0)]),
-            np.array([logs.min(), logs.max()]),
-        )
+        limits = np.array([clues.min(axis=0), clues.max(axis=0)])
+        log_range = np.array([logs.min(), logs.max()])
         return cls(inputs, scaling, limits, encoding, coefficients, log_range), np.exp(held_logs + level)
 
     def __call__(self, x: Floats, predictions: Floats, own: Floats) -> Floats:
@@ -90,6 +83,11 @@ def _clues(x: Floats, predictions: Floats, own: Floats) -> Floats:
 
 def _design(encoding: Encoding, clues: Floats) -> Floats:
     return np.column_stack([np.ones(len(clues)), encoding(clues)[:, : len(encoding.gain)]])
+
+
+def _surprise(logs: Floats, squares: Floats) -> Floats:
+    """Twice the negative log-likelihood under Student's law, up to a constant."""
+    return logs + (_DEGREES_OF_FREEDOM + 1) * np.log1p(squares / np.exp(logs) / _DEGREES_OF_FREEDOM)
 
 
 def _cross_fitted(design: Floats, squares: Floats, weights: Floats) -> Floats:
@@ -117,9 +115,8 @@ def _student_fit(design: Floats, squares: Floats, weights: Floats, penalties: Fl
     solution = np.zeros_like(ridge)
     solution[0] = np.log(quantile(squares, 0.7, weights))
     for _ in range(_ITERATIONS):
-        scores = (_DEGREES_OF_FREEDOM + 1) * squares[:, None] / (
-            _DEGREES_OF_FREEDOM * np.exp(basis @ solution) + squares[:, None]
-        ) - 1
+        ratios = squares[:, None] / np.exp(basis @ solution)
+        scores = (_DEGREES_OF_FREEDOM + 1) * ratios / (_DEGREES_OF_FREEDOM + ratios) - 1
         solution += (basis.T @ (weights[:, None] * scores) - ridge * solution) / information
     slopes = vectors @ solution[1:]
     return np.vstack([solution[0] - centre @ slopes, slopes])

@@ -64,7 +64,42 @@ class Rows:
         return self.fold >= 0
 
 
-def merge_copies(X: Floats, Y: Floats) -> tuple[Indices, Indices]:
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """The distinct training rows, and how they relate to the rows that `fit` was given.
+
+    Attributes:
+        scaling: Standardises inputs.
+        x: The distinct rows' standardised inputs.
+        y: Their targets as given, (rows,) or (rows, targets).
+        first: The number of each one's first copy among the given rows.
+        given: The numbers of the given rows that have a positive weight.
+        distinct: Which distinct row each of those is.
+    """
+
+    scaling: Scaling
+    x: Floats
+    y: Floats
+    first: Indices
+    given: Indices
+    distinct: Indices
+
+
+def distinct_rows(X: Floats, y: Floats, weights: Floats) -> tuple[TrainingRows, Floats]:
+    """The rows that count, and their weights, of which the median is 1."""
+    given = np.flatnonzero(weights)
+    first, distinct = _merge_copies(X[given], y[given])
+    if len(first) < 2:
+        raise ValueError("Only 1 sample is left after dropping copies and zero weights; give at least two.")
+    merged: Floats = np.bincount(distinct, weights[given] / weights.max()).astype(np.float64)
+    # Whole numbers, where the weights' ratios allow them, are the fastest to draw rows from.
+    merged = np.maximum(np.round(merged / np.quantile(merged, 0.5, method="lower"), 12), 1e-12)
+    rows = given[first]
+    scaling = Scaling.fit(X[rows], merged, inputs=True)
+    return TrainingRows(scaling, scaling(X[rows]).astype(np.float32), y[rows], rows, given, distinct), merged
+
+
+def _merge_copies(X: Floats, Y: Floats) -> tuple[Indices, Indices]:
     """Return the first row of each set of copies, and each row's set.
 
     A copy left in training would make its held-out twin look easy. But where inputs take few values, equal

@@ -13,9 +13,9 @@ from widelimit.estimators.rows import Indices, Rows, Scaling
 from widelimit.estimators.support import Support
 from widelimit.runtime.arrays import Floats
 
-VARIANCES = ("noise_variance", "data_variance", "init_variance", "sgd_variance", "distance_variance")
-COLUMNS = ("prediction", "std", "lower", "upper", *VARIANCES)
-VALIDATION_LEVEL = 0.9
+_VARIANCES = ("noise_variance", "data_variance", "init_variance", "sgd_variance", "distance_variance")
+COLUMNS = ("prediction", "std", "lower", "upper", *_VARIANCES)
+_VALIDATION_LEVEL = 0.9
 _LEAST_NOISE_SHARE = 0.2
 
 
@@ -53,10 +53,11 @@ class TargetModel:
         errors, error = ErrorModel.fit(x, predictions, own, residuals, weights, relevance)
         noise, distance = _noise(error, own), np.empty(len(held))
         for index in range(rows.folds):
-            kept, part = rows.fold != index, fold == index
-            distance[part] = Support.fit(rows.x[kept], committee.predict, relevance)(
-                x[part], predictions[part]
-            )[0]
+            part, others = (
+                fold == index,
+                Support.fit(rows.x[rows.fold != index], committee.predict, relevance),
+            )
+            distance[part], _ = others(x[part], predictions[part])
         calibration = Calibration(residuals / np.sqrt(noise + own + distance), weights)
         support = Support.fit(rows.x, committee.predict, relevance)
         left_out = float(np.sum(fold == 0) / np.sum(rows.fold != 0))
@@ -65,7 +66,7 @@ class TargetModel:
         # A fold's intervals take their width from the other folds, so that its coverage is a real test.
         validation = np.empty((len(COLUMNS), len(held)))
         for index in range(rows.folds):
-            part, factors = fold == index, calibration.subset(fold != index).factors(VALIDATION_LEVEL)
+            part, factors = fold == index, calibration.subset(fold != index).factors(_VALIDATION_LEVEL)
             validation[:, part] = model._columns(
                 factors, predictions[part], noise[part], variances[:, part], distance[part]
             )
