@@ -24,6 +24,12 @@ from .montecarlo.ensemble import Ensemble as Ensemble
 from .montecarlo.ensemble import ensemble as ensemble
 from .plots.equilibrium import plot_frozen_flows as plot_frozen_flows
 from .plots.equilibrium import plot_gibbs as plot_gibbs
+from .plots.fluctuations import plot_backward as plot_backward
+from .plots.fluctuations import plot_history as plot_history
+from .plots.fluctuations import plot_particles as plot_particles
+from .plots.fluctuations import plot_quantiles as plot_quantiles
+from .plots.fluctuations import plot_variance as plot_variance
+from .plots.predictions import plot_predictions as plot_predictions
 from .problem.data import Population as Population
 from .problem.data import Table as Table
 from .problem.distributions import Normal as Normal

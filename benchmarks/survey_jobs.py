@@ -1,0 +1,201 @@
+"""What the survey times: one job per public function and command, on tables that nothing was tuned to.
+
+A job takes its sizes and a `variant`, does its set-up, and returns the call to time. Variant 1 has another
+seed and step size, and slightly other numbers of rows and queries.
+"""
+
+import contextlib
+import io
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Size(NamedTuple):
+    rows: int = 420
+    queries: int = 200
+    inputs: int = 3
+    width: int = 96
+    steps: int = 4000
+
+
+JOBS = {}
+PENALTIES = {"amplitude_decay": 0.003, "hidden_decay": 0.003}
+
+
+def job(name, *axes, **usual):
+    """Register a job with the sizes that matter to it, and those of its usual sizes that differ."""
+
+    def register(function):
+        JOBS[name] = function, axes, Size(**usual)
+        return function
+
+    return register
+
+
+def arrays(size, variant):
+    rng = np.random.default_rng(variant)
+    x, queries = (rng.normal(size=(count + 3 * variant, size.inputs)) for count in (size.rows, size.queries))
+    x, queries = x / np.sqrt(size.inputs / 3), queries / np.sqrt(size.inputs / 3)
+    return (
+        x,
+        np.sin(x.sum(axis=1)) + 0.5 * np.tanh(x[:, 0] * x[:, -1]) + 0.2 * rng.normal(size=len(x)),
+        queries,
+    )
+
+
+def problem(wl, size, variant, *, amplitude=True):
+    x, y, queries = arrays(size, variant)
+    network = wl.Network(size.width, wl.Dense(amplitude=amplitude))
+    return wl.Problem(network, wl.Table(x, y), wl.SGD(0.05 - 0.005 * variant, size.steps, 16, 1e-3)), queries
+
+
+@job("`train`", "rows", "inputs", "width", "steps")
+def train(wl, size, variant):
+    task, _ = problem(wl, size, variant)
+    return lambda: wl.train(task, seed=variant)
+
+
+@job("`TrainedNetwork.predict`", "queries", "inputs", "width", queries=50_000, steps=10)
+def predict(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    network = wl.train(task)
+    return lambda: network.predict(queries)
+
+
+@job("`ensemble` of 16", *Size._fields)
+def ensemble(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.ensemble(task, queries, members=16, seed=variant)
+
+
+@job("`flow`", "rows", "inputs", "steps", rows=100, steps=100)
+def flow(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.flow(task, seed=variant).predict(queries)
+
+
+@job("`solve`, adjoint", *Size._fields, rows=100, queries=30, steps=40)
+def adjoint(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.solve(task, queries, seed=variant, method="adjoint")
+
+
+@job("`solve`, tangent", *Size._fields)
+def tangent(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.solve(task, queries, seed=variant, method="tangent").data_variance
+
+
+@job("`solve`, grid", "rows", "queries", "steps", rows=25, queries=9, inputs=1, steps=100)
+def grid(wl, size, variant):
+    task, queries = problem(wl, size, variant, amplitude=False)
+    return lambda: wl.solve(task, queries, seed=variant, method="grid")
+
+
+@job("`backward` and `at`", "rows", "queries", "steps", rows=25, queries=9, inputs=1, steps=100)
+def backward(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.backward(task, queries, seed=variant).at(0, np.ones((100, 3)))
+
+
+@job("`linearise` and `variances`", "rows", "queries", "inputs", "width")
+def linearise(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    network = wl.train(task)
+    return lambda: wl.linearise(network, task.data, task.training).variances(queries)
+
+
+@job("`gibbs`, one input", "rows", "queries", inputs=1)
+def lattice(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.gibbs(task.data, temperature=0.003, **PENALTIES).predict(queries)
+
+
+@job("`gibbs`, three inputs", "rows", "inputs", rows=100)
+def swarms(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.gibbs(task.data, temperature=0.003, seed=variant, **PENALTIES).predict(queries)
+
+
+@job("`langevin`", *Size._fields, steps=2000)
+def langevin(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    settings = {
+        "width": size.width,
+        "steps": size.steps,
+        "step_size": task.training.step_size,
+        "seed": variant,
+    }
+    return lambda: wl.langevin(task.data, queries, temperature=0.003, **settings, **PENALTIES)
+
+
+@job("`stationary` and `certify`", "rows", "inputs", "width", width=24)
+def stationary(wl, size, variant):
+    table = problem(wl, size, variant)[0].data
+    return lambda: wl.certify(
+        wl.stationary(table, width=size.width, seed=variant, **PENALTIES), table, **PENALTIES
+    )
+
+
+@job("`gradient_flow`", "rows", "inputs", "width", rows=100, width=12)
+def gradient_flow(wl, size, variant):
+    table = problem(wl, size, variant)[0].data
+    return lambda: wl.gradient_flow(table, width=size.width, seed=variant, **PENALTIES)
+
+
+@job("`frozen_flow`", "rows", "inputs", "width", steps=0)
+def frozen_flow(wl, size, variant):
+    task, _ = problem(wl, size, variant)
+    network = wl.train(task)
+    return lambda: wl.frozen_flow(network, task.data, amplitude_decay=0.003).amplitudes(10.0)
+
+
+@job("`MeanFieldRegressor.fit`", "rows", "inputs", "width")
+def fit(wl, size, variant):
+    x, y, _ = arrays(size, variant)
+    return lambda: wl.MeanFieldRegressor(width=size.width, random_state=variant).fit(x, y)
+
+
+@job("`AdaptiveKernelRegressor.fit`", "rows", "inputs", "width", width=32)
+def fit_kernel(wl, size, variant):
+    x, y, _ = arrays(size, variant)
+    return lambda: wl.AdaptiveKernelRegressor(width=size.width, random_state=variant).fit(x, y)
+
+
+@job("`MeanFieldRegressor.explain`", "rows", "queries", queries=10_000)
+def explain(wl, size, variant):
+    x, y, queries = arrays(size, variant)
+    model = wl.MeanFieldRegressor(random_state=variant).fit(x, y)
+    return lambda: model.explain(queries)
+
+
+def command(*words):
+    from widelimit.cli import main
+
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as remarks:
+        if main(words):
+            raise ValueError(remarks.getvalue())
+
+
+def fitting(size, variant):
+    x, y, queries = arrays(size, variant)
+    header = ",".join([*(f"x{column}" for column in range(size.inputs)), "y"])
+    for name, table in (("train.csv", np.c_[x, y]), ("rows.csv", np.c_[queries, queries[:, 0]])):
+        np.savetxt(name, table, "%.5f", ",", header=header, comments="")
+    return lambda: command("fit", "train.csv", "--target", "y", "--output", "model", "--seed", str(variant))
+
+
+def using_a_model(*words):
+    def set_up(wl, size, variant):
+        fitting(size, variant)()
+        return lambda: command(words[0], "model", "rows.csv", *words[1:])
+
+    return set_up
+
+
+job("`widelimit fit`", "rows")(lambda wl, size, variant: fitting(size, variant))
+job("`widelimit predict`", "queries", queries=10_000)(using_a_model("predict"))
+job("`widelimit evaluate`", "queries", queries=10_000)(using_a_model("evaluate"))
+job("`widelimit explain`", "queries", queries=10_000)(using_a_model("explain", "--row", "9000"))
+job("`widelimit demo`")(lambda wl, size, variant: lambda: command("demo", "--seed", str(variant)))

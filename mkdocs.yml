@@ -1,0 +1,40 @@
+site_name: widelimit
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            members_order: source
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Tutorials:
+      - tutorial-table.md
+      - tutorial-research.md
+  - Guides:
+      - methods.md
+      - theory.md
+      - ensembles.md
+      - equilibria.md
+      - regressor.md
+  - Reference:
+      - command-line.md
+      - api.md
+      - model-file.md
+      - limits.md
+      - benchmarks.md
+      - architecture.md
