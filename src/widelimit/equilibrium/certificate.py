@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import TrainedNetwork, outputs
 from widelimit.dynamics.objective import Form, Objective, Potential, as_network
+from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import Rows, least_pull, loss_and_field, require_table, ridge
 from widelimit.problem.checks import input_rows
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import kernel
 from widelimit.runtime.memory import require_memory
 
 
@@ -94,7 +95,7 @@ def certify(
     require_memory(
         32 * min(network.width, 2 * len(data.y)) * network.width, "The ridge solve", "use fewer rows"
     )
-    with precision(np.float64):
+    with double_precision():
         sides = _sides(objective.form, Rows.of(data.rule()), theta, objective.decays)
     field, best, transform, pull, pull_floor = map(np.asarray, sides)
 

@@ -7,13 +7,13 @@ import numpy as np
 from widelimit.dynamics.flow import integrate_flow
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.dynamics.objective import starting_point
+from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import Rows, require_table, state_at
 from widelimit.problem.checks import real_number
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import precision
 from widelimit.runtime.errors import UnresolvedError
 
 _STEP_ERROR = 1e-4
@@ -82,7 +82,7 @@ def gradient_flow(
         stretches = [real_number("duration", duration)]
     decays = np.repeat(objective.decays, [1, objective.hidden_size])
     records: list[tuple[float, float, float]] = []
-    with precision(np.float64):
+    with double_precision():
         rows = Rows.of(data.rule())
 
         def record(time: float, theta: Floats) -> float:

@@ -1,9 +1,10 @@
 """The matrix φ_z(x) of rows against hidden parameters, in float64, as an operator of any size.
 
-Call everything here inside `precision(np.float64)`. Nodes `z` are (hidden parameters, nodes).
+Call everything here inside `double_precision()`. Nodes `z` are (hidden parameters, nodes).
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,13 +12,21 @@ import numpy as np
 from jax import Array
 
 from widelimit.dynamics.objective import Form, Objective
+from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.neurons import Dense
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
-from widelimit.runtime.compilation import kernel
+from widelimit.runtime.compilation import kernel, precision
 
 # Tiles of a few fixed shapes stay in cache and compile once, however many nodes a solver comes to use.
 _TILE_ROWS, _TILE_NODES, _TILE_ENTRIES = 128, 1024, 3 * 2**15
 _MOST_STORED = 2**24
+
+
+@contextmanager
+def double_precision() -> Iterator[None]:
+    """Compute in float64, on one BLAS thread: between our small products, more would only spin."""
+    with precision(np.float64), single_blas_thread():
+        yield
 
 
 @kernel("form")

@@ -8,14 +8,13 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.dynamics.objective import Form, as_network, half_square, with_amplitude
 from widelimit.equilibrium.bounds import Bound
-from widelimit.equilibrium.design import Design
+from widelimit.equilibrium.design import Design, double_precision
 from widelimit.equilibrium.finite import require_table
 from widelimit.numerics.spectral import relaxation
 from widelimit.problem.checks import input_rows, real_number
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import precision
 from widelimit.runtime.memory import require_memory
 
 
@@ -123,7 +122,7 @@ class FrozenFlow:
             dual = (root * rule.target - self._left @ (self._gains * self._singular * target)) / decay
         else:
             dual = self._left @ (self._gains**2 * target)
-        with precision(np.float64):
+        with double_precision():
             return Design(Form(self.start.neuron, half_square), rule.x, hidden).over_rows(root * dual)
 
     def bounds(self, time: float) -> dict[str, Bound]:
@@ -168,10 +167,10 @@ def frozen_flow(
     )
     require_memory(40 * len(data.y) * network.width, "The frozen flow", "use fewer rows or neurons")
     root = np.sqrt(data.rule().weights)
-    with precision(np.float64):
+    with double_precision():
         matrix = Design(form, data.X, network.weights[:, 1:].T).dense(root / np.sqrt(network.width))
-    # Decomposing S itself, not B, keeps eigenvalues of 1e-12 and their vectors accurate.
-    left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+        # Decomposing S itself, not B, keeps eigenvalues of 1e-12 and their vectors accurate.
+        left, singular, right = np.linalg.svd(matrix, full_matrices=False)
     rates = singular[singular**2 > cutoff * singular[0] ** 2] ** 2
     target = np.sqrt(network.width) * (root * data.y) @ left
     return FrozenFlow(network, decay, rates, cutoff, data, singular, right, left, target)

@@ -2,18 +2,15 @@
 
 from typing import Literal
 
-import numpy as np
-
 from widelimit.dynamics.objective import Objective, Potential
+from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.lattice import MOST_HIDDEN, solve_on_lattice
 from widelimit.equilibrium.measure import Gibbs
 from widelimit.equilibrium.particles import solve_with_particles
-from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Data
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
-from widelimit.runtime.compilation import precision
 
 _TIGHTEST = 1e-10
 
@@ -63,7 +60,7 @@ def gibbs(
             "use method='particles'."
         )
     require_smooth(objective.form.neuron, data.dim)
-    with precision(np.float64), single_blas_thread():
+    with double_precision():
         if method == "particles" or size > MOST_HIDDEN:
             return Gibbs.of(solve_with_particles(objective, temperature, tolerance, seed))
         return Gibbs.of(solve_on_lattice(objective, temperature, tolerance))

@@ -10,12 +10,11 @@ from scipy.linalg import cho_factor, cho_solve
 
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.bounds import Bound, amplitude_moments, gibbs_bounds
-from widelimit.equilibrium.design import Design, potential_at
+from widelimit.equilibrium.design import Design, double_precision, potential_at
 from widelimit.equilibrium.dual import Mixture
 from widelimit.equilibrium.estimate import Estimate
 from widelimit.problem.checks import input_rows, whole_number
 from widelimit.runtime.arrays import Floats, chunks
-from widelimit.runtime.compilation import precision
 from widelimit.runtime.memory import require_memory
 
 _NODES_PER_CHUNK = 2048
@@ -60,7 +59,7 @@ class Gibbs:
         return input_rows("z", z, self._estimate.dual.objective.hidden_size).T
 
     def _predict(self, mixture: Mixture, x: Floats) -> Floats:
-        with precision(np.float64):
+        with double_precision():
             return mixture.at(self._estimate.dual.objective.form, x)
 
     def predict(self, x: ArrayLike) -> Floats:
@@ -79,7 +78,7 @@ class Gibbs:
 
     def field(self, z: ArrayLike) -> Floats:
         """s*(z) = E[(ŷ − y)·φ_z(x)]."""
-        with precision(np.float64):
+        with double_precision():
             return self._estimate.dual.field(self._estimate.tilt.residual, self._hidden(z))
 
     def amplitude_law(self, z: ArrayLike) -> tuple[Floats, float]:
@@ -99,7 +98,7 @@ class Gibbs:
                 "Particles do not find the integral of exp(−V/β) for your own potential; use "
                 "log_density_ratio, or nodes and weights."
             )
-        with precision(np.float64):
+        with double_precision():
             log_prior = -potential_at(dual.objective, self._hidden(z)) / dual.temperature - log_prior_mass
         return np.exp(self.log_density_ratio(z) + log_prior)  # type: ignore[no-any-return]
 
@@ -136,7 +135,7 @@ class Gibbs:
 
         Largest values are taken over `nodes`. Limits that need a bounded activation are otherwise infinite.
         """
-        with precision(np.float64):
+        with double_precision():
             return gibbs_bounds(self._estimate)
 
     def _products(self, x: Floats, other: Floats, masses: Floats) -> Floats:
@@ -144,7 +143,7 @@ class Gibbs:
         require_memory(32 * len(x) * len(other), "A matrix of queries by queries", "use fewer queries")
         form, nodes = self._estimate.dual.objective.form, self._estimate.tilt.nodes
         total = np.zeros((len(x), len(other)))
-        with precision(np.float64):
+        with double_precision():
             for part in chunks(len(masses), _NODES_PER_CHUNK):
                 left = Design(form, x, nodes[:, part]).dense()
                 right = left if other is x else Design(form, other, nodes[:, part]).dense()
@@ -173,18 +172,18 @@ class Gibbs:
         own = self._products(queries, queries, masses) - np.outer(mean, mean)
         basis, fitted, factor = self._feedback
         cross = -np.outer(fitted, mean)
-        with precision(np.float64):
+        with double_precision():
             for part in chunks(len(masses), _NODES_PER_CHUNK):
                 rows = Design(form, dual.x, tilt.nodes[:, part]).over_rows(basis) * masses[part]
                 cross += Design(form, queries, tilt.nodes[:, part]).over_nodes(rows.T).T
-        covariance = own - cross.T @ cho_solve((factor, True), cross)
+            covariance = own - cross.T @ cho_solve((factor, True), cross)
         return (covariance + covariance.T) / (2 * width)  # type: ignore[no-any-return]
 
     @cached_property
     def _feedback(self) -> tuple[Floats, Floats, Floats]:
         """Weighted directions in the rows; the mean of a·φ along them; the Cholesky factor of C + β there."""
         dual, tilt = self._estimate.dual, self._estimate.tilt
-        with precision(np.float64):
+        with double_precision():
             exact = len(dual.x) <= _EXACT_ROWS
             basis = (np.eye(len(dual.x)) if exact else dual.stiff_directions(tilt, 2048, 1e-6)) * dual.root
             fitted, gram = np.zeros(len(basis)), dual.temperature * np.eye(len(basis))
@@ -194,7 +193,7 @@ class Gibbs:
                 fitted += rows @ (weights * means)
                 rows *= np.sqrt(weights * (means**2 + dual.temperature / dual.decay))
                 gram += rows @ rows.T
-        return basis, fitted, cho_factor(gram - np.outer(fitted, fitted), lower=True)[0]
+            return basis, fitted, cho_factor(gram - np.outer(fitted, fitted), lower=True)[0]
 
     def sample(self, width: int, *, seed: int = 0) -> TrainedNetwork:
         """A network of independent neurons from ρ*, whose hidden parameters are drawn from `nodes`.

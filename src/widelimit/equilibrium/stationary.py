@@ -7,14 +7,13 @@ from scipy.optimize import minimize
 
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.dynamics.objective import Objective, Potential, starting_point
+from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import Rows, State, hessian, projected_state, require_table
-from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import precision
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.memory import require_memory
 
@@ -68,7 +67,7 @@ def stationary(
     if steps is None and tolerance < _HANDOVERS[0]:
         require_memory(32 * theta.size**2, "Newton's method", "reduce width, or pass tolerance=1e-3")
     require_memory(32 * side * theta.shape[1], "The ridge solve", "reduce width")
-    with precision(np.float64), single_blas_thread():
+    with double_precision():
         search = _Search(objective, Rows.of(data.rule()), theta[1:])
         if steps is not None:
             search.descend(tolerance, whole_number("steps", steps, least=0))
