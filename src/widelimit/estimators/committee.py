@@ -21,6 +21,8 @@ from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.executors import ordered_map
 
 _RANK = 128
+# Single rows act through finer modes than variances do; a low rank makes them seem several times too weak.
+_INFLUENCE_RANK, _MOST_ROWS_AT_INFLUENCE_RANK = 512, 50_000
 _PROBE_ROWS = 1024
 _MOST_OWN_SHARE = 0.8
 _TINY = 1e-30
@@ -80,7 +82,7 @@ class Committee:
 
     @cached_property
     def _form(self) -> TangentForm:
-        # Only influences read the table, so it is not encoded again until they are asked for.
+        # Variances do not read the table, so it need not be encoded again.
         blank = Table(np.zeros((1, self.encoding.columns)), [0.0])
         return TangentForm.from_arrays(
             self.tangent, Problem(Network(self.thetas.shape[2], self.neuron), blank, self.training)
@@ -120,7 +122,8 @@ class Committee:
     def influential(self, x: Floats, training_x: Floats, count: int) -> tuple[Indices, Floats]:
         """The `count` training rows whose presence moves each prediction most, and by how much."""
         table = Table(self.encoding(training_x), self.targets, self.counts)
-        form = replace(self._form, problem=replace(self._form.problem, data=table))
+        rank = _INFLUENCE_RANK if len(training_x) <= _MOST_ROWS_AT_INFLUENCE_RANK else _RANK
+        form = linearise(TrainedNetwork(self.thetas[0].T, self.neuron), table, self.training, rank=rank)
         rows, effects = np.empty((len(x), count), np.intp), np.empty((len(x), count))
         for part in chunks(len(x), max(_INFLUENCES_AT_ONCE // len(training_x), 16)):
             encoded = self.encoding(x[part])
