@@ -150,7 +150,19 @@ def test_training_without_randomness_has_no_variance():
 def test_a_read_run_is_the_ensemble_member(changes):
     problem = trained(**changes)
     expected = wl.train(problem, seed=4, member=2).predict(QUERIES)
-    np.testing.assert_allclose(read_run(problem, QUERIES, 4, 2).predictions, expected, atol=1e-5)
+    np.testing.assert_allclose(
+        read_run(problem, QUERIES, 4, 2, nearby=True).predictions[0], expected, atol=1e-5
+    )
+
+
+def test_nearby_iterates_cancel_a_drift():
+    """Decay alone shrinks the variance by 4% in the last 1% of these steps."""
+    problem = trained(steps=400, step_size=1e-7, weight_decay=5e4)
+    problem = replace(problem, network=wl.Network(64, wl.Neuron(jnp.dot, 3)))
+    predictions = read_run(problem, QUERIES, 0, 0, nearby=True).predictions
+    squares = (predictions**2).sum(axis=1)
+    assert squares.max() > 1.02 * squares[0]
+    assert squares.mean() == pytest.approx(squares[0], rel=1e-3)
 
 
 def test_every_plan_has_runs_for_its_forms():

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.dynamics.network import TrainedNetwork
+from widelimit.dynamics.network import TrainedNetwork, outputs
 from widelimit.dynamics.sgd import Run
 from widelimit.problem.spec import SGD, Problem
 from widelimit.runtime.arrays import Floats
 
 _SETTLING_SHARE = 0.02
 _SNAPSHOTS = 8
+MOST_SAMPLES = 7
 
 
 def settling_steps(training: SGD) -> int:
@@ -25,7 +26,7 @@ class Reading(NamedTuple):
         settled: The network whose weights are averaged over `settling_steps`.
         returned: The network that training returns.
         snapshots: The weights of single iterates from those steps, each (parameters, neurons).
-        predictions: Those of the returned network, at the queries.
+        predictions: At the queries, (samples, queries); the first row is the returned network's.
     """
 
     settled: TrainedNetwork
@@ -34,8 +35,12 @@ class Reading(NamedTuple):
     predictions: Floats
 
 
-def read_run(problem: Problem, x: Floats, seed: int, member: int) -> Reading:
-    """Train number `member` of the ensemble that this `seed` gives."""
+def read_run(problem: Problem, x: Floats, seed: int, member: int, *, nearby: bool = False) -> Reading:
+    """Train number `member` of the ensemble that this `seed` gives.
+
+    With `nearby`, iterates just before and after the last step predict too. They are fresh samples of the
+    jitter, and they lie evenly on both sides, so that a drift of the variance cancels.
+    """
     training, neuron = problem.training, problem.network.neuron
     start, returned_from = training.steps - settling_steps(training), training.steps - training.averaged_steps
     pauses = np.unique(np.linspace(max(start, 0), training.steps, _SNAPSHOTS + 1).round().astype(int)[1:])
@@ -54,4 +59,9 @@ def read_run(problem: Problem, x: Floats, seed: int, member: int) -> Reading:
         return TrainedNetwork(np.average(means, axis=0, weights=lengths).T, neuron, problem.data.dim)
 
     returned = averaged(returned_from)
-    return Reading(averaged(start), returned, snapshots, returned.predict(x))
+    predictions = [returned.predict(x)]
+    if nearby and training.averaged_steps == 1:
+        for pause, theta in list(zip(pauses, snapshots, strict=True))[-2::-1][: MOST_SAMPLES // 2]:
+            run.advance(2 * training.steps - pause)
+            predictions += [outputs(neuron, theta, x), outputs(neuron, run.theta, x)]
+    return Reading(averaged(start), returned, snapshots, np.array(predictions))

@@ -14,7 +14,7 @@ from widelimit.fluctuation.tangent.calibration import Calibration, Comparison
 from widelimit.fluctuation.tangent.effort import plan
 from widelimit.fluctuation.tangent.form import MOST_NETWORKS, TangentForm, build
 from widelimit.fluctuation.tangent.rows import Rows
-from widelimit.fluctuation.tangent.runs import Reading, read_run
+from widelimit.fluctuation.tangent.runs import MOST_SAMPLES, Reading, read_run
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem
@@ -84,8 +84,9 @@ def _blend(
     runs: _Linearised, forms: list[TangentForm], fit: Calibration, x: Floats, predictions: Floats
 ) -> Law:
     remoteness = runs.rows.remoteness(x)
-    trust, mean = fit.trust(remoteness), predictions.mean(axis=0)
-    deviations = (predictions - mean) * np.sqrt((1 - trust) / (len(predictions) - 1))
+    trust, means = fit.trust(remoteness), predictions.mean(axis=0)
+    members, samples, _ = predictions.shape
+    deviations = (predictions - means).reshape(-1, len(x)) * np.sqrt((1 - trust) / (samples * (members - 1)))
     slow, fast, data = np.mean([form.sources(x) for form in forms], axis=0)
     slow, fast = fit.slow * slow, fit.fast * fast
     data += forms[0].response.loosening * slow
@@ -94,7 +95,7 @@ def _blend(
     share = forms[0].inherited * np.divide(slow, slow + fast, out=np.ones(len(x)), where=slow > 0)
     details = _Details(runs, forms, x, np.array([fit.slow, fit.fast, 0]), trust, deviations, data)
     error = fit.error(remoteness)
-    return Law(runs.problem, mean, share * variance, (1 - share) * variance, error, "tangent", details)
+    return Law(runs.problem, means[0], share * variance, (1 - share) * variance, error, "tangent", details)
 
 
 def solve_tangent(
@@ -114,20 +115,23 @@ def solve_tangent(
         )
     require_smooth(problem.network.neuron, problem.data.dim)
     wanted = _WORST_USUAL_ERROR if rtol is None else min(_MARGIN * rtol, _WORST_USUAL_ERROR)
+    thorough = wanted < _THOROUGH_BELOW
+    job = partial(read_run, problem, x, seed, nearby=thorough)
     predictions: list[Floats] = []
 
     def train(until: int) -> Iterator[Reading]:
-        require_memory(24 * until * len(x), "Keeping the runs", "raise rtol, or solve for fewer queries")
+        samples = until * (MOST_SAMPLES if thorough else 1)
+        require_memory(32 * samples * len(x), "Keeping the runs", "raise rtol, or solve for fewer queries")
         members = range(len(predictions), until)
         with progress_bar("Training", len(members), show=progress) as advance:
-            for run in ordered_map(partial(read_run, problem, x, seed), members, executor):
+            for run in ordered_map(job, members, executor):
                 predictions.append(run.predictions)
                 advance(1)
                 yield run
 
     with single_blas_thread():
         rows = Rows.of(problem.data)
-        effort = plan(problem, len(rows.y), thorough=wanted < _THOROUGH_BELOW)
+        effort = plan(problem, len(rows.y), thorough=thorough)
         first = list(train(effort.runs))
         runs = _Linearised(problem, [run.settled for run in first[:MOST_NETWORKS]], rows, effort.rank)
         forms = [runs.form(index) for index in range(effort.forms)]
