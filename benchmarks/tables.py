@@ -267,9 +267,9 @@ def scale(options):
 
 
 def main():
-    parts = {
-        part.__name__: part for part in (accuracy, constants, timing, convergence, influence, what_if, scale)
-    }
+    # Scale comes first, because a child process inherits its parent's peak memory.
+    ordered = (scale, timing, accuracy, constants, convergence, influence, what_if)
+    parts = {part.__name__: part for part in ordered}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, required=True, help="the folder of UCI tables")
