@@ -28,6 +28,6 @@ def rows(meshes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--meshes", type=float, nargs="+", default=[0.08, 0.04, 0.02, 0.01])
+    parser.add_argument("--meshes", type=float, nargs="+", default=[0.08, 0.04, 0.02, 0.0125])
     header = "Method", "Worst error", "Median error", "Share of initial part found", "CPU s", "Times slower"
     print_table(header, rows(parser.parse_args().meshes))

@@ -3,6 +3,7 @@
 import pickle
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.integrate import quad_vec
@@ -175,3 +176,22 @@ def test_the_backward_solution_of_a_linear_neuron_is_its_closed_form():
     points = RNG.normal(size=(4, 2))
     f = wl.backward(LINEAR, QUERIES, limit=True).at(4.0, points)
     np.testing.assert_allclose(f - f[:, :1], QUERIES @ expm(-RATES * 6) @ (points - points[0]).T, atol=1e-3)
+
+
+def test_the_origin_of_a_parameter_does_not_matter():
+    def law(origin):
+        neuron = wl.Neuron(lambda x, theta: theta[0] * jnp.tanh(x[0] + theta[1] - origin), 2)
+        network = wl.Network(200, neuron, wl.Uniform([-1, origin - 1], [1, origin + 1]))
+        return wl.solve(
+            wl.Problem(network, wl.Table(X[:, 0], np.sin(X[:, 0])), wl.SGD(0.1, 300, 4)), [-1, 0.5]
+        )
+
+    near, far = law(0), law(300)
+    np.testing.assert_allclose(far.variance, near.variance, rtol=0.01)
+    assert np.all(np.abs(far.mean - near.mean) < 0.05 * np.sqrt(near.variance))
+
+
+def test_a_hopeless_rtol_is_refused():
+    problem = wl.Problem(wl.Network(100), wl.Table(X[:, 0], Y), wl.SGD(0.05, 100, 4))
+    with pytest.raises(wl.UnresolvedError, match="ask for a larger rtol"):
+        wl.solve(problem, [0.0], method="adjoint", rtol=1e-5)

@@ -88,6 +88,7 @@ def own_force(neuron: AnyNeuron, forces: Forces, residual: Array, theta: Array) 
 
 class _State(NamedTuple):
     history: Any  # The last three states, newest first.
+    origin: Any
     sizes: Any  # The step to try, and the last two taken.
     remaining: Any
     residual: Any
@@ -135,11 +136,14 @@ def _attempt(
     direction = jnp.where(curvature > 0, bent / curvature, state.direction)
     stable = multistep.STABLE_STEP / (explicit_rate + curvature.max())
 
-    error = jnp.sqrt(jnp.mean((theta - guess) ** 2) / (jnp.mean(theta**2) + 1e-30)) / tolerance
+    # Each parameter is judged against how far it lies from where the cloud began, whatever its units.
+    scales = jnp.mean((theta - state.origin) ** 2, axis=1, keepdims=True)
+    error = jnp.sqrt(jnp.mean((theta - guess) ** 2 / (scales + 1e-4 * scales.mean() + 1e-30))) / tolerance
     growth = jnp.clip(jnp.nan_to_num(0.8 * error ** (-1 / 3)), 0.2, multistep.MOST_GROWTH)
     following = jnp.minimum(size * growth, stable)
     taken = _State(
         (theta, *state.history[:2]),
+        state.origin,
         jnp.stack([following, size, state.sizes[1]]),
         state.remaining - size,
         residual,
@@ -220,6 +224,7 @@ def integrate_flow(
     direction = rng.standard_normal(theta.shape).astype(dtype)
     state: Any = _State(
         (theta, theta, theta),
+        theta.mean(axis=1, keepdims=True),
         np.array([min(duration, 1.0) * tolerance, multistep.LONG_AGO, multistep.LONG_AGO], dtype),
         dtype(duration),
         np.zeros(rows, dtype),

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.flow import FiniteSteps, Path, integrate_flow
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.numerics.quadrature import match_moments, sobol
+from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import finite_array, real_number, whole_number
 from widelimit.problem.data import Data, Table
 from widelimit.problem.distributions import Independent, Normal
@@ -163,4 +164,5 @@ def flow(
         double=True,
     )
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
-    return Flow(problem, follow(problem, rng, resolution, limit=True))
+    with single_blas_thread():
+        return Flow(problem, follow(problem, rng, resolution, limit=True))

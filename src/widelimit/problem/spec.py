@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 from jax import Array
@@ -130,12 +131,12 @@ class Problem:
                 f"give it one value for all, or {size} values."
             )
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         """How many parameters one neuron has."""
         return self.network.neuron.parameters(self.data.dim)
 
-    @property
+    @cached_property
     def init(self) -> Distribution:
         """The law of one neuron's initial weights."""
         return self.network.init or self.network.neuron.default_init(self.data.dim)

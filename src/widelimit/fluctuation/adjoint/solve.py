@@ -19,6 +19,7 @@ from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.executors import ordered_map
+from widelimit.runtime.memory import require_memory
 
 _TOLERANCE = 0.001
 _USUAL_ERROR = 0.01
@@ -35,8 +36,11 @@ _WORST_ERROR = 0.12
 _SUSPECT_ERROR = 0.05
 # Work is rows × parameters × particles × time steps; a core does about 5e8 a second.
 _USUAL_WORK, _MOST_WORK = 1e9, 1e11
+_ROWS_OF_OVERHEAD = 32
+_MOST_LEVELS = 5
 _PROBES = 7
 _QUERIES_PER_PASS = 256
+_VECTORS_HELD = 8 * _QUERIES_PER_PASS
 
 
 class _Cloud(NamedTuple):
@@ -48,7 +52,7 @@ class _Cloud(NamedTuple):
 
     @property
     def work(self) -> int:
-        return self.path.thetas.size * self.path.residuals.shape[1]
+        return self.path.thetas.size * (self.path.residuals.shape[1] + _ROWS_OF_OVERHEAD)
 
 
 def _first_particles(problem: Problem) -> int:
@@ -84,6 +88,8 @@ class _Solver:
 
     def path(self, resolution: Resolution, number: int, most_work: float = _MOST_WORK) -> Path:
         problem = self.problem
+        numbers = problem.parameters * resolution.particles * (2 * problem.parameters + _VECTORS_HELD)
+        require_memory(8 * numbers, "The adjoint", "use fewer inputs, or method='tangent'")
         rng = np.random.default_rng([self.seed, resolution.particles, number])
         per_step = resolution.particles * problem.parameters * usual_nodes(problem.data)
         return follow(
@@ -165,7 +171,7 @@ def _next_effort(
     worst, target = (error.max(), rtol) if rtol else (error[:, judged].max(), _USUAL_ERROR)
     affordable = (_MOST_WORK if rtol else _USUAL_WORK) / clouds[0].work
     table = isinstance(problem.data, Table)
-    can_refine = affordable >= 3 * (2 if table else 4)
+    can_refine = affordable >= 3 * (2 if table else 4) and level < _MOST_LEVELS
     if not typical <= _WORST_ERROR:
         # A population's replicates also disagree when their quadrature rules are too coarse.
         if np.isfinite(typical) and can_refine and not table and level < _MOST_BLIND_LEVELS:
@@ -181,7 +187,9 @@ def _next_effort(
     enough = math.ceil(count * (worst / target) ** 2)
     if enough <= min(_MOST_REPLICATES, affordable):
         return level, enough
-    if can_refine and (rtol or worst > _WORTH_REFINING):
+    # At best the error falls like 1/particles, unless it is the quadrature's. A hopeless rtol ends here.
+    hopeful = worst / target <= 2 ** (_MOST_LEVELS - level) or (not table and level < _MOST_BLIND_LEVELS)
+    if can_refine and (hopeful if rtol else worst > _WORTH_REFINING):
         return level + 1, 3
     if typical > _SUSPECT_ERROR and count < _MOST_REPLICATES:
         return level, _MOST_REPLICATES
