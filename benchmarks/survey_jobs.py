@@ -4,8 +4,9 @@ A job takes its sizes and a `variant`, does its set-up, and returns the call to 
 seed and step size, and slightly other numbers of rows and queries.
 """
 
-import contextlib
 import io
+import os
+from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
 import numpy as np
@@ -173,7 +174,7 @@ def explain(wl, size, variant):
 def command(*words):
     from widelimit.cli import main
 
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as remarks:
+    with open(os.devnull, "w") as out, redirect_stdout(out), redirect_stderr(io.StringIO()) as remarks:
         if main(words):
             raise ValueError(remarks.getvalue())
 

@@ -7,7 +7,7 @@ import widelimit as wl
 problem, x = wl.paper_problem(), np.linspace(-1, 1, 41)
 wl.plot_variance(x, wl.solve(problem, x), limit=wl.solve(problem, x, limit=True)).savefig("variance.png")
 
-times = np.geomspace(10, 6000, 12)
+times = np.linspace(300, 6000, 20)
 wl.plot_history(x, times, wl.solve(problem, x, times=times)).savefig("history.png")
 wl.plot_particles(wl.flow(problem), [0, 300, 1000, 6000]).savefig("particles.png")
 

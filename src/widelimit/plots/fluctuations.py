@@ -71,6 +71,7 @@ def plot_variance(
     parts.set(xlabel="input", title="Where it comes from")
     for axes in (total, parts):
         axes.legend(loc="upper center", frameon=False)
+        axes.locator_params(axis="x", nbins=5)
     return figure
 
 
@@ -81,7 +82,10 @@ def plot_history(x: ArrayLike, times: ArrayLike, law: Law) -> Figure:
         raise ValueError(f"law must come from solve(times=) with these {len(when)} times.")
     figure = Figure(figsize=(6.4, 4.0), layout="constrained")
     axes = figure.subplots()
-    mesh = axes.pcolormesh(when, _axis(x, law.mean.shape[1]), np.sqrt(law.variance).T, norm=LogNorm())
+    order, position = np.argsort(when), _axis(x, law.mean.shape[1])
+    mesh = axes.pcolormesh(
+        when[order], position, np.sqrt(law.variance[order]).T, norm=LogNorm(), shading="gouraud"
+    )
     figure.colorbar(mesh, label="standard deviation over retrainings")
     axes.set(xlabel="training time (step_size·steps)", ylabel="input")
     return figure

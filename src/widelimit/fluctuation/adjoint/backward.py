@@ -19,11 +19,11 @@ from widelimit.problem.checks import input_rows, whole_number
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, bucket, chunks, pad
+from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import kernel, loop_over, precision
 from widelimit.runtime.memory import require_memory
 
-_POINTS_PER_CALL = 512
+_POINTS_PER_CALL, _STEPS_PER_CALL = 512, 64
 _TOLERANCE = 3e-4
 
 
@@ -80,7 +80,13 @@ class Backward:
             interpolate(self.times, self._responses, stages),
         )
         steps = (sizes.astype(dtype), *(array.reshape(len(sizes), 3, *array.shape[1:]) for array in along))
-        steps = jax.tree.map(lambda array: pad(array, bucket(len(self.times) + 1)), steps)
+        calls = [
+            (
+                jax.tree.map(lambda array, span=span: pad(array[span], _STEPS_PER_CALL), steps),
+                len(sizes[span]),
+            )
+            for span in chunks(len(sizes), _STEPS_PER_CALL)
+        ]
         result = np.empty((self.sgd_rate.shape[1], len(points)))
         with precision(dtype):
             for part in chunks(len(points), _POINTS_PER_CALL):
@@ -88,7 +94,9 @@ class Backward:
                     pad(points[part], _POINTS_PER_CALL, repeat=True).T,
                     np.zeros((len(result), _POINTS_PER_CALL), dtype),
                 )
-                theta, absorbed = jax.device_get(_trace(path.neuron, path.forces, steps, len(sizes), state))
+                for inputs, count in calls:
+                    state = _trace(path.neuron, path.forces, inputs, count, state)
+                theta, absorbed = jax.device_get(state)
                 result[:, part] = (evaluate(self._observables, theta).values - absorbed)[
                     :, : part.stop - part.start
                 ]

@@ -189,9 +189,12 @@ def _next_effort(
         return level, enough
     # At best the error falls like 1/particles, unless it is the quadrature's. A hopeless rtol ends here.
     hopeful = worst / target <= 2 ** (_MOST_LEVELS - level) or (not table and level < _MOST_BLIND_LEVELS)
-    if can_refine and (hopeful if rtol else worst > _WORTH_REFINING):
+    # A table has no quadrature error, and there more particles do little that more replicates do not.
+    if can_refine and (hopeful if rtol else worst > _WORTH_REFINING and not table):
         return level + 1, 3
-    if typical > _SUSPECT_ERROR and count < _MOST_REPLICATES:
+    if count < _MOST_REPLICATES and (
+        typical > _SUSPECT_ERROR or (worst > _WORTH_REFINING and affordable >= _MOST_REPLICATES)
+    ):
         return level, _MOST_REPLICATES
     if rtol:
         raise UnresolvedError(
