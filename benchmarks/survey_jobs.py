@@ -6,6 +6,7 @@ seed and step size, and slightly other numbers of rows and queries.
 
 import io
 import os
+import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
@@ -76,10 +77,29 @@ def flow(wl, size, variant):
     return lambda: wl.flow(task, seed=variant).predict(queries)
 
 
-@job("`solve`, adjoint", *Size._fields, rows=100, queries=30, steps=40)
+@job("`solve`, adjoint", *Size._fields, rows=100, queries=30, steps=10)
 def adjoint(wl, size, variant):
     task, queries = problem(wl, size, variant)
     return lambda: wl.solve(task, queries, seed=variant, method="adjoint")
+
+
+@job("`solve`, 5 times, and `sample`", "queries", queries=10)
+def history(wl, size, variant):
+    x, times = np.linspace(-1, 1, size.queries + variant), np.linspace(1000, 6000, 5)
+    return lambda: wl.solve(wl.paper_problem(), x, times=times, seed=variant).sample(100)
+
+
+@job("`covariance` and `influence`, tangent", "rows", "queries")
+def on_demand(wl, size, variant):
+    details = wl.solve(*problem(wl, size, variant), seed=variant, method="tangent").details
+    return lambda: (details.covariance(), details.influence())
+
+
+@job("`plot_variance`, saved", "queries")
+def plot(wl, size, variant):
+    x = np.linspace(-1, 1, size.queries + variant)
+    law = wl.solve(wl.paper_problem(), x)
+    return lambda: wl.plot_variance(x, law).savefig("figure.png")
 
 
 @job("`solve`, tangent", *Size._fields)
@@ -88,7 +108,7 @@ def tangent(wl, size, variant):
     return lambda: wl.solve(task, queries, seed=variant, method="tangent").data_variance
 
 
-@job("`solve`, grid", "rows", "queries", "steps", rows=25, queries=9, inputs=1, steps=100)
+@job("`solve`, grid", "rows", "queries", "steps", rows=25, queries=9, inputs=1, steps=20)
 def grid(wl, size, variant):
     task, queries = problem(wl, size, variant, amplitude=False)
     return lambda: wl.solve(task, queries, seed=variant, method="grid")
@@ -171,6 +191,12 @@ def explain(wl, size, variant):
     return lambda: model.explain(queries)
 
 
+@job("`save` and `load`", "rows")
+def store(wl, size, variant):
+    model = wl.MeanFieldRegressor(random_state=variant).fit(*arrays(size, variant)[:2])
+    return lambda: (model.save("model"), wl.load("model"))
+
+
 def command(*words):
     from widelimit.cli import main
 
@@ -195,6 +221,7 @@ def using_a_model(*words):
     return set_up
 
 
+job("`widelimit example`")(lambda wl, size, variant: lambda: command("example", tempfile.mkdtemp(dir=".")))
 job("`widelimit fit`", "rows")(lambda wl, size, variant: fitting(size, variant))
 job("`widelimit predict`", "queries", queries=10_000)(using_a_model("predict"))
 job("`widelimit evaluate`", "queries", queries=10_000)(using_a_model("evaluate"))

@@ -56,6 +56,12 @@ def reproduce(
     )
     problem, x = wl.paper_problem(), np.linspace(-1, 1, _INPUTS)
     some = np.linspace(0, _INPUTS - 1, _GRID_INPUTS).round().astype(int)
+    resumed = checkpoint is not None and checkpoint.exists()
+    runs, runs_time = timed(
+        lambda: wl.ensemble(
+            problem, x, members=effort.members, seed=seed, checkpoint=checkpoint, progress=True
+        )
+    )
     exact = wl.solve(problem, x, seed=seed + 1, limit=True, rtol=0.002).variance[some]
     wl.solve(problem, x, seed=seed)  # Compile first, so that the times below are those of the methods.
     limit, limit_time = timed(lambda: wl.solve(problem, x, seed=seed, limit=True))
@@ -66,11 +72,6 @@ def reproduce(
             wl.solve_grid(problem, x[some], seed=seed + run, progress=True, **settings)  # type: ignore[arg-type]
             for run in range(effort.proxies)
         ]
-    )
-    runs, runs_time = timed(
-        lambda: wl.ensemble(
-            problem, x, members=effort.members, seed=seed, checkpoint=checkpoint, progress=True
-        )
     )
 
     estimators = {
@@ -92,3 +93,5 @@ def reproduce(
     )
     save_figure(plot_variance(x, law, limit=limit, runs=runs, grids=grids, grid_x=x[some]), plot)
     print(f"\nThe ensemble's own standard error is {np.median(runs.error):.1%}. The figure is in {plot}.")
+    if resumed:
+        print(f"The ensemble's time leaves out the members that {checkpoint} already held.")

@@ -58,7 +58,7 @@ class LangevinRun:
     def error(self) -> Floats:
         """The standard error of `mean`, from eight stretches. It cannot see a run that is trapped."""
         means = [stretch.mean(axis=0) for stretch in np.array_split(self._settled, _BATCHES)]
-        return np.std(means, axis=0, ddof=1) / np.sqrt(_BATCHES)  # type: ignore[no-any-return]
+        return np.std(means, axis=0, ddof=1) / np.sqrt(_BATCHES)
 
 
 class _Chain(NamedTuple):
@@ -89,7 +89,7 @@ def _advance(
         )
         return _Chain(theta, kicks[index], force, echo), records.at[index].set(prediction)
 
-    return jax.lax.fori_loop(0, counts[1], step, (chain, jnp.zeros((block, len(x)))))  # type: ignore[no-any-return]
+    return jax.lax.fori_loop(0, counts[1], step, (chain, jnp.zeros((block, len(x)))))
 
 
 def langevin(

@@ -1,6 +1,6 @@
 """A problem's mean-field flow, carried by a cloud of particles."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -109,6 +109,11 @@ def training_times(name: str, times: ArrayLike, training: SGD) -> Floats:
     return np.minimum(array, training.duration)
 
 
+def training_time(time: float, training: SGD) -> float:
+    """One such time."""
+    return float(training_times("time", real_number("time", time), training))
+
+
 @dataclass(frozen=True, eq=False)
 class Flow:
     """Where training takes an infinitely wide network. Time is step_size·steps, from 0 to `duration`."""
@@ -123,7 +128,7 @@ class Flow:
 
     def network(self, time: float | None = None) -> TrainedNetwork:
         """The particles at `time`, or at the end, as a network; its `weights` sample the law of a neuron."""
-        when = self.duration if time is None else float(training_times("time", time, self.problem.training))
+        when = self.duration if time is None else training_time(time, self.problem.training)
         return TrainedNetwork(self.path.at(when).T, self.problem.network.neuron, self.problem.data.dim)
 
     def predict(self, x: ArrayLike, time: float | None = None) -> Floats:
@@ -147,7 +152,7 @@ def flow(
     """Solve the mean-field equation (3.3) of the paper.
 
     Args:
-        problem: Its width and batch size play no part in the limit, and its weights are not averaged.
+        problem: Its width, batch size, injected noise and averaging play no part in that equation.
         seed: Scrambles the particles. The gap between two seeds shows the error.
         particles: How many stand for the law of a neuron; a power of two is best.
         nodes: The rows of the quadrature rule for a `Population`.
@@ -165,4 +170,5 @@ def flow(
     )
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
     with single_blas_thread():
-        return Flow(problem, follow(problem, rng, resolution, limit=True))
+        quiet = replace(problem, training=replace(problem.training, weight_noise=0))
+        return Flow(problem, follow(quiet, rng, resolution, limit=True))

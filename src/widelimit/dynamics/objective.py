@@ -172,4 +172,4 @@ def prior_draw(objective: Objective, temperature: float, width: int, rng: np.ran
         temperature / objective.hidden_decay if objective.quadratic else 1,
     ]
     deviations = np.sqrt(np.repeat(variances, [1, objective.hidden_size]))
-    return deviations[:, None] * rng.standard_normal((len(deviations), width))  # type: ignore[no-any-return]
+    return deviations[:, None] * rng.standard_normal((len(deviations), width))

@@ -7,7 +7,7 @@ With u = √weight·(ŷ − y) on the rows, and the field s = uᵀ√weight·φ 
 The free energy is −min D. The Hessian is I + Cov(aφ)/β, so no error exceeds the size of the gradient.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -79,10 +79,6 @@ class Dual:
         return cls(
             objective, rule.x[kept], root, root * rule.target[kept], objective.amplitude_decay, temperature
         )
-
-    def heated(self, factor: float) -> "Dual":
-        """The dual with λ and β multiplied by `factor`, and the same prior: the loss counts for less."""
-        return replace(self, decay=self.decay * factor, temperature=self.temperature * factor)
 
     @property
     def gain(self) -> float:
@@ -194,7 +190,7 @@ class _Newton:
         factor, failure = dpotrf(hessian.T, lower=True, overwrite_a=True)
         if failure:
             raise UnresolvedError(f"The problem is too cold to resolve in double precision; {TOO_COLD}.")
-        return factor  # type: ignore[no-any-return]
+        return factor
 
     def run(self, start: Floats, tolerance: float, factor: Floats | None = None) -> Tilt:
         """Newton steps, halved until D falls. A Hessian serves for as long as its steps work well."""

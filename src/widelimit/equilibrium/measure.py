@@ -74,7 +74,7 @@ class Gibbs:
             square += np.var([self._predict(one, queries) for one in replicates], axis=0, ddof=1) / len(
                 replicates
             )
-        return np.sqrt(square)  # type: ignore[no-any-return]
+        return np.asarray(np.sqrt(square))
 
     def field(self, z: ArrayLike) -> Floats:
         """s*(z) = E[(ŷ − y)·φ_z(x)]."""
@@ -100,7 +100,7 @@ class Gibbs:
             )
         with double_precision():
             log_prior = -potential_at(dual.objective, self._hidden(z)) / dual.temperature - log_prior_mass
-        return np.exp(self.log_density_ratio(z) + log_prior)  # type: ignore[no-any-return]
+        return np.exp(self.log_density_ratio(z) + log_prior)
 
     def coefficient_density(self, z: ArrayLike) -> Floats:
         """The density −s*·ν*/λ of the coefficient measure, whose integral against φ_z(x) is ŷ(x)."""
@@ -177,7 +177,7 @@ class Gibbs:
                 rows = Design(form, dual.x, tilt.nodes[:, part]).over_rows(basis) * masses[part]
                 cross += Design(form, queries, tilt.nodes[:, part]).over_nodes(rows.T).T
             covariance = own - cross.T @ cho_solve((factor, True), cross)
-        return (covariance + covariance.T) / (2 * width)  # type: ignore[no-any-return]
+        return (covariance + covariance.T) / (2 * width)
 
     @cached_property
     def _feedback(self) -> tuple[Floats, Floats, Floats]:

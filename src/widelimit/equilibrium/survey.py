@@ -54,7 +54,7 @@ def _feature_lengths(form: Form, x: Array, z: Array) -> Array:
 @cache
 def _trial_parameters(size: int) -> Floats:
     """Parameters of every size, so that some fall where the neuron bends, whatever the scale of x."""
-    return ndtri(np.random.default_rng(0).random((size, 64))) * np.logspace(-5, 1, 64)  # type: ignore[no-any-return]
+    return ndtri(np.random.default_rng(0).random((size, 64))) * np.logspace(-5, 1, 64)
 
 
 @cache
@@ -94,7 +94,7 @@ def _prior_reach(dual: Dual) -> Floats:
     reach = np.abs(z[:, heights <= heights.min() + _FIRST_REACH**2 / 2]).max(axis=1)
     if reach.max() > 4e4:
         raise ValueError("potential must be confining, but it does not grow in every direction of z.")
-    return np.maximum(1.4 * reach, reach.max() * 1e-6)  # type: ignore[no-any-return]
+    return np.maximum(1.4 * reach, reach.max() * 1e-6)
 
 
 class _Box:

@@ -59,6 +59,7 @@ def solve(
             for them, and describes the weights at that time, unaveraged (adjoint only).
         limit: Give the paper's limit of small steps. By default the adjoint also follows the first effects
             of finite steps, which brings it closer to real networks. The grid always gives the limit.
+            Injected noise is followed either way.
         executor: Where the tangent method trains its real runs; see `ensemble`.
         progress: Show a progress bar for slow work.
 

@@ -9,7 +9,7 @@ from widelimit.runtime.arrays import Floats
 
 def relaxation(rates: ArrayLike, time: ArrayLike) -> Floats:
     """∫ exp(−rate·s) ds over [0, time], which is (1 − exp(−rate·time))/rate, also at rate 0."""
-    return np.asarray(time) * exprel(-np.multiply(rates, time))
+    return np.asarray(time) * exprel(-np.asarray(rates) * np.asarray(time))
 
 
 def leading_modes(matrix: Floats, cutoff: float | None = None) -> tuple[Floats, Floats]:

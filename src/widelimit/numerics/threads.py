@@ -12,4 +12,4 @@ _controller = cache(ThreadpoolController)  # Finding the libraries takes millise
 
 def single_blas_thread() -> AbstractContextManager[Any]:
     """Run NumPy's and SciPy's matrix routines on the calling thread, for the length of a `with` block."""
-    return _controller().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    return _controller().limit(limits=1, user_api="blas")

@@ -140,7 +140,7 @@ class Population:
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, Independent):
             raise ValueError(
-                f"inputs must be Uniform(low, high, dim) or Normal(scale, dim); got {self.inputs!r}."
+                f"inputs must be Uniform(low, high, dim) or Normal(scale, dim=); got {self.inputs!r}."
             )
         scalar_function("target", self.target, (self.dim,))
         settle(self, noise=real_number("noise", self.noise))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,7 +62,7 @@ class Normal(Independent):
     """
 
     scale: ArrayLike = 1.0
-    dim: int | None = None
+    dim: int | None = field(default=None, kw_only=True)  # So that Normal(0, 1) is not taken for N(0, 1).
 
     def __post_init__(self) -> None:
         scale = finite_array("scale", self.scale)

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
+Floats = NDArray[
+    Any
+]  # float32 or float64. NumPy's stubs infer a union of the two differently in each release.
 
 
 def bucket(size: int, smallest: int = 16) -> int:

@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 # We cannot ask a foreign executor for its size, so keep enough jobs queued for a large cluster.
 _QUEUED_ON_CLUSTER = 256
+_QUEUED_BYTES = 2**30  # Each job carries its own copy of the table.
 
 
 # A lambda unpickled anew for every job would be a new function to JAX, and compile every time.
@@ -36,7 +37,9 @@ def ordered_map(
     cores = cpu_count()
     limit = 2 * cores if executor is None else _QUEUED_ON_CLUSTER
     if executor is not None and not isinstance(executor, ThreadPoolExecutor):
-        function = partial(_call_pickled, cloudpickle.dumps(function))
+        pickled = cloudpickle.dumps(function)
+        function = partial(_call_pickled, pickled)
+        limit = max(2 * cores, min(limit, _QUEUED_BYTES // len(pickled)))
     queued: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(cores) if executor is None else nullcontext(executor) as pool:
         try:

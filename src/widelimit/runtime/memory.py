@@ -13,7 +13,7 @@ def available_memory() -> int:
     """Bytes that this process could still take."""
     free = int(psutil.virtual_memory().available)
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(free, int(limit)) if limit.isdigit() else free
+    return min(free, int(limit) - psutil.Process().memory_info().rss) if limit.isdigit() else free
 
 
 def require_memory(needed: float, task: str, remedy: str) -> None:

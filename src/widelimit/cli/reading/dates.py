@@ -25,7 +25,7 @@ _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
 
 def looks_like_dates(cells: Cells) -> bool:
     """Whether most of the column has the shape of a date or a time."""
-    return 2 * matching(cells.text, _SHAPE).sum() > cells.filled.sum()
+    return bool(2 * matching(cells.text, _SHAPE).sum() > cells.filled.sum())
 
 
 class DateReader:

@@ -9,7 +9,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.flow import Forces, Path, own_force
-from widelimit.dynamics.meanfield import Resolution, follow, training_times, usual_nodes
+from widelimit.dynamics.meanfield import Resolution, follow, training_time, usual_nodes
 from widelimit.fluctuation.adjoint.noise import BatchNoise
 from widelimit.fluctuation.adjoint.observables import Observables, Queries, evaluate, observe
 from widelimit.fluctuation.adjoint.sweep import Sweep
@@ -70,7 +70,7 @@ class Backward:
     def at(self, time: float, weights: ArrayLike) -> Floats:
         """f at `time`, for neurons `weights` (points, parameters); the result is (queries, points)."""
         path, training, dtype = self._path, self.problem.training, self._responses.dtype
-        start = float(training_times("time", time, training))
+        start = training_time(time, training)
         points = input_rows("weights", weights, self.problem.parameters).astype(dtype)
         knots = np.concatenate([[start], self.times[self.times > start], [training.duration]])
         sizes = np.diff(knots)

@@ -29,7 +29,8 @@ class BatchNoise:
         if weighted.sum() > _MOST_FEEDBACK * (weights @ sweep.final_residual**2 + self._rule.noise_variance):
             raise UnresolvedError(
                 "Batch noise feeds on itself at this step_size and batch_size, and the adjoint holds only "
-                "for small steps; lower step_size, raise batch_size, or use method='tangent'."
+                "for small steps; lower step_size, raise batch_size or, for final predictions, use "
+                "method='tangent'."
             )
         jitter = np.divide(weighted, weights, out=np.zeros_like(weighted), where=weights > 0)
         self._rule = self._rule._replace(noise_variance=self._rule.noise_variance + jitter)

@@ -1,17 +1,17 @@
 """Test functions of a neuron's parameters: the network's outputs, or the user's own."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.meanfield import training_times
-from widelimit.problem.checks import input_rows, scalar_function
+from widelimit.problem.checks import input_rows, result_shape
 from widelimit.problem.neurons import AnyNeuron, Neuron
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks, pad
@@ -51,9 +51,8 @@ def observe(problem: Problem, x: Queries, times: ArrayLike | None) -> Observable
     when = None if times is None else training_times("times", times, problem.training).ravel()
     if not callable(x):
         return Observables(problem.network.neuron, input_rows("x", x, problem.data.dim), when)
-    scalar_function("The test function x", lambda theta: jnp.asarray(x(theta)).sum(), (problem.parameters,))
-    shape = jax.eval_shape(lambda theta: jnp.asarray(x(theta)), np.zeros(problem.parameters, np.float32))
-    return Observables(Neuron(_Component(x), problem.parameters), np.arange(float(shape.size))[:, None], when)
+    count = math.prod(result_shape("The test function x", x, (problem.parameters,)))
+    return Observables(Neuron(_Component(x), problem.parameters), np.arange(float(count))[:, None], when)
 
 
 @kernel("neuron")

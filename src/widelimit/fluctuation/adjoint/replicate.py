@@ -65,7 +65,7 @@ class _Bundle:
             probe, source = Probe(probe.values, 0 * probe.gradients), probe.gradients / (end - start)
         sweep = Sweep(self.path, start, end, probe, source)
         batches = BatchNoise(sweep)
-        noise, effects = batches.in_layer(), 0
+        noise, effects = batches.in_layer(), np.zeros((len(probe.values), self.row_effects.shape[1]))
         for steps, responses, integrals in sweep:
             noise += batches.covariance(responses, sweep.residuals[steps], sweep.weights[steps])
             effects += np.einsum("sfn,sn->fn", integrals, sweep.residuals[steps])

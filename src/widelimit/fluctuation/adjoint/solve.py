@@ -178,7 +178,8 @@ def _next_effort(
             return level + 1, 3
         raise UnresolvedError(
             "The adjoint explodes on this problem: a few neurons pass saddles, where a small change grows "
-            "without the limit that a real network sets. Use method='tangent', or fewer steps."
+            "without the limit that a real network sets. Use fewer steps or, for final predictions, "
+            "method='tangent'."
         )
     if worst <= target * (_PAIR_MARGIN if count == 2 else 1):
         return None

@@ -87,4 +87,4 @@ def retreat(
         )
 
     responses = jnp.zeros((len(steps[0]), field.shape[-1], len(rule.weights)), field.dtype)
-    return loop_over(step, steps, 0, count, (field, responses))  # type: ignore[no-any-return]
+    return loop_over(step, steps, 0, count, (field, responses))

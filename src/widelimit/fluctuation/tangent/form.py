@@ -95,7 +95,7 @@ class TangentForm:
 
     def factor(self, x: Floats, scales: ArrayLike) -> Floats:
         """The F whose F·Fᵀ is the covariance between queries: the three `sources`, each times its scale."""
-        slow, fast, data = np.sqrt(scales, dtype=np.float64)
+        slow, fast, data = np.sqrt(np.asarray(scales, np.float64))
         contributions, columns = self.response.at(x, self.network.width)
         values, vectors = leading_modes(self._shaking.astype(np.float64))
         factors = [

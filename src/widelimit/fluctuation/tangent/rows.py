@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from widelimit.numerics.resampling import systematic_sample
 from widelimit.problem.data import Data, Table
 from widelimit.runtime.arrays import Floats, chunks
 
@@ -77,14 +78,11 @@ class Rows(NamedTuple):
             x=self.x[rows], y=self.y[rows], shares=self.shares[rows], copies=self.copies[rows]
         )
 
-    def _systematic(self, count: int) -> NDArray[np.intp]:
-        return np.searchsorted(np.cumsum(self.shares), (np.arange(count) + 0.5) / count)
-
     def thinned(self, most: int) -> Self:
         """A systematic sample of at most `most` rows."""
         if len(self.y) <= most:
             return self
-        rows, hits = np.unique(self._systematic(most), return_counts=True)
+        rows, hits = np.unique(systematic_sample(self.shares, most, 0.5), return_counts=True)
         return self._take(rows)._replace(shares=hits / most)
 
     def shuffled(self) -> Self:
@@ -99,7 +97,7 @@ class Rows(NamedTuple):
         a step in a random direction would leave the inputs that real rows take.
         """
         rng = np.random.default_rng(0)
-        centres, others = self.x[self._systematic(_PROBES)], self.thinned(_NEIGHBOURS).x
+        centres, others = self.x[systematic_sample(self.shares, _PROBES, 0.5)], self.thinned(_NEIGHBOURS).x
         reach = _nearest(centres, others, distinct=True)[:, None]
         if not np.isfinite(reach).all():  # All rows have the same inputs.
             return centres + rng.normal(size=centres.shape) / np.sqrt(centres.shape[1])

@@ -16,7 +16,6 @@ from widelimit.fluctuation.tangent.form import MOST_NETWORKS, TangentForm, build
 from widelimit.fluctuation.tangent.rows import Rows
 from widelimit.fluctuation.tangent.runs import MOST_SAMPLES, Reading, read_run
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.executors import ordered_map
@@ -113,7 +112,6 @@ def solve_tangent(
             f"rtol={rtol:g} would take the tangent method about {2 / rtol / rtol:.0g} training runs; "
             f"ask for at least {_SMALLEST_RTOL}."
         )
-    require_smooth(problem.network.neuron, problem.data.dim)
     wanted = _WORST_USUAL_ERROR if rtol is None else min(_MARGIN * rtol, _WORST_USUAL_ERROR)
     thorough = wanted < _THOROUGH_BELOW
     job = partial(read_run, problem, x, seed, nearby=thorough)
