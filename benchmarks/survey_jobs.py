@@ -108,7 +108,7 @@ def tangent(wl, size, variant):
     return lambda: wl.solve(task, queries, seed=variant, method="tangent").data_variance
 
 
-@job("`solve`, grid", "rows", "queries", "steps", rows=25, queries=9, inputs=1, steps=20)
+@job("`solve`, grid", "rows", "queries", "steps", rows=25, queries=9, inputs=1, steps=6)
 def grid(wl, size, variant):
     task, queries = problem(wl, size, variant, amplitude=False)
     return lambda: wl.solve(task, queries, seed=variant, method="grid")

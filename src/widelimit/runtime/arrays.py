@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[
-    Any
-]  # float32 or float64. NumPy's stubs infer a union of the two differently in each release.
+# float32 or float64. NumPy's stubs infer a union of the two differently in each release.
+Floats = NDArray[Any]
 
 
 def bucket(size: int, smallest: int = 16) -> int:

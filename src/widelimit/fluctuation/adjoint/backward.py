@@ -19,7 +19,7 @@ from widelimit.problem.checks import input_rows, whole_number
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.arrays import Floats, bucket, chunks, pad
 from widelimit.runtime.compilation import kernel, loop_over, precision
 from widelimit.runtime.memory import require_memory
 
@@ -75,31 +75,24 @@ class Backward:
         knots = np.concatenate([[start], self.times[self.times > start], [training.duration]])
         sizes = np.diff(knots)
         stages = (knots[:-1, None] + sizes[:, None] * np.array([0, 0.5, 1])).ravel()
-        along = (
-            interpolate(path.times, path.residuals, stages),
-            interpolate(self.times, self._responses, stages),
-        )
+        queries = self.sgd_rate.shape[1]
+        responses = pad(self._responses.swapaxes(0, 1), bucket(queries)).swapaxes(0, 1)
+        along = interpolate(path.times, path.residuals, stages), interpolate(self.times, responses, stages)
         steps = (sizes.astype(dtype), *(array.reshape(len(sizes), 3, *array.shape[1:]) for array in along))
-        calls = [
-            (
-                jax.tree.map(lambda array, span=span: pad(array[span], _STEPS_PER_CALL), steps),
-                len(sizes[span]),
-            )
-            for span in chunks(len(sizes), _STEPS_PER_CALL)
-        ]
-        result = np.empty((self.sgd_rate.shape[1], len(points)))
+        spans = list(chunks(len(sizes), _STEPS_PER_CALL))
+        calls = [[pad(array[span], _STEPS_PER_CALL) for array in steps] for span in spans]
+        result, nothing = (
+            np.empty((queries, len(points))),
+            np.zeros((bucket(queries), _POINTS_PER_CALL), dtype),
+        )
         with precision(dtype):
             for part in chunks(len(points), _POINTS_PER_CALL):
-                state = (
-                    pad(points[part], _POINTS_PER_CALL, repeat=True).T,
-                    np.zeros((len(result), _POINTS_PER_CALL), dtype),
-                )
-                for inputs, count in calls:
-                    state = _trace(path.neuron, path.forces, inputs, count, state)
+                state = pad(points[part], _POINTS_PER_CALL, repeat=True).T, nothing
+                for span, inputs in zip(spans, calls, strict=True):
+                    state = _trace(path.neuron, path.forces, inputs, span.stop - span.start, state)
                 theta, absorbed = jax.device_get(state)
-                result[:, part] = (evaluate(self._observables, theta).values - absorbed)[
-                    :, : part.stop - part.start
-                ]
+                values = evaluate(self._observables, theta).values - absorbed[:queries]
+                result[:, part] = values[:, : part.stop - part.start]
         return result
 
 

@@ -193,9 +193,7 @@ def _next_effort(
     # A table has no quadrature error, and there more particles do little that more replicates do not.
     if can_refine and (hopeful if rtol else worst > _WORTH_REFINING and not table):
         return level + 1, 3
-    if count < _MOST_REPLICATES and (
-        typical > _SUSPECT_ERROR or (worst > _WORTH_REFINING and affordable >= _MOST_REPLICATES)
-    ):
+    if typical > _SUSPECT_ERROR and count < _MOST_REPLICATES:
         return level, _MOST_REPLICATES
     if rtol:
         raise UnresolvedError(
@@ -214,7 +212,7 @@ def solve_adjoint(
     limit: bool,
     most_work: float = _MOST_WORK,
 ) -> Law:
-    """The law of `observables`. Without `rtol`, it refines while that is cheap and stops at 1% to 2%."""
+    """The law of `observables`. Without `rtol`, it refines while that is cheap and aims at 1%."""
     count = len(observables.queries)
     solver = probing = _Solver(problem, observables, seed, limit)
     judged = slice(0, count)

@@ -18,7 +18,7 @@ from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import kernel, loop_over, precision
 
 _STEPS_PER_CALL = 48
-_MOST_UNROLLED = 16
+_MOST_UNROLLED = 64  # Written out, the product needs no transposes, but it takes longer to compile.
 
 
 class Stretch(NamedTuple):
