@@ -79,6 +79,11 @@ def test_finite_steps_match_the_exact_recursion_of_a_linear_neuron():
     assert limit > 4 * corrected
 
 
+def test_finite_steps_leave_the_end_of_training_where_it_is():
+    problem = replace(LINEAR, training=wl.SGD(0.25, 2000, 4, weight_decay=0.05))
+    np.testing.assert_allclose(wl.solve(problem, QUERIES).mean, QUERIES @ linear_mean(500), atol=1e-4)
+
+
 def test_injected_noise_adds_its_closed_form():
     noisy = replace(LINEAR, training=replace(LINEAR.training, weight_noise=0.05))
     init, sgd = map(np.diag, linear_covariances(10, 10))

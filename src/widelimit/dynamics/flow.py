@@ -120,9 +120,9 @@ def _attempt(
     top_rate = stiff.top_rate()
     # An unstable step size has no lag to speak of. Go on without one, so that the caller can report it.
     lag = jnp.where(forces.finite.lag * top_rate < 1, forces.finite.lag, 0)
-    excess = stiff.solve(
-        step.length - lag, -(root * guessed_residual)[None], guess.reshape(1, -1), known.reshape(1, -1)
-    )
+    # The residual lags behind the whole motion, so that the fixed points stay those of the flow.
+    lagging = (known - lag * force).reshape(1, -1)
+    excess = stiff.solve(step.length - lag, -(root * guessed_residual)[None], guess.reshape(1, -1), lagging)
     theta = known - step.length * stiff.pull(excess).reshape(known.shape)
     residual = jnp.where(root > 0, -excess[0] / root, guessed_residual)
 

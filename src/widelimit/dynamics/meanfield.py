@@ -56,7 +56,13 @@ def _noise_paths(training: SGD, rng: np.random.Generator, shape: tuple[int, ...]
     modes = legendre.legvander(points, terms - 1) * np.sqrt((2 * np.arange(terms) + 1) / training.duration)
     strength = training.weight_noise / np.sqrt(training.step_size)
     coefficients = np.linalg.solve(chebyshev.chebvander(points, terms - 1), strength * modes)
-    return np.tensordot(coefficients, rng.standard_normal((terms, *shape)), 1)
+    draws = rng.standard_normal((terms, *shape))
+    # Twins cancel the sampling error that is odd in the noise. Exact second moments remove most of the rest.
+    slow = min(terms, shape[1] // (4 * shape[0]))
+    if slow:
+        matched = match_moments(draws[:slow].reshape(-1, shape[1]).T, np.zeros(()), np.ones(()))
+        draws[:slow] = matched.T.reshape(slow, *shape)
+    return np.tensordot(coefficients, draws, 1)
 
 
 def follow(
