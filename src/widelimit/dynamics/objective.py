@@ -14,7 +14,7 @@ from widelimit.dynamics.network import TrainedNetwork, outputs
 from widelimit.problem.checks import real_number, scalar_function, whole_number
 from widelimit.problem.data import Data, Population, Table
 from widelimit.problem.features import Features
-from widelimit.problem.neurons import AnyNeuron, Dense, Neuron
+from widelimit.problem.neurons import AnyNeuron, Dense, Neuron, require_neuron
 from widelimit.runtime.arrays import Floats
 
 Potential = Callable[[Array], Array]
@@ -111,8 +111,7 @@ def _inputs(data: Data) -> int:
 def with_amplitude(neuron: AnyNeuron | None, inputs: int) -> AnyNeuron:
     """`neuron`, or the default one, checked to be a·φ_z(x) with the amplitude a as its first parameter."""
     neuron = Dense() if neuron is None else neuron
-    if not isinstance(neuron, Dense | Neuron):
-        raise ValueError(f"neuron must be Dense(activation) or Neuron(function, size); got {neuron!r}.")
+    require_neuron(neuron)
     if not (neuron.amplitude if isinstance(neuron, Dense) else _has_amplitude(neuron, inputs)):
         raise ValueError(
             "The neuron must be an amplitude, its first parameter, times a function of the others, "

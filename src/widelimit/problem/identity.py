@@ -5,20 +5,14 @@ from dataclasses import astuple
 from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 
 from widelimit.problem.data import Table
-from widelimit.problem.neurons import AnyNeuron
+from widelimit.problem.neurons import neuron_values
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import precision
 
 _ROWS, _NEURONS = 1024, 64
-
-
-@kernel("neuron")
-def _values(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
-    return neuron.at(x, theta).values()
 
 
 class Identity(NamedTuple):
@@ -41,7 +35,9 @@ class Identity(NamedTuple):
         # Trained weights lie far from the initial ones, and two neurons may differ only there.
         theta = np.hstack([initial, 3 * rng.standard_normal(initial.shape)])
         with precision(np.float64):
-            values = np.asarray(_values(problem.network.neuron, rows[:_NEURONS].astype(np.float64), theta))
+            values = np.asarray(
+                neuron_values(problem.network.neuron, rows[:_NEURONS].astype(np.float64), theta)
+            )
         parts = (rows[:, :8], labels, initial, values)
         return cls(digest.hexdigest(), np.concatenate([part.ravel() for part in parts]))
 

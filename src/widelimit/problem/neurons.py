@@ -12,6 +12,7 @@ from jax import Array
 from widelimit.problem.checks import scalar_function, settle, whole_number
 from widelimit.problem.distributions import Normal
 from widelimit.problem.features import AutomaticFeatures, DenseFeatures, Features
+from widelimit.runtime.compilation import kernel
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
@@ -98,3 +99,15 @@ class Neuron:
 
 
 AnyNeuron = Dense | Neuron
+
+
+def require_neuron(neuron: object) -> None:
+    """Raise `ValueError` unless a user's argument is a neuron."""
+    if not isinstance(neuron, AnyNeuron):
+        raise ValueError(f"neuron must be Dense(activation) or Neuron(function, size); got {neuron!r}.")
+
+
+@kernel("neuron")
+def neuron_values(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
+    """σ, of shape (rows, neurons), as a program of its own."""
+    return neuron.at(x, theta).values()

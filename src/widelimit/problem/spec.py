@@ -10,7 +10,7 @@ from jax import Array
 from widelimit.problem.checks import real_number, settle, whole_number
 from widelimit.problem.data import Data, Population, Table
 from widelimit.problem.distributions import Distribution, Independent, Normal, Uniform
-from widelimit.problem.neurons import AnyNeuron, Dense
+from widelimit.problem.neurons import AnyNeuron, Dense, require_neuron
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,7 @@ class Network:
 
     def __post_init__(self) -> None:
         settle(self, width=whole_number("width", self.width))
-        if not isinstance(self.neuron, AnyNeuron):
-            raise ValueError(
-                f"neuron must be Dense(activation) or Neuron(function, size); got {self.neuron!r}."
-            )
+        require_neuron(self.neuron)
         if not isinstance(self.init, Distribution | None):
             raise ValueError(f"init must be Normal, Uniform or Quantiles; got {self.init!r}.")
 

@@ -224,13 +224,15 @@ def solve_adjoint(
         )
     tolerance = min(_TOLERANCE, rtol / 10) if rtol else _TOLERANCE
     effort: tuple[int, int] | None = (0, 2)
-    clouds_by_level: dict[int, list[_Cloud]] = {}
+    level = 0
+    clouds: list[_Cloud] = []
     with single_blas_thread():
         while effort:
+            if effort[0] > level:
+                clouds = []
             level, wanted = effort
             particles, nodes = _first_particles(problem) << level, usual_nodes(problem.data, level)
             resolution = Resolution(particles, nodes, tolerance, double=tolerance < 1e-4)
-            clouds = clouds_by_level.setdefault(level, [])
             clouds += ordered_map(
                 partial(probing.cloud, resolution, most_work / 3), range(len(clouds), wanted)
             )

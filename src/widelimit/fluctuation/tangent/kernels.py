@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from scipy.linalg.lapack import spotrf
 
-from widelimit.problem.neurons import AnyNeuron
+from widelimit.problem.neurons import AnyNeuron, neuron_values
 from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import kernel, precision
 from widelimit.runtime.errors import UnresolvedError
@@ -22,11 +22,6 @@ def _tile(x: Floats) -> Floats:
     return pad(x.astype(np.float32), TILE, repeat=True)
 
 
-@kernel("neuron")
-def _values(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
-    return neuron.at(x, theta).values()
-
-
 def values(neuron: AnyNeuron, layers: Floats, x: Floats) -> Floats:
     """σ of `layers` (networks, parameters, neurons), of shape (rows, networks × neurons)."""
     result = np.empty((len(x), len(layers), layers.shape[2]), np.float32)
@@ -34,7 +29,7 @@ def values(neuron: AnyNeuron, layers: Floats, x: Floats) -> Floats:
         for part in chunks(len(x), TILE):
             tile = _tile(x[part])
             for index, theta in enumerate(layers):
-                result[part, index] = np.asarray(_values(neuron, tile, theta))[: part.stop - part.start]
+                result[part, index] = np.asarray(neuron_values(neuron, tile, theta))[: part.stop - part.start]
     return result.reshape(len(x), -1)
 
 
