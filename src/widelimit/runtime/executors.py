@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import lru_cache, partial
+from numbers import Integral
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -27,14 +28,30 @@ def _call_pickled(function: bytes, job: Any) -> Any:
     return _unpickle_once(function)(job)
 
 
+def worker_count(n_jobs: int | None = None) -> int:
+    """The threads that `n_jobs` asks for: `None` or −1 is one for each usable core, −2 all but one, ..."""
+    if n_jobs is None:
+        return int(cpu_count())
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be a number of threads, or -1 or None for all cores; got {n_jobs!r}.")
+    return int(n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
+
+
 def ordered_map(
-    function: Callable[[Job], Result], jobs: Iterable[Job], executor: Executor | None = None
+    function: Callable[[Job], Result],
+    jobs: Iterable[Job],
+    executor: Executor | None = None,
+    *,
+    n_jobs: int | None = None,
 ) -> Generator[Result, None, None]:
-    """Yield `function(job)` in order, from `executor` or else from one thread per core.
+    """Yield `function(job)` in order, from `executor` or else from `worker_count(n_jobs)` threads.
 
     Unlike `Executor.map`, it queues a bounded number of jobs, so memory does not grow with their count.
     """
-    cores = cpu_count()
+    cores = worker_count(n_jobs)
+    if executor is None and cores == 1:
+        yield from map(function, jobs)
+        return
     limit = 2 * cores if executor is None else _QUEUED_ON_CLUSTER
     if executor is not None and not isinstance(executor, ThreadPoolExecutor):
         pickled = cloudpickle.dumps(function)
