@@ -11,7 +11,7 @@ import pytest
 
 import widelimit as wl
 
-VERSION_1 = Path(__file__).with_name("version-1.model")
+VERSION_1 = Path(__file__).with_name("version-1") / "numbers.model"
 
 
 @pytest.fixture
