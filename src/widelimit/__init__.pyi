@@ -1,3 +1,5 @@
+from .dynamics.ensemble import Ensemble as Ensemble
+from .dynamics.ensemble import ensemble as ensemble
 from .dynamics.langevin import langevin as langevin
 from .dynamics.meanfield import Flow as Flow
 from .dynamics.meanfield import flow as flow
@@ -20,8 +22,6 @@ from .fluctuation.solve import solve as solve
 from .fluctuation.tangent.form import TangentForm as TangentForm
 from .fluctuation.tangent.form import linearise as linearise
 from .fluctuation.what_if import WhatIf as WhatIf
-from .montecarlo.ensemble import Ensemble as Ensemble
-from .montecarlo.ensemble import ensemble as ensemble
 from .plots.equilibrium import plot_frozen_flows as plot_frozen_flows
 from .plots.equilibrium import plot_gibbs as plot_gibbs
 from .plots.fluctuations import plot_backward as plot_backward

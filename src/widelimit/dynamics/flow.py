@@ -19,7 +19,7 @@ from widelimit.problem.data import Rule
 from widelimit.problem.features import Features
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats, bucket
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.memory import require_memory
 
@@ -156,7 +156,7 @@ def _attempt(
     return jax.tree.map(lambda yes, no: jnp.where(error <= 1, yes, no), taken, refused), size * (error <= 1)
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _advance(neuron: AnyNeuron, forces: Forces, state: _State, duration: Array, tolerance: Array) -> Any:
     def record(state: _State, size: Array) -> tuple[Array | None, ...]:
         return size, state.stable, state.history[0], state.residual, state.basis

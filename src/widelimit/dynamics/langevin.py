@@ -15,7 +15,7 @@ from widelimit.problem.checks import input_rows, real_number, whole_number
 from widelimit.problem.data import Data, Rule
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError
 from widelimit.runtime.memory import require_memory
 
@@ -68,7 +68,7 @@ class _Chain(NamedTuple):
     echo: Any  # Fading sums of force·(last force) and force·force.
 
 
-@kernel("form", "block")
+@compiled("form", "block")
 def _advance(
     form: Form, block: int, rule: Rule, x: Array, chain: _Chain, key: Array, counts: Array, rates: Array
 ) -> tuple[_Chain, Array]:

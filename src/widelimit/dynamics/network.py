@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from widelimit.problem.checks import finite_array, input_rows, settle
 from widelimit.problem.neurons import AnyNeuron, Dense
 from widelimit.runtime.arrays import Floats, chunks, pad
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 
 _ENTRIES_PER_CHUNK = 2**16  # The activations of a chunk stay in cache.
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _output(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
     return neuron.at(x, theta).output()
 

@@ -14,7 +14,7 @@ from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError
 from widelimit.runtime.memory import require_memory
 
@@ -31,7 +31,7 @@ class _Block(NamedTuple):
     kicks: Floats | None  # (steps, parameters, neurons)
 
 
-@kernel("neuron", "summing")
+@compiled("neuron", "summing")
 def _descend(
     neuron: AnyNeuron, theta: Array, block: _Block, span: Array, rates: Array, summing: bool
 ) -> tuple[Array, Array]:

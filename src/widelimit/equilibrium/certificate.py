@@ -15,7 +15,7 @@ from widelimit.problem.checks import input_rows
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import kernel
+from widelimit.runtime.compilation import compiled
 from widelimit.runtime.memory import require_memory
 
 
@@ -49,7 +49,7 @@ class Certificate:
         return float(np.max(astuple(self)))
 
 
-@kernel("form")
+@compiled("form")
 def _sides(form: Form, rows: Rows, theta: Array, decays: Array) -> tuple[Array, ...]:
     """The field, the ridge amplitudes, the ridgelet transform of their residual, ∇V and its floor."""
     best = jnp.concatenate([ridge(form, rows, theta[1:], decays[0])[None], theta[1:]])

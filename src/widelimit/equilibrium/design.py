@@ -15,7 +15,7 @@ from widelimit.dynamics.objective import Form, Objective
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.neurons import Dense
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 
 # Tiles of a few fixed shapes stay in cache and compile once, however many nodes a solver comes to use.
 _TILE_ROWS, _TILE_NODES, _TILE_ENTRIES = 128, 1024, 3 * 2**15
@@ -29,12 +29,12 @@ def double_precision() -> Iterator[None]:
         yield
 
 
-@kernel("form")
+@compiled("form")
 def _tile(form: Form, x: Array, z: Array) -> Array:
     return form.unit(x, z).values()
 
 
-@kernel("form")
+@compiled("form")
 def _heights(form: Form, z: Array) -> Array:
     return form.height(z)
 

@@ -16,7 +16,7 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from widelimit.dynamics.objective import Form
 from widelimit.problem.data import Data, Rule, Table
 from widelimit.runtime.arrays import bucket
-from widelimit.runtime.compilation import kernel
+from widelimit.runtime.compilation import compiled
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 64, 512
 
@@ -109,19 +109,19 @@ def _state(form: Form, rows: Rows, theta: Array, decays: Array) -> State:
     return State(theta, loss + form.penalty(theta, decays).mean(), gradient, imbalance)
 
 
-@kernel("form")
+@compiled("form")
 def state_at(form: Form, rows: Rows, theta: Array, decays: Array) -> State:
     """The state of these weights."""
     return _state(form, rows, theta, decays)
 
 
-@kernel("form")
+@compiled("form")
 def projected_state(form: Form, rows: Rows, z: Array, decays: Array) -> State:
     """The state of these hidden parameters, with their best amplitudes."""
     return _state(form, rows, jnp.concatenate([ridge(form, rows, z, decays[0])[None], z]), decays)
 
 
-@kernel("form")
+@compiled("form")
 def hessian(form: Form, rows: Rows, theta: Array, decays: Array) -> Array:
     """The Hessian of width·J in the flattened weights."""
     size, width = theta.shape

@@ -14,7 +14,7 @@ from widelimit.equilibrium.design import Design, potential_at, traits
 from widelimit.equilibrium.dual import TOO_COLD, Dual
 from widelimit.numerics.resampling import log_sum_exp, systematic_sample
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import kernel
+from widelimit.runtime.compilation import compiled
 
 _FIRST_REACH = 11.0  # In deviations of the prior.
 _GROWTH, _FARTHEST = 1.7, 1e12
@@ -40,7 +40,7 @@ class TooManyNodesError(Exception):
     """A lattice would be larger than the budget. The message completes "the density is too"."""
 
 
-@kernel("form")
+@compiled("form")
 def _feature_lengths(form: Form, x: Array, z: Array) -> Array:
     def steepest(row: Array) -> tuple[Array, Array]:
         features, one = form.unit(row[None], z), jnp.ones(1)

@@ -17,7 +17,7 @@ from widelimit.equilibrium.finite import Rows
 from widelimit.numerics.resampling import systematic_sample
 from widelimit.problem.data import Rule
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import UnresolvedError
 
 STEPS = 32  # Of one stretch.
@@ -35,7 +35,7 @@ class _Pace(NamedTuple):
     virial: Any  # The temperature at which the prior alone would spread the particles as widely.
 
 
-@kernel("form")
+@compiled("form")
 def _tune(form: Form, x: Array, residual: Array, theta: Array, decays: Array, coldness: Array) -> _Pace:
     """Masses that even out the parameters' stiffness, and the step and friction that go with them."""
     features = form.neuron.at(x, theta)
@@ -55,7 +55,7 @@ def _tune(form: Form, x: Array, residual: Array, theta: Array, decays: Array, co
     return _Pace(masses[:, None], step, _FRICTION * jnp.sqrt((held / masses).mean()), jnp.mean(theta * pull))
 
 
-@kernel("form")
+@compiled("form")
 def _stretch(
     form: Form,
     rows: Rows,

@@ -7,7 +7,7 @@ from jax import Array
 from widelimit.estimators.encoding import Encoding
 from widelimit.problem.neurons import Dense
 from widelimit.runtime.arrays import Floats, pad
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 
 _PROBE_ROWS = 512
 
@@ -22,7 +22,7 @@ def sine(z: Array) -> Array:
 NEURONS = {"gelu": Dense("gelu"), "sine": Dense(sine)}
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _input_gradients(neuron: Dense, x: Array, theta: Array) -> Array:
     """∂ŷ/∂x, from the derivative in each neuron's bias."""
     return neuron.at(x, theta).jacobian()[:, -1] @ theta[1:-1].T / theta.shape[1]

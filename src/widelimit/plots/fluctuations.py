@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from widelimit.dynamics.ensemble import Ensemble
 from widelimit.dynamics.meanfield import Flow
 from widelimit.fluctuation.adjoint.backward import Backward
 from widelimit.fluctuation.law import Law
-from widelimit.montecarlo.ensemble import Ensemble
 from widelimit.plots.colours import BLUE, GREEN, ORANGE, RED
 from widelimit.problem.checks import finite_array, input_rows
 from widelimit.runtime.arrays import Floats

@@ -14,7 +14,7 @@ from widelimit.numerics.quadrature import match_moments, sobol, tensor_rule
 from widelimit.problem.checks import finite_array, input_rows, real_number, scalar_function, settle
 from widelimit.problem.distributions import Independent, Uniform
 from widelimit.runtime.arrays import Floats, bucket, pad
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 
 # Up to this many copies a row, listing the copies is the fastest way to draw from whole-number weights.
 _MOST_LISTED_COPIES = 32
@@ -118,7 +118,7 @@ def _column(name: str, values: ArrayLike, rows: int) -> Floats:
     return array.reshape(rows)
 
 
-@kernel("target")
+@compiled("target")
 def _targets(target: Callable[[Array], Array], x: Array) -> Array:
     return jax.vmap(target)(x).astype(x.dtype)
 

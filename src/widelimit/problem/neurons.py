@@ -12,7 +12,7 @@ from jax import Array
 from widelimit.problem.checks import scalar_function, settle, whole_number
 from widelimit.problem.distributions import Normal
 from widelimit.problem.features import AutomaticFeatures, DenseFeatures, Features
-from widelimit.runtime.compilation import kernel
+from widelimit.runtime.compilation import compiled
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
@@ -107,7 +107,7 @@ def require_neuron(neuron: object) -> None:
         raise ValueError(f"neuron must be Dense(activation) or Neuron(function, size); got {neuron!r}.")
 
 
-@kernel("neuron")
+@compiled("neuron")
 def neuron_values(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
     """σ, of shape (rows, neurons), as a program of its own."""
     return neuron.at(x, theta).values()

@@ -7,13 +7,13 @@ import numpy as np
 from jax import Array
 
 from widelimit.problem.neurons import AnyNeuron, Dense
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 
 _SEGMENTS, _POINTS = 32, 2049
 _TOLERANCE = 0.01
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _missing_curvature(neuron: AnyNeuron, x: Array, start: Array, direction: Array) -> Array:
     """The share of the change in ∇σ along a segment that ∇²σ does not account for."""
     features = neuron.at(x[None], start[:, None] + direction[:, None] * jnp.linspace(0, 1, _POINTS))

@@ -1,4 +1,4 @@
-"""How kernels are compiled and at what precision they run. Nothing here sets a global flag."""
+"""How programs are compiled and at what precision they run. Nothing here sets a global flag."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ _COMPILER_OPTIONS = {
 }
 
 
-def kernel(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def compiled(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """`jax.jit` with our compiler options. JAX allows those only on the outermost compiled function."""
     return lambda function: jax.jit(
         function, static_argnames=static_argnames, compiler_options=_COMPILER_OPTIONS

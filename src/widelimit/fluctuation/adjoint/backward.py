@@ -20,14 +20,14 @@ from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
-from widelimit.runtime.compilation import kernel, loop_over, precision
+from widelimit.runtime.compilation import compiled, loop_over, precision
 from widelimit.runtime.memory import require_memory
 
 _POINTS_PER_CALL, _STEPS_PER_CALL = 512, 64
 _TOLERANCE = 3e-4
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _trace(neuron: AnyNeuron, forces: Forces, steps: Any, count: Array, state: Any) -> Any:
     """Carry massless neurons along the flow by classical Runge-Kutta, and sum E[Gσ] on the way."""
     rule = forces.rule

@@ -15,7 +15,7 @@ from widelimit.problem.checks import input_rows, result_shape
 from widelimit.problem.neurons import AnyNeuron, Neuron
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks, pad
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 
 _QUERIES_PER_CALL = 32
 Queries = ArrayLike | Callable[[Array], Array]
@@ -55,7 +55,7 @@ def observe(problem: Problem, x: Queries, times: ArrayLike | None) -> Observable
     return Observables(Neuron(_Component(x), problem.parameters), np.arange(float(count))[:, None], when)
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _evaluate(neuron: AnyNeuron, queries: Array, theta: Array) -> tuple[Array, Array]:
     features = neuron.at(queries, theta)
     return features.values(), features.jacobian()

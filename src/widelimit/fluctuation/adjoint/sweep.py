@@ -15,7 +15,7 @@ from widelimit.numerics import multistep
 from widelimit.numerics.spectral import relaxation
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats, chunks, pad
-from widelimit.runtime.compilation import kernel, loop_over, precision
+from widelimit.runtime.compilation import compiled, loop_over, precision
 
 _STEPS_PER_CALL = 48
 _MOST_UNROLLED = 64  # Written out, the product needs no transposes, but it takes longer to compile.
@@ -42,13 +42,13 @@ def _each_particle(matrices: Array, vectors: Array) -> Any:
     return sum(matrices[:, b] * vectors[:, b, None] for b in range(len(matrices)))
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _frozen(neuron: AnyNeuron, forces: Forces, theta: Array, basis: Array | None, gradients: Array) -> Any:
     stiff = stiff_part(neuron.at(forces.rule.x, theta), forces.rule, basis)
     return stiff.reduced, stiff.push(gradients.reshape(len(gradients), -1))
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _retreat(
     neuron: AnyNeuron, forces: Forces, steps: Any, count: Array, layer: Any, state: Any, source: Array | None
 ) -> Any:

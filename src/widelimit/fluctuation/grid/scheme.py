@@ -10,7 +10,7 @@ from jax import Array
 from widelimit.problem.data import Rule
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import kernel, loop_over
+from widelimit.runtime.compilation import compiled, loop_over
 
 
 class Grid(NamedTuple):
@@ -40,13 +40,13 @@ def _bilinear(grid: Grid, field: Array, points: Array, shift: tuple[int, int] = 
     return low + across * (high - low)
 
 
-@kernel()
+@compiled()
 def read(grid: Grid, field: Array, points: Array) -> Array:
     """`field` at `points` (2, points), of shape (points, functions)."""
     return _bilinear(grid, field, points)
 
 
-@kernel("neuron")
+@compiled("neuron")
 def retreat(
     neuron: AnyNeuron,
     rule: Rule,

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import poch
 
+from widelimit.dynamics.moments import Moments
 from widelimit.dynamics.network import outputs
 from widelimit.fluctuation.tangent.form import USELESS_WIDTH, TangentForm
 from widelimit.fluctuation.tangent.rows import REMOTE_ERROR
 from widelimit.fluctuation.tangent.runs import Reading, settling_steps
-from widelimit.montecarlo.moments import Moments
 from widelimit.runtime.arrays import Floats
 
 # The constants here are typical relative errors of the theory's variance, measured against ensembles.

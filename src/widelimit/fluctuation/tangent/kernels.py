@@ -10,7 +10,7 @@ from scipy.linalg.lapack import spotrf
 
 from widelimit.problem.neurons import AnyNeuron, neuron_values
 from widelimit.runtime.arrays import Floats, chunks, pad
-from widelimit.runtime.compilation import kernel, precision
+from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import UnresolvedError
 
 TILE = 128
@@ -33,7 +33,7 @@ def values(neuron: AnyNeuron, layers: Floats, x: Floats) -> Floats:
     return result.reshape(len(x), -1)
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _hessian(neuron: AnyNeuron, x: Array, theta: Array, coefficients: Array) -> Array:
     return neuron.at(x, theta).hessian(coefficients)
 
@@ -48,23 +48,23 @@ def hessians(neuron: AnyNeuron, theta: Floats, x: Floats, coefficients: Floats) 
     return np.moveaxis(total, -1, 0)
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _directions(neuron: AnyNeuron, landmarks: Array, theta: Array, mobility: Array) -> Array:
     moved = jnp.einsum("jpq,mqj->pjm", mobility, neuron.at(landmarks, theta).jacobian())
     return moved.reshape(-1, len(landmarks)) / theta.shape[1]
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _gradients(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
     return neuron.at(x, theta).jacobian().reshape(len(x), -1)
 
 
-@kernel()
+@compiled()
 def _product(left: Array, right: Array) -> Array:
     return left @ right
 
 
-@kernel("neuron")
+@compiled("neuron")
 def _plain(neuron: AnyNeuron, x: Array, theta: Array, landmarks: Array) -> Array:
     return neuron.at(x, theta).kernel(neuron.at(landmarks, theta))
 

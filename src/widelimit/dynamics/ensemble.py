@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from widelimit.dynamics.checkpoint import Checkpoint
+from widelimit.dynamics.moments import Moments
 from widelimit.dynamics.sgd import Run
-from widelimit.montecarlo.checkpoint import Checkpoint
-from widelimit.montecarlo.moments import Moments
 from widelimit.problem.checks import input_rows, whole_number
 from widelimit.problem.identity import Identity
 from widelimit.problem.spec import Problem

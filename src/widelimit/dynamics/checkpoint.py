@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from widelimit.montecarlo.moments import Moments
+from widelimit.dynamics.moments import Moments
 from widelimit.problem.identity import Identity
 from widelimit.runtime.archive import read_archive, write_archive
 

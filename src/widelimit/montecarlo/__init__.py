@@ -1,1 +1,0 @@
-"""Ensembles of real training runs."""
