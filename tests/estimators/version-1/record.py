@@ -55,8 +55,9 @@ record("two-targets", wl.MeanFieldRegressor(width=16, members=2, random_state=0)
 y = np.tanh(x[:, 0]) + 0.3 * x[:, 1] + 0.1 * rng.normal(size=86)
 record("adaptive-kernel", wl.AdaptiveKernelRegressor(width=8, random_state=0), x[:80], y[:80], x[80:])
 
-x = np.linspace(-20, 20, 80)[:, None]
-record("sine", wl.MeanFieldRegressor(width=16, members=1, random_state=0), x, np.sin(x[:, 0]), x[::16] + 0.2)
+x = np.linspace(-10 * np.pi, 10 * np.pi, 100)[:, None]
+y = np.sin(x[:, 0]) + np.sin(2 * x[:, 0])
+record("sine", wl.MeanFieldRegressor(width=32, members=1, random_state=0), x, y, x[::20] + 0.2)
 
 command("example")
 sales = pd.read_csv(HERE / "houses.csv", dtype=str)[::3]
