@@ -1,9 +1,36 @@
 """Keeping compiled programs between runs of the command."""
 
+import glob
 import os
+import re
 import stat
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import platformdirs
+
+_FAILED_ENTRY = r"Error (?:reading|writing) persistent compilation cache entry for '(.+?)'"
+
+
+def _discard_failed_entries(folder: Path) -> None:
+    """JAX warns of an entry that a kill or a full disk cut short, and compiles, but never writes over it.
+
+    Deleting it at the warning lets that same compilation take its place.
+    """
+    show = warnings.showwarning
+
+    def heal_or_show(message: Warning | str, *where: Any, **more: Any) -> None:
+        if not (failed := re.match(_FAILED_ENTRY, str(message))):
+            return show(message, *where, **more)
+        for entry in folder.glob(f"{glob.escape(failed[1])}-*"):
+            with suppress(OSError):
+                entry.unlink()
+        return None
+
+    warnings.filterwarnings("always", _FAILED_ENTRY)
+    warnings.showwarning = heal_or_show  # type: ignore[assignment]
 
 
 def use_compilation_cache() -> None:
@@ -22,3 +49,4 @@ def use_compilation_cache() -> None:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES", "-1")
+        _discard_failed_entries(folder)

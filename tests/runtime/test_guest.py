@@ -1,0 +1,58 @@
+"""Living in somebody else's process: imports, forks and the command's cache."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="forks, and XDG_CACHE_HOME")
+
+
+def python(code, **environment):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    return subprocess.run(
+        [sys.executable, "-c", code],
+        env=inherited | environment,
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=300,
+    )
+
+
+def test_what_prediction_needs_imports_nothing_heavy():
+    loaded = python("""
+import sys
+from widelimit.runtime import archive, arrays, files, memory, progress
+from widelimit.numerics.threads import single_blas_thread
+with single_blas_thread():
+    print(*sys.modules)
+""").stdout.split()
+    assert "numpy" in loaded
+    assert not {"jax", "scipy", "sklearn", "joblib", "rich"} & set(loaded)
+
+
+@linux_only
+def test_a_truncated_entry_of_the_cache_is_replaced_in_silence(tmp_path):
+    done = python(
+        """
+import os, pathlib, warnings
+from widelimit.cli.cache import use_compilation_cache
+use_compilation_cache()
+import jax
+
+def double(x):
+    return 2 * x
+
+jax.jit(double)(1.0)
+[entry] = pathlib.Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*double*")
+entry.write_bytes(entry.read_bytes()[:100])
+jax.clear_caches()
+print(jax.jit(double)(2.0), entry.stat().st_size > 100)
+warnings.warn("anything else")
+""",
+        XDG_CACHE_HOME=str(tmp_path),
+    )
+    assert done.stdout.split() == ["4.0", "True"]
+    assert "cache" not in done.stderr and "anything else" in done.stderr
