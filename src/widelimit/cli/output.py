@@ -1,14 +1,16 @@
 """Where results go: checks on output paths, JSON, and remarks on standard error."""
 
+import errno
 import json
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
+from widelimit.cli.interrupts import stop_if_interrupted
 from widelimit.runtime.files import atomic_write
 
 Result = TypeVar("Result")
@@ -57,8 +59,25 @@ def check_figure(path: Path | None) -> None:
         raise ValueError(f"a figure's name must end in {', '.join(_FIGURE_SUFFIXES)}; got {path}.")
 
 
+@contextmanager
+def open_output(path: Path | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that replaces `path` only if the block ends well and uninterrupted."""
+    if path is not None:
+        with atomic_write(path) as file:
+            yield file
+            stop_if_interrupted()
+        return
+    try:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+            error.filename = "standard output"
+        raise
+
+
 def save_figure(figure: Any, path: Path) -> None:
-    with atomic_write(path) as file:
+    with open_output(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 

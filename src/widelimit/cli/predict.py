@@ -1,16 +1,13 @@
 """`widelimit predict`."""
 
-import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from widelimit.cli import options
-from widelimit.cli.output import check_figure, check_outputs
+from widelimit.cli.output import check_figure, check_outputs, open_output
 from widelimit.cli.reading.settings import Settings
-from widelimit.runtime.files import atomic_write
 
 
 @options.reads_a_table
@@ -38,7 +35,7 @@ def predict(
     fitted, sample = TableModel.load(model), Sample() if plot else None
     with (
         fitted.open_rows(rows, settings) as reader,
-        atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file,
+        open_output(output) as file,
     ):
         write_predictions(file, fitted, reader, level=level, parts=parts, sample=sample)
     if plot and sample:
