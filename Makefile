@@ -1,13 +1,22 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.15
 BIN := .venv/bin
+PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint docs wheel
+.PHONY: demo test test-oldest test-newest lint docs wheel
 
 demo: .venv/installed
 	$(BIN)/widelimit demo
 
 test: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q $(PARALLEL)
+
+test-oldest: .venv/installed
+	.ci/check-versions oldest $(OLDEST_PYTHON) $(PARALLEL)
+
+test-newest: .venv/installed
+	.ci/check-versions newest $(NEWEST_PYTHON) $(PARALLEL)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
