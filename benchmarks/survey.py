@@ -85,8 +85,8 @@ def kernel_rates():
 
     import widelimit as wl
 
-    tanh = kernel()(lambda z: jax.lax.fori_loop(0, 5000, lambda _, z: jnp.tanh(z + 1), z))
-    product, matrix = kernel()(jnp.matmul), np.ones((2048, 2048), np.float32)
+    tanh = compiled()(lambda z: jax.lax.fori_loop(0, 5000, lambda _, z: jnp.tanh(z + 1), z))
+    product, matrix = compiled()(jnp.matmul), np.ones((2048, 2048), np.float32)
     best_tanh = 5000 * 8192 / cpu_seconds(lambda: tanh(np.ones(8192, np.float32)).block_until_ready())[0]
     best_product = 2 * 2048**3 / cpu_seconds(lambda: product(matrix, matrix).block_until_ready())[0]
 
