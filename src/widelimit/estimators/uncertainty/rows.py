@@ -1,0 +1,108 @@
+"""Training rows as the learners see them: standardised, weighted, and dealt into folds."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widelimit.estimators.uncertainty.novelty import Dependence
+from widelimit.runtime.arrays import Floats
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Scheme = Literal["random", "new subject", "later"]
+_FARTHEST = 1e12
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Standardises columns. One of 0s and 1s is only centred, so that a rare level gets no extra say."""
+
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def fit(cls, values: Floats, weights: Floats, *, inputs: bool) -> Self:
+        """For a matrix of `inputs`, or else one target. A constant target has scale 0."""
+        low, span = values.min(axis=0), np.ptp(values, axis=0)
+        unit = (values - low) / np.where(span > 0, span, 1)  # Squares of raw values could overflow.
+        mean = np.average(unit, axis=0, weights=weights)
+        scale = span * np.sqrt(np.average((unit - mean) ** 2, axis=0, weights=weights))
+        if not inputs:  # Next to a mean that an outlier has dragged away, rounding would hide the rest.
+            first, third = quantile(values, [0.25, 0.75], weights)
+            return cls(np.asarray(first / 2 + third / 2), np.asarray(scale))
+        scale = np.where(((values == 0) | (values == 1)).all(axis=0) | (span == 0), 1.0, scale)
+        return cls(np.asarray(low + span * mean), np.asarray(scale))
+
+    def __call__(self, values: Floats) -> Floats:
+        """Rounded to single precision, which makes a fit the same in whatever units it is given."""
+        scaled = (values - self.centre) / np.where(self.scale > 0, self.scale, 1)
+        return np.clip(scaled, -_FARTHEST, _FARTHEST).astype(np.float32).astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """One network's training rows, and the rows that test it. A row may be held out by several folds.
+
+    Attributes:
+        scheme: How the held rows differ from the training rows.
+        selects: Whether settings are chosen on this fold. The others only calibrate the error bars.
+    """
+
+    train: Indices
+    held: Indices
+    scheme: Scheme = "random"
+    selects: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The distinct training rows of one target.
+
+    Attributes:
+        x: Standardised inputs, (rows, inputs).
+        y: The standardised target, or class numbers.
+        weights: Their median is 1.
+        classes: How many classes there are; 0 for a regression.
+        source: The user's column behind each input.
+        dependence: What was stated or found about subjects and time.
+        units: Rows with the same number are not independent of each other; by default, none share one.
+        values: The user's columns, as `Dependence` reads them.
+    """
+
+    x: Floats
+    y: Floats
+    weights: Floats
+    classes: int
+    source: Indices
+    folds: tuple[Fold, ...]
+    dependence: Dependence = field(default_factory=Dependence)
+    units: Indices | None = None
+    values: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+def spaced(count: int, most: int) -> Indices:
+    """At most `most` of `count` row numbers, a fixed random choice in rising order."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def effective_count(weights: Floats) -> float:
+    """How many equally weighted rows would tell as much (Kish's formula)."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def mean_and_error(values: Floats, weights: Floats) -> tuple[float, float]:
+    """The weighted mean and its standard error."""
+    mean = np.average(values, weights=weights)
+    return float(mean), float(np.linalg.norm(weights * (values - mean)) / weights.sum())
+
+
+def quantile(values: Floats, levels: Any, weights: Floats) -> Floats:
+    """Weighted quantiles, each one of the values."""
+    return np.quantile(values, levels, weights=weights, method="inverted_cdf")
