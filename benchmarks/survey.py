@@ -84,6 +84,7 @@ def kernel_rates():
     import jax.numpy as jnp
 
     import widelimit as wl
+    from widelimit.runtime.compilation import compiled
 
     tanh = compiled()(lambda z: jax.lax.fori_loop(0, 5000, lambda _, z: jnp.tanh(z + 1), z))
     product, matrix = compiled()(jnp.matmul), np.ones((2048, 2048), np.float32)

@@ -3,8 +3,9 @@ from .dynamics.ensemble import ensemble as ensemble
 from .dynamics.langevin import langevin as langevin
 from .dynamics.meanfield import Flow as Flow
 from .dynamics.meanfield import flow as flow
+from .dynamics.members import train as train
+from .dynamics.network import TrainedMLP as TrainedMLP
 from .dynamics.network import TrainedNetwork as TrainedNetwork
-from .dynamics.sgd import train as train
 from .equilibrium.certificate import certify as certify
 from .equilibrium.descent import gradient_flow as gradient_flow
 from .equilibrium.frozen import frozen_flow as frozen_flow
@@ -35,10 +36,13 @@ from .problem.data import Table as Table
 from .problem.distributions import Normal as Normal
 from .problem.distributions import Quantiles as Quantiles
 from .problem.distributions import Uniform as Uniform
+from .problem.networks import MLP as MLP
+from .problem.networks import Network as Network
 from .problem.neurons import Dense as Dense
 from .problem.neurons import Neuron as Neuron
-from .problem.spec import SGD as SGD
-from .problem.spec import Network as Network
+from .problem.recipes import SGD as SGD
+from .problem.recipes import Adam as Adam
+from .problem.recipes import Momentum as Momentum
 from .problem.spec import Problem as Problem
 from .problem.spec import paper_problem as paper_problem
 from .runtime.errors import DivergenceError as DivergenceError

@@ -5,36 +5,48 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from widelimit.dynamics.checkpoint import Checkpoint
+from widelimit.dynamics.checkpoint import Checkpoint, Tally
+from widelimit.dynamics.identity import Job
+from widelimit.dynamics.members import Members, map_members
 from widelimit.dynamics.moments import Moments
-from widelimit.dynamics.sgd import Run
+from widelimit.dynamics.summary import printed, to_frame
 from widelimit.problem.checks import input_rows, whole_number
-from widelimit.problem.identity import Identity
-from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, chunks
-from widelimit.runtime.executors import ordered_map
+from widelimit.problem.labels import chosen_classes
+from widelimit.problem.spec import Problem, checked_problem
+from widelimit.runtime.arrays import Floats
 from widelimit.runtime.memory import require_memory
 from widelimit.runtime.progress import progress_bar
 
-# A job should outlast the milliseconds that it takes to hand out: about 0.1 s, in activations computed.
-_WORK_PER_JOB = 2e8
-_FEWEST_JOBS = 32
-_PREDICTIONS_PER_JOB = 2**17
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Ensemble:
-    """The moments of real training runs at each query."""
+    """The moments of real training runs at each query.
 
-    problem: Problem = field(repr=False)
-    x: Floats = field(repr=False)
+    Arrays are (queries,), or (queries, outputs). With classes they describe the logits, centred over the
+    classes, and `votes` (queries, classes) counts the members that chose each class.
+    """
+
+    problem: Problem
+    x: Floats
     bootstrap: bool
     seeds: frozenset[int]
     moments: Moments
+    votes: NDArray[np.int64]
+
+    def __repr__(self) -> str:
+        return printed(self, f"An ensemble of {self.members:,} trained networks.")
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The whole table that `print` shows the start of."""
+        return to_frame(self)
 
     @property
     def members(self) -> int:
@@ -52,32 +64,65 @@ class Ensemble:
         return self.moments.variance
 
     @property
+    def std(self) -> Floats:
+        """√variance."""
+        return np.sqrt(self.variance)
+
+    @property
     def error(self) -> Floats:
         """The relative standard error of `variance`."""
         return self.moments.error
 
+    @property
+    def mean_error(self) -> Floats:
+        """The standard error of `mean`, in its units."""
+        return self.moments.mean_error
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The commonest label at each query."""
+        return self.problem.classes[self.votes.argmax(axis=1)]
+
+    @property
+    def flip_probability(self) -> Floats:
+        """For each query, the share of members that give another label than the commonest."""
+        self.problem.require_classes("flip_probability")
+        return 1 - self.votes.max(axis=1) / self.members
+
+    @property
+    def churn(self) -> float:
+        """The share of queries on which two members disagree, averaged over all pairs."""
+        self.problem.require_classes("churn")
+        agreeing = (self.votes * (self.votes - 1.0)).sum(axis=1).mean()
+        return float(1 - agreeing / (self.members * (self.members - 1)))
+
     def merge(self, other: "Ensemble") -> "Ensemble":
         """Both ensembles as one. They must answer the same question, from different seeds."""
-        ours, theirs = (Identity.of(part.problem, part.x, part.bootstrap) for part in (self, other))
+        ours, theirs = (Job(part.problem, part.x, 0, part.bootstrap) for part in (self, other))
         if not ours.matches(theirs):
             raise ValueError("These ensembles differ in their problem, their queries or bootstrap.")
         if shared := self.seeds & other.seeds:
             raise ValueError(
                 f"Both ensembles hold the members of seed {min(shared)}; train one with another seed."
             )
-        return replace(self, seeds=self.seeds | other.seeds, moments=self.moments.merge(other.moments))
+        moments, votes = self.moments.merge(other.moments), self.votes + other.votes
+        return replace(self, seeds=self.seeds | other.seeds, moments=moments, votes=votes)
 
 
-def _predict(problem: Problem, x: Floats, seed: int, bootstrap: bool, members: range) -> Floats:
-    return np.array(
-        [Run(problem, seed, member, bootstrap=bootstrap).finish().predict(x) for member in members]
-    )
+def final_predictions(x: Floats, members: Members) -> Floats:
+    """Train a group to the end, and read it at `x`: (members, queries[, outputs])."""
+    return members.predict(x, members.finish())
 
 
-def _members_per_job(problem: Problem, queries: int, members: int) -> int:
-    training = problem.training
-    work = 1e6 + training.steps * (2e3 + training.batch_size * problem.network.width)
-    return max(1, min(int(_WORK_PER_JOB / work), members // _FEWEST_JOBS, _PREDICTIONS_PER_JOB // queries))
+def _counted(problem: Problem, tally: Tally | None, predictions: Floats) -> Tally:
+    votes = np.zeros((predictions.shape[1], 0), np.int64)
+    if problem.classifies:
+        votes = (chosen_classes(predictions, axis=2)[..., None] == np.arange(len(problem.classes))).sum(
+            axis=0
+        )
+    if tally is None:
+        return Tally(Moments.of(predictions), votes)
+    return Tally(tally.moments.extended(predictions), tally.votes + votes)
 
 
 def ensemble(
@@ -106,33 +151,36 @@ def ensemble(
 
     Raises:
         DivergenceError: The step size is too large.
+
+    Example:
+        ```python
+        runs = ensemble(paper_problem(width=100), [-0.5, 0.5], members=50)
+        runs.std, runs.error
+        ```
     """
+    problem = checked_problem(problem)
     queries = input_rows("x", x, problem.data.dim)
     members, seed = whole_number("members", members, least=2), whole_number("seed", seed, least=0)
-    require_memory(200 * len(queries), "The moments", "use fewer queries")
+    size = len(queries) * problem.outputs
+    require_memory(2000 * size, "The moments", "use fewer queries")
     store = (
-        None
-        if checkpoint is None
-        else Checkpoint(checkpoint, Identity.of(problem, queries, seed, bool(bootstrap)))
+        None if checkpoint is None else Checkpoint(checkpoint, Job(problem, queries, seed, bool(bootstrap)))
     )
-    total = store.load() if store else None
-    left = range(total.count if total else 0, members)
+    tally = store.load() if store else None
+    left = range(tally.moments.count if tally else 0, members)
     if left.start > members:
         raise ValueError(f"{checkpoint} already holds {left.start} members; ask for at least as many.")
-    jobs = (left[part] for part in chunks(len(left), _members_per_job(problem, len(queries), members)))
-    results = ordered_map(partial(_predict, problem, queries, seed, bootstrap), jobs, executor)
-    with closing(results), progress_bar("Training", members, show=progress) as advance:
-        advance(left.start)
+    read = partial(final_predictions, queries)
+    results = map_members(read, problem, seed, left, bootstrap=bootstrap, executor=executor, size=size)
+    with closing(results), progress_bar("Training", members, show=progress, done=left.start) as advance:
         try:
             for predictions in results:
-                for row in predictions:  # One at a time, so that even the rounding ignores the split.
-                    one = Moments.of(row[np.newaxis])
-                    total = total.merge(one) if total else one
-                if store and total:
-                    store.save(total)
+                tally = _counted(problem, tally, predictions)
+                if store:
+                    store.save(tally)
                 advance(len(predictions))
         finally:
-            if store and total:
-                store.save(total, now=True)
-    assert total is not None
-    return Ensemble(problem, queries, bool(bootstrap), frozenset([seed]), total)
+            if store and tally:
+                store.save(tally, now=True)
+    assert tally is not None
+    return Ensemble(problem, queries, bool(bootstrap), frozenset([seed]), *tally)

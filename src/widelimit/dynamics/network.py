@@ -1,33 +1,46 @@
-"""A network with known weights."""
+"""Networks with known weights, and the one tiled evaluator of their outputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from widelimit.problem.activations import Activation
 from widelimit.problem.checks import finite_array, input_rows, settle
-from widelimit.problem.neurons import AnyNeuron, Dense
+from widelimit.problem.networks import MLP, Layer, Model
+from widelimit.problem.neurons import AnyNeuron, Dense, require_neuron
 from widelimit.runtime.arrays import Floats, chunks, pad
-from widelimit.runtime.compilation import compiled, precision
+from widelimit.runtime.compilation import compiled, over_members, precision
 
 _ENTRIES_PER_CHUNK = 2**16  # The activations of a chunk stay in cache.
 
 
-@compiled("neuron")
-def _output(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
-    return neuron.at(x, theta).output()
+@compiled("model")
+def _outputs(model: Model, weights: Any, x: Array) -> Array:
+    return over_members(lambda one: model.forward(one, x)[0], weights)
 
 
-def outputs(neuron: AnyNeuron, theta: Floats, x: Floats) -> Floats:
-    """Predictions of weights (parameters, neurons), in their precision, in flat memory and one program."""
-    rows = int(np.clip(_ENTRIES_PER_CHUNK // theta.shape[1], 8, 256))
-    result = np.empty(len(x))
-    with precision(theta.dtype):
+def member_outputs(model: Model, weights: Any, x: Floats) -> Floats:
+    """Predictions (members, rows[, outputs]) of stacked weights, in their precision and in flat memory."""
+    first = jax.tree.leaves(weights)[0]
+    width = max(model.hidden) if isinstance(model, MLP) else first.shape[2]
+    rows = int(np.clip(_ENTRIES_PER_CHUNK // (len(first) * width), 64 if isinstance(model, MLP) else 8, 256))
+    result = np.empty((len(first), len(x), *([model.outputs] if (model.outputs or 1) > 1 else [])))
+    with precision(first.dtype):
+        weights = jax.device_put(weights) if len(x) > 4 * rows else weights
         for part in chunks(len(x), rows):
-            block = pad(x[part].astype(theta.dtype), rows, repeat=True)
-            result[part] = np.asarray(_output(neuron, block, theta))[: part.stop - part.start]
+            block = pad(x[part].astype(first.dtype), rows, repeat=True)
+            result[:, part] = np.asarray(_outputs(model, weights, block))[:, : part.stop - part.start]
     return result
+
+
+def outputs(model: Model, weights: Any, x: Floats) -> Floats:
+    """Predictions of one network's weights, which for neurons are (parameters, neurons)."""
+    return member_outputs(model, jax.tree.map(lambda array: array[None], weights), x)[0]
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -47,7 +60,7 @@ class TrainedNetwork:
     def __init__(
         self, weights: ArrayLike, neuron: AnyNeuron | None = None, inputs: int | None = None
     ) -> None:
-        neuron = neuron or Dense()
+        require_neuron(neuron := neuron or Dense())
         array = finite_array("weights", weights)
         if array.ndim == 2 and inputs is None and isinstance(neuron, Dense):
             inputs = max(1, array.shape[1] - neuron.parameters(0))
@@ -56,7 +69,7 @@ class TrainedNetwork:
             raise ValueError(
                 f"weights must have shape (width, {size}), one row per neuron; got {array.shape}."
             )
-        settle(self, weights=array, neuron=neuron, inputs=inputs)
+        settle(self, weights=array, neuron=neuron.pinned(inputs) if inputs else neuron, inputs=inputs)
 
     def __repr__(self) -> str:
         return f"TrainedNetwork(width={self.width}, neuron={self.neuron})"
@@ -67,5 +80,67 @@ class TrainedNetwork:
         return len(self.weights)
 
     def predict(self, x: ArrayLike) -> Floats:
-        """ŷ at each row of `x` (queries, inputs)."""
-        return outputs(self.neuron, np.ascontiguousarray(self.weights.T), input_rows("x", x, self.inputs))
+        """ŷ at each row of `x` (queries, inputs): of shape (queries,), or (queries, outputs)."""
+        rows = input_rows("x", x, self.inputs)
+        return outputs(self.neuron.pinned(rows.shape[1]), np.ascontiguousarray(self.weights.T), rows)
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class TrainedMLP:
+    """One `MLP` with its weights, from `train` or from weights trained elsewhere.
+
+    Args:
+        layers: For each linear layer, a weight of shape (inputs, outputs) and a bias of shape (outputs,).
+            PyTorch stores the transpose of that weight.
+        activation: As for `MLP`.
+
+    Attributes:
+        architecture: The `MLP` that these weights belong to.
+    """
+
+    layers: tuple[Layer, ...]
+    architecture: MLP
+
+    def __init__(
+        self,
+        layers: Sequence[tuple[ArrayLike, ArrayLike]],
+        activation: Activation | Sequence[Activation] = "relu",
+    ) -> None:
+        checked = tuple(Layer(finite_array("A weight", w), finite_array("A bias", b)) for w, b in layers)
+        shapes, sizes = [layer.weight.shape for layer in checked], [layer.bias.size for layer in checked]
+        if len(checked) < 2:
+            raise ValueError("An MLP needs at least two linear layers, with an activation between them.")
+        architecture = MLP(sizes[:-1], activation, outputs=sizes[-1]).pinned()
+        if shapes != architecture.shapes(len(checked[0].weight)) or any(b.ndim != 1 for _, b in checked):
+            raise ValueError(
+                "Each layer needs a weight of shape (inputs, outputs) and a bias of shape (outputs,), and "
+                f"must take the outputs of the one before; got weights {shapes} and biases of sizes {sizes}."
+            )
+        settle(self, layers=checked, architecture=architecture)
+
+    def __repr__(self) -> str:
+        return f"TrainedMLP({self.inputs} inputs, {self.architecture})"
+
+    @property
+    def inputs(self) -> int:
+        """The number of inputs."""
+        return len(self.layers[0].weight)
+
+    @property
+    def width(self) -> int:
+        """The number of neurons in the last hidden layer."""
+        return self.architecture.width
+
+    def predict(self, x: ArrayLike) -> Floats:
+        """The outputs or logits at each row of `x` (queries, inputs): (queries,), or (queries, outputs)."""
+        return outputs(self.architecture, self.layers, input_rows("x", x, self.inputs))
+
+
+Trained = TrainedNetwork | TrainedMLP
+
+
+def trained(model: Model, weights: Any, inputs: int) -> Trained:
+    """The network that has the trainer's `weights`."""
+    if isinstance(model, MLP):
+        return TrainedMLP(weights, model.activation)
+    return TrainedNetwork(weights.T, model, inputs)

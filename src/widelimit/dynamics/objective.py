@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array
 
 from widelimit.dynamics.network import TrainedNetwork, outputs
-from widelimit.problem.checks import real_number, scalar_function, whole_number
+from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Data, Population, Table
 from widelimit.problem.features import Features
+from widelimit.problem.functions import pin_scalar
 from widelimit.problem.neurons import AnyNeuron, Dense, Neuron, require_neuron
 from widelimit.runtime.arrays import Floats
 
@@ -79,7 +80,7 @@ class Objective:
         if potential is None:
             strength = real_number("hidden_decay", hidden_decay, positive=True)
             return cls(data, Form(neuron, half_square), amplitude_decay, strength)
-        scalar_function("potential", potential, (neuron.parameters(data.dim) - 1,))
+        potential = pin_scalar("potential", potential, (neuron.parameters(data.dim) - 1,))
         return cls(data, Form(neuron, potential), amplitude_decay, 1.0)
 
     @property
@@ -112,6 +113,7 @@ def with_amplitude(neuron: AnyNeuron | None, inputs: int) -> AnyNeuron:
     """`neuron`, or the default one, checked to be a·φ_z(x) with the amplitude a as its first parameter."""
     neuron = Dense() if neuron is None else neuron
     require_neuron(neuron)
+    neuron = neuron.pinned(inputs)
     if not (neuron.amplitude if isinstance(neuron, Dense) else _has_amplitude(neuron, inputs)):
         raise ValueError(
             "The neuron must be an amplitude, its first parameter, times a function of the others, "
@@ -131,7 +133,7 @@ def _has_amplitude(neuron: Neuron, inputs: int) -> bool:
 def as_network(network: TrainedNetwork | Floats, neuron: AnyNeuron | None, inputs: int) -> TrainedNetwork:
     """A user's network, or bare weights (width, parameters) of this `neuron`, checked against the data."""
     if isinstance(network, TrainedNetwork):
-        if neuron not in (None, network.neuron):
+        if neuron is not None and neuron.pinned(inputs) != network.neuron.pinned(inputs):
             raise ValueError(f"The network has the neuron {network.neuron}, but neuron={neuron} was given.")
         return TrainedNetwork(network.weights, network.neuron, inputs)
     return TrainedNetwork(network, with_amplitude(neuron, inputs), inputs)

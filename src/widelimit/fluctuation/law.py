@@ -1,72 +1,130 @@
 """The result of every fluctuation method."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from widelimit.fluctuation.what_if import WhatIf, count_for
+from widelimit.dynamics.summary import printed, to_frame
+from widelimit.fluctuation.flips import Margins, margins
+from widelimit.fluctuation.metrics import Metric, Spread, scorer
+from widelimit.fluctuation.what_if import WhatIf, count_for, least_count
 from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Table
+from widelimit.problem.labels import chosen_classes
+from widelimit.problem.networks import Network
+from widelimit.problem.recipes import SGD
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.memory import require_memory
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-class Details(Protocol):
-    """What a method keeps, so that the large parts of its answer can be built when asked for."""
+# Draws that estimate the correlations between logits to 6%, and a metric's spread to 2%.
+_CORRELATION_DRAWS, _METRIC_DRAWS = 256, 1024
+_NUMBERS_AT_ONCE = 2**24
 
+
+class Details(ABC):
+    """What a method keeps, so that the large or costly parts of its answer can be built when asked for."""
+
+    @abstractmethod
+    def init_variance(self) -> Floats: ...
+
+    @abstractmethod
     def covariance(self) -> Floats: ...
 
+    @abstractmethod
     def data_variance(self) -> Floats: ...
 
+    def data_error(self) -> Floats:
+        raise NotImplementedError
+
+    @abstractmethod
     def influence(self) -> Floats: ...
 
+    def deviations(self, count: int, rng: np.random.Generator) -> Floats | None:
+        """Joint normal draws about the mean, one row each; or None, to have them drawn from `covariance`."""
+        return None
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Law:
-    """How predictions vary over retrainings. Each array has one entry per query.
+    """How predictions vary over retrainings.
+
+    Arrays are (queries,), or (queries, outputs), after a leading axis for any `times`. With classes they
+    describe the logits, centred over the classes; two classes usually have one logit.
 
     Attributes:
         problem: What was solved.
         mean: The mean prediction.
-        init_variance: The part of `variance` that comes from the initial weights.
-        sgd_variance: The part that comes from the order of the batches, and from injected noise.
-        error: The estimated relative standard error of `variance`.
+        variance: The variance of the prediction over retrainings on the same data.
+        error: The relative standard error of `variance`, as a distance from real retrainings. Only
+            `limit=True` and the grid, which ask for the limit, measure against the limit.
+        mean_error: The standard error of `mean`, in its units.
         method: The method that gave this answer.
+        reason: Why that method was chosen.
     """
 
-    problem: Problem = field(repr=False)
+    problem: Problem
     mean: Floats
-    init_variance: Floats
-    sgd_variance: Floats
+    variance: Floats
     error: Floats
+    mean_error: Floats
     method: str
-    details: Details = field(repr=False)
+    details: Details
+    reason: str = ""
+
+    def __repr__(self) -> str:
+        return printed(self, f"The law over retrainings, by the {self.method} method. {self.reason}".strip())
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The whole table that `print` shows the start of."""
+        return to_frame(self)
 
     @property
-    def variance(self) -> Floats:
-        """The variance of the prediction over retrainings on the same data."""
-        return self.init_variance + self.sgd_variance
+    def std(self) -> Floats:
+        """√variance."""
+        return np.sqrt(self.variance)
+
+    @cached_property
+    def init_variance(self) -> Floats:
+        """The part of `variance` that comes from the initial weights."""
+        return np.clip(self.details.init_variance(), 0, self.variance)
+
+    @property
+    def sgd_variance(self) -> Floats:
+        """The part that comes from the order of the batches, and from injected noise."""
+        return self.variance - self.init_variance
 
     @cached_property
     def covariance(self) -> Floats:
-        """The covariance between queries, of shape (queries, queries). Built on demand."""
+        """The covariance between queries, of shape `mean.shape` twice over. Built on demand."""
         require_memory(24 * self.mean.size**2, "The covariance", "solve for fewer queries")
         return self.details.covariance()
 
     @cached_property
     def data_variance(self) -> Floats:
         """What a fresh sample of as many rows would add to `variance`; zero for a `Population`."""
-        if not isinstance(self.problem.data, Table):
-            return np.zeros_like(self.mean)
-        return self.details.data_variance()
+        return self.details.data_variance() if self._on_table else np.zeros_like(self.mean)
+
+    @cached_property
+    def data_error(self) -> Floats:
+        """The relative standard error of `data_variance`."""
+        return self.details.data_error() if self._on_table else np.zeros_like(self.mean)
+
+    @property
+    def _on_table(self) -> bool:
+        return isinstance(self.problem.data, Table)
 
     @cached_property
     def influence(self) -> Floats:
-        """How each prediction moves when a row gains one copy, of shape (queries, rows). Built on demand.
+        """How each prediction moves when a row gains one copy, of shape (*mean.shape, rows). Built on demand.
 
         The tangent method gives the effect of the row's last copy, so its negative is that of dropping it.
         """
@@ -74,6 +132,82 @@ class Law:
             raise ValueError("influence is about the rows of a Table; a Population has none.")
         require_memory(8 * self.mean.size * len(self.problem.data.y), "influence", "solve for fewer queries")
         return self.details.influence()
+
+    @cached_property
+    def _covariance_root(self) -> Floats:
+        values, vectors = np.linalg.eigh(self.covariance.reshape(self.mean.size, -1))
+        return vectors * np.sqrt(np.maximum(values, 0))
+
+    def _deviations(self, count: int, seed: int = 0) -> Iterator[Floats]:
+        """Joint draws about the mean, a block at a time."""
+        rng = np.random.default_rng(seed)
+        for part in chunks(count, max(_NUMBERS_AT_ONCE // self.mean.size, 1)):
+            size = part.stop - part.start
+            if (draws := self.details.deviations(size, rng)) is None:
+                draws = rng.standard_normal((size, self.mean.size)) @ self._covariance_root.T
+            yield draws.reshape(size, *self.mean.shape)
+
+    def sample(self, members: int, *, seed: int = 0) -> Floats:
+        """Joint draws from the Gaussian law, one row each: ensemble members that nobody trained."""
+        members = whole_number("members", members)
+        require_memory(24 * members * self.mean.size, "Sampling", "draw fewer members")
+        return self.mean + np.concatenate(list(self._deviations(members, whole_number("seed", seed, least=0))))
+
+    @property
+    def _query_axis(self) -> int:
+        return self.mean.ndim - 1 - (self.problem.outputs > 1)
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The commonest label at each query."""
+        return self.problem.classes[chosen_classes(self.mean, self._query_axis + 1)]
+
+    @cached_property
+    def _margins(self) -> Margins:
+        self.problem.require_classes("The chance that a label changes")
+        classes = self.problem.outputs
+        mean, variance, error = (a.reshape(-1, classes) for a in (self.mean, self.variance, self.mean_error))
+        if classes == 1:
+            return Margins(np.abs(mean), np.sqrt(variance), error)
+        top, (products, squares) = mean.argmax(axis=1)[:, None], np.zeros((2, *mean.shape))
+        for block in self._deviations(_CORRELATION_DRAWS):
+            draws = block.reshape(-1, *mean.shape)
+            products += (draws * np.take_along_axis(draws, top[None], axis=2)).sum(axis=0)
+            squares += (draws**2).sum(axis=0)
+        scale = np.sqrt(squares * np.take_along_axis(squares, top, axis=1))
+        return margins(mean, variance, error, products / np.where(scale > 0, scale, 1))
+
+    @cached_property
+    def flip_probability(self) -> Floats:
+        """For each query, the chance that a retraining gives another label than the commonest."""
+        return self._margins.flips()[0].reshape(self.mean.shape[: self._query_axis + 1])
+
+    @cached_property
+    def churn(self) -> Any:
+        """The expected share of queries on which two retrainings disagree."""
+        return self._churn(1)
+
+    def _churn(self, networks: int) -> Any:
+        return self._margins.flips(networks)[1].reshape(self.mean.shape[: self._query_axis + 1]).mean(axis=-1)
+
+    def spread(self, metric: Metric, y: ArrayLike, *, networks: int = 1) -> Spread:
+        """The mean and the standard deviation over seeds of a test metric, with the queries as test rows.
+
+        Args:
+            metric: `"accuracy"` or `"log_loss"` for classes, and else `"rmse"` or `"mae"`. Or a function
+                `metric(y, outputs)`, whose outputs are shaped as `mean`.
+            y: The true target or label of each query.
+            networks: The outputs or logits are the mean of this many networks.
+        """
+        if self._query_axis:
+            raise ValueError("spread is about one time; solve again without times.")
+        score, share = scorer(self.problem, metric, y, self.mean.shape), 1 / whole_number("networks", networks)
+        # The mean is itself off by mean_error, which is spread that the metric's level has already met.
+        met = np.divide(self.mean_error**2, self.variance, out=np.zeros_like(self.mean), where=self.variance > 0)
+        scales = np.sqrt(np.maximum(share - met, 0)), np.sqrt(share)
+        blocks = self._deviations(_METRIC_DRAWS)
+        scores = np.array([[score(self.mean + s * draw) for s in scales] for block in blocks for draw in block])
+        return Spread(float(scores[:, 0].mean()), float(scores[:, 1].std(ddof=1)))
 
     def what_if(
         self,
@@ -85,51 +219,72 @@ class Law:
     ) -> WhatIf:
         """The variance under other settings, at the same step size and steps, without solving again.
 
-        These are leading-order rules; docs/methods.md measures how far they carry.
+        These are leading-order rules; the manual measures how far they carry.
 
         Args:
-            width: Another width. The initial part falls as 1/width.
-            batch_size: Another batch size. The part from the batches falls as 1/batch_size.
+            width: Another width, for a `Network` under `SGD`. The initial part falls as 1/width.
+            batch_size: Another batch size, likewise. The part from the batches falls as 1/batch_size.
             rows: Another number of rows from the same source. The data's part falls as 1/rows.
             networks: The prediction is the mean of this many networks trained on the same data.
         """
-        problem, init, sgd, data = self.problem, self.init_variance, self.sgd_variance, 1.0
+        problem, init, sgd, data = self.problem, 1.0, 1.0, 1.0
         if width is not None:
-            self._require_no_injected_noise("width")
-            init = init * problem.network.width / whole_number("width", width)
+            self._require_power_law("width")
+            init = problem.network.width / whole_number("width", width)
         if batch_size is not None:
-            self._require_no_injected_noise("batch_size")
-            sgd = sgd * problem.training.batch_size / whole_number("batch_size", batch_size)
+            self._require_power_law("batch_size")
+            sgd = problem.training.batch_size / whole_number("batch_size", batch_size)
         if rows is not None:
             if not isinstance(problem.data, Table):
                 raise ValueError("rows is the size of a Table; a Population gives fresh rows at every step.")
             data = problem.data.count / real_number("rows", rows, positive=True)
         networks = whole_number("networks", networks)
-        return WhatIf(init / networks, sgd / networks, lambda: data * self.data_variance)
+        parts = self.init_variance * init / networks, self.sgd_variance * sgd / networks
+        return WhatIf(*parts, lambda: data * self.data_variance)
 
     def width_for(self, std: ArrayLike) -> Floats:
         """The least width at which each query's standard deviation over retrainings is at most `std`.
 
         It is infinite where no width is enough, since only the initial part falls with width.
         """
-        self._require_no_injected_noise("width")
+        self._require_power_law("width")
         return count_for(std, self.init_variance * self.problem.network.width, self.sgd_variance)
 
-    def networks_for(self, std: ArrayLike) -> Floats:
-        """How many networks must be averaged for each query's standard deviation to be at most `std`."""
-        return count_for(std, self.variance, 0.0)
+    def networks_for(
+        self,
+        std: ArrayLike | None = None,
+        *,
+        churn: float | None = None,
+        metric: Metric | None = None,
+        y: ArrayLike | None = None,
+    ) -> Any:
+        """How many networks' outputs or logits must be averaged to reach a wanted spread or churn.
 
-    def _require_no_injected_noise(self, setting: str) -> None:
-        if self.problem.training.weight_noise:
+        Args:
+            std: The wanted standard deviation: of each query, which gives one count for each, or of `metric`.
+            churn: The wanted `churn`, in place of `std`.
+            metric: As for `spread`.
+            y: As for `spread`.
+        """
+        if (std is None) == (churn is None) or (metric is None) != (y is None):
+            raise ValueError("Give either std or churn; the std of a metric needs both metric and y.")
+        if churn is not None:
+            wanted = real_number("churn", churn, positive=True, most=1)
+            return least_count(lambda count: np.max(self._churn(count)), wanted)
+        if metric is None or y is None:
+            return count_for(std, self.variance, 0.0)
+        spread = partial(self.spread, metric, y)
+        return least_count(lambda count: spread(networks=count).std, real_number("std", std, positive=True))
+
+    def _require_power_law(self, setting: str) -> None:
+        problem = self.problem
+        if not (isinstance(problem.network, Network) and isinstance(problem.training, SGD)):
+            raise ValueError(
+                f"Only a Network under SGD follows a known power of {setting}; "
+                f"solve again with the other {setting}."
+            )
+        if problem.training.weight_noise:
             raise ValueError(
                 f"With weight_noise, sgd_variance mixes two parts that follow {setting} differently; "
                 f"solve again with the other {setting}."
             )
-
-    def sample(self, members: int, *, seed: int = 0) -> Floats:
-        """Joint draws from the Gaussian law, one row each: ensemble members that nobody trained."""
-        shape = (whole_number("members", members), self.mean.size)
-        require_memory(16 * shape[0] * shape[1], "Sampling", "draw fewer members")
-        values, vectors = np.linalg.eigh(self.covariance.reshape(self.mean.size, -1))
-        noise = np.random.default_rng(seed).standard_normal(shape) * np.sqrt(np.maximum(values, 0))
-        return self.mean + (noise @ vectors.T).reshape(-1, *self.mean.shape)

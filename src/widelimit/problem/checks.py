@@ -1,19 +1,13 @@
 """Argument checks whose messages name the argument and the remedy."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.experimental import checkify
 from numpy.typing import ArrayLike
 
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import precision
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -66,35 +60,6 @@ def input_rows(name: str, values: ArrayLike, inputs: int | None = None) -> Float
     if len(array) == 0:
         raise ValueError(f"{name} has no rows; give at least one.")
     return array
-
-
-@lru_cache(maxsize=256)
-def result_shape(name: str, function: Callable[..., Any], *shapes: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape that a user's `function` gives, once it is known to work on arguments of these shapes."""
-    described = " and ".join(map(str, shapes))
-    # JAX answers an index past the end with the last entry, which would silently change the problem.
-    checked = jax.jit(checkify.checkify(lambda *at: jnp.asarray(function(*at)), checkify.index_checks))
-    try:
-        with precision(np.float32):
-            failure, result = checked(*(np.ones(shape, np.float32) for shape in shapes))
-    except Exception as error:
-        reason = str(error).partition("\n")[0]
-        raise ValueError(
-            f"{name} must be a function written with jax.numpy that takes arguments of shape {described}; "
-            f"calling it failed with: {reason}"
-        ) from error
-    if failure.get():
-        raise ValueError(
-            f"{name} reads past the end of arguments of shape {described}; check the number of inputs "
-            "(a population's dim) and the neuron's size."
-        )
-    return tuple(result.shape)
-
-
-def scalar_function(name: str, function: Callable[..., Any], *shapes: tuple[int, ...]) -> None:
-    """Check that `function` gives one number for arguments of these shapes."""
-    if shape := result_shape(name, function, *shapes):
-        raise ValueError(f"{name} must return one number (shape ()); got shape {shape}.")
 
 
 def settle(instance: object, **fields: object) -> None:

@@ -1,9 +1,9 @@
 """Where training rows come from: a finite table, or a population that never repeats."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -11,8 +11,10 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from widelimit.numerics.quadrature import match_moments, sobol, tensor_rule
-from widelimit.problem.checks import finite_array, input_rows, real_number, scalar_function, settle
+from widelimit.problem.checks import finite_array, input_rows, real_number, settle
 from widelimit.problem.distributions import Independent, Uniform
+from widelimit.problem.functions import pin_scalar
+from widelimit.problem.labels import class_numbers, holds_text
 from widelimit.runtime.arrays import Floats, bucket, pad
 from widelimit.runtime.compilation import compiled, precision
 
@@ -31,26 +33,37 @@ class Rule(NamedTuple):
     noise_variance: Any
 
     def padded(self, rows: int, dtype: type[np.floating[Any]]) -> "Rule":
-        """The same rule with weightless rows added, ready for a kernel."""
+        """The same rule with weightless rows added, ready for a program."""
         x, target = (pad(array.astype(dtype), rows, repeat=True) for array in (self.x, self.target))
         return Rule(x, target, pad(self.weights.astype(dtype), rows), dtype(self.noise_variance))
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Table:
-    """Rows that training draws with replacement. Nothing is rescaled.
+    """A finite set of rows to train on. Nothing is rescaled.
 
     Args:
         X: Inputs, of shape (rows, inputs).
-        y: Targets, of shape (rows,).
+        y: Targets, of shape (rows,) or (rows, outputs). For `loss="cross_entropy"`, one label for each row:
+            whole numbers, booleans or text.
         weights: Counts, of shape (rows,): weight 2 is a duplicated row, and weight 0 a dropped one.
+        classes: The label of each logit. By default, the distinct labels in sorted order. In a `Problem`
+            with classes, `y` holds each row's position among them.
     """
 
     X: Floats
     y: Floats
     weights: Floats
+    classes: NDArray[Any] | None
 
-    def __init__(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> None:
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        classes: ArrayLike | None = None,
+    ) -> None:
         rows = input_rows("X", X)
         counts = _column("weights", np.ones(len(rows)) if weights is None else weights, len(rows))
         if (counts < 0).any():
@@ -59,7 +72,41 @@ class Table:
             )
         if not counts.any():
             raise ValueError("weights are all zero; give at least one row a positive weight.")
-        settle(self, X=rows, y=_column("y", y, len(rows)), weights=counts)
+        if classes is not None or holds_text(y):
+            classes, y = class_numbers("y", y, classes)
+        targets = finite_array("y", y)
+        if targets.ndim != 2 or len(targets) != len(rows) or targets.shape[1] < 2:
+            targets = _column("y", targets, len(rows))
+        settle(self, X=rows, y=targets, weights=counts, classes=classes)
+
+    def _with(self, **changes: Any) -> "Table":
+        """A copy that shares its arrays with this one."""
+        table = object.__new__(Table)
+        settle(
+            table, **{"X": self.X, "y": self.y, "weights": self.weights, "classes": self.classes} | changes
+        )
+        return table
+
+    def as_classes(self) -> "Table":
+        """The table with its targets read as labels."""
+        if self.classes is not None and len(self.classes) > 1:
+            return self
+        classes, numbers = class_numbers("y", self.y if self.classes is None else self.labels)
+        if len(classes) < 2:
+            raise ValueError(f"loss='cross_entropy' needs two classes or more; every label is {classes[0]}.")
+        return self._with(y=finite_array("y", numbers), classes=classes)
+
+    def as_numbers(self) -> "Table":
+        """The table with its targets read as numbers."""
+        if self.classes is None:
+            return self
+        if holds_text(self.classes):
+            raise ValueError(f"y holds labels such as '{self.classes[0]}'; they need loss='cross_entropy'.")
+        return self._with(y=finite_array("y", self.labels), classes=None)
+
+    def pinned(self) -> Self:
+        """The table itself, which holds no function."""
+        return self
 
     def __repr__(self) -> str:
         return f"Table({len(self.y)} rows, {self.dim} inputs)"
@@ -73,6 +120,32 @@ class Table:
     def count(self) -> float:
         """The sum of the weights: the size of the sample."""
         return float(self.weights.sum())
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The targets as they were given."""
+        return self.y if self.classes is None else self.classes[self.y.astype(np.intp)]
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        """The numbers of outputs that a network may have, the usual one first."""
+        if self.classes is None:
+            return (self.y[0].size,)
+        return (1, 2) if len(self.classes) == 2 else (len(self.classes),)
+
+    @cached_property
+    def epoch(self) -> NDArray[np.intp]:
+        """The rows of one pass: whole-number weights as copies, or else each row of any weight once."""
+        return np.flatnonzero(self.weights) if self._copies is None else self._copies
+
+    @cached_property
+    def epoch_weights(self) -> Floats:
+        """For each row, the factor on its loss in a pass, which is 1 where `epoch` lists copies."""
+        return self.weights * (len(self.epoch) / self.count) if self._copies is None else np.ones(len(self.y))
+
+    def take(self, rows: NDArray[np.intp]) -> tuple[Floats, Floats]:
+        """The inputs and targets of these rows, in float32."""
+        return self._single[0].take(rows, axis=0), self._single[1].take(rows, axis=0)
 
     @cached_property
     def _single(self) -> tuple[Floats, Floats]:
@@ -95,7 +168,7 @@ class Table:
             rows = np.searchsorted(self._cumulative, rng.random(count), side="right")
         else:
             rows = self._copies.take(rng.integers(len(self._copies), size=count))
-        return self._single[0].take(rows, axis=0), self._single[1].take(rows)
+        return self.take(rows)
 
     def rule(self, nodes: int = 0, rng: np.random.Generator | None = None, variant: int = 0) -> Rule:
         """The table itself, which is exact whatever number of `nodes` is asked for."""
@@ -108,7 +181,8 @@ class Table:
                 f"weights are counts, and these sum to {self.count:g}: too few rows to bootstrap. "
                 "Scale them to sum to the number of rows."
             )
-        return Table(self.X, self.y, rng.multinomial(round(self.count), self.weights / self.count))
+        counts = rng.multinomial(round(self.count), self.weights / self.count)
+        return self._with(weights=counts.astype(np.float64), _single=self._single)
 
 
 def _column(name: str, values: ArrayLike, rows: int) -> Floats:
@@ -137,13 +211,19 @@ class Population:
     inputs: Independent = field(default_factory=Uniform)
     noise: float = 0.0
 
+    outputs: ClassVar[tuple[int, ...]] = (1,)
+
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, Independent):
             raise ValueError(
                 f"inputs must be Uniform(low, high, dim) or Normal(scale, dim=); got {self.inputs!r}."
             )
-        scalar_function("target", self.target, (self.dim,))
+        pin_scalar("target", self.target, (self.dim,))
         settle(self, noise=real_number("noise", self.noise))
+
+    def pinned(self) -> Self:
+        """With the user's function pinned to what it computes now."""
+        return replace(self, target=pin_scalar("target", self.target, (self.dim,)))
 
     @property
     def dim(self) -> int:
@@ -151,8 +231,9 @@ class Population:
         return self.inputs.dim or 1
 
     def _labels(self, x: Floats) -> Floats:
+        target = pin_scalar("target", self.target, (self.dim,))
         with precision(x.dtype):
-            labels = np.asarray(_targets(self.target, pad(x, bucket(len(x), 256), repeat=True)))[: len(x)]
+            labels = np.asarray(_targets(target, pad(x, bucket(len(x), 256), repeat=True)))[: len(x)]
         if not np.isfinite(labels).all():
             raise ValueError(
                 f"target is not finite at x = {x[np.isfinite(labels).argmin()]}; "
@@ -162,8 +243,18 @@ class Population:
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Floats, Floats]:
         """`count` independent rows and their noisy labels, in float32."""
-        x = self.inputs.sample(rng, count, self.dim).astype(np.float32)
-        return x, self._labels(x) + self.noise * rng.standard_normal(count, np.float32)
+        x, y = self.draw_each([rng], count)
+        return x[0], y[0]
+
+    def draw_each(
+        self, rngs: Sequence[np.random.Generator], count: int, of: int = 0
+    ) -> tuple[Floats, Floats]:
+        """`draw` from each generator, stacked. With `of`, they are the first rows of a draw of that many."""
+        x = np.array([self.inputs.sample(rng, count, self.dim) for rng in rngs], np.float32)
+        for rng in rngs if of > count else ():
+            rng.bit_generator.advance((of - count) * self.dim)  # type: ignore[attr-defined]
+        noise = np.array([rng.standard_normal(count, np.float32) for rng in rngs])
+        return x, self._labels(x.reshape(-1, self.dim)).reshape(noise.shape) + self.noise * noise
 
     def rule(self, nodes: int, rng: np.random.Generator, variant: int = 0) -> Rule:
         """A quadrature rule of at most `nodes` rows: a product rule, or Sobol points for many inputs.

@@ -1,6 +1,6 @@
-"""A layer of neurons evaluated on rows: the only hot kernels, behind one interface.
+"""A layer of neurons evaluated on rows: the hot arithmetic, behind one interface.
 
-Inside kernels, weights are (parameters, neurons), so that the long axis is the one that is vectorised.
+Inside programs, weights are (parameters, neurons), so that the long axis is the one that is vectorised.
 """
 
 from abc import ABC, abstractmethod
@@ -57,6 +57,18 @@ class Features(ABC):
     def output(self) -> Array:
         """The network's prediction at each row."""
         return self.values().mean(axis=1)
+
+    def forward(self) -> tuple[Array, Callable[[Array], Array]]:
+        """`output` and `gradient`, as the trainer takes them."""
+        return self.output(), self.gradient
+
+    def residual(self, target: Array) -> Array:
+        """r = y − ŷ at each row."""
+        return target - self.output()
+
+    def force(self, weights: Array, residual: Array) -> Array:
+        """The force E[r∇σ] of rows with these weights on each neuron, of shape (parameters, neurons)."""
+        return self.gradient(weights * residual)
 
     def kernel(self, other: "Features") -> Array:
         """The tangent kernel meanⱼ ∇σ(x, θⱼ)·∇σ(x', θⱼ), of shape (rows, other's rows)."""

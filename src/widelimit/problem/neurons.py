@@ -1,26 +1,22 @@
-"""The two kinds of neuron. Both are hashable, so that kernels can take one as a static argument."""
+"""The two kinds of neuron. Once pinned they are hashable, so programs take one as a static argument."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from widelimit.problem.checks import scalar_function, settle, whole_number
+from widelimit.problem.activations import Activation, as_function, checked_activation, pinned_activation
+from widelimit.problem.checks import settle, whole_number
 from widelimit.problem.distributions import Normal
 from widelimit.problem.features import AutomaticFeatures, DenseFeatures, Features
+from widelimit.problem.functions import pin_scalar
 from widelimit.runtime.compilation import compiled
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": jnp.tanh,
-    "sigmoid": jax.nn.sigmoid,
-    "softplus": jax.nn.softplus,
-    "gelu": partial(jax.nn.gelu, approximate=False),
-    "erf": jax.lax.erf,
-}
+# From coefficients of the outputs to Σ coefficient·∇output, shaped as the weights.
+Pullback = Callable[[Array], Any]
 
 
 @dataclass(frozen=True)
@@ -28,43 +24,56 @@ class Dense:
     """The neuron a·act(w·x + b), with parameters (a, w, b).
 
     Args:
-        activation: `"tanh"`, `"sigmoid"`, `"softplus"`, `"gelu"` (the exact one), `"erf"`, or an
-            elementwise JAX function. One with a kink, such as `jax.nn.relu`, trains but has no law.
+        activation: `"tanh"`, `"sigmoid"`, `"softplus"`, `"gelu"` (the exact one), `"erf"`, `"silu"`,
+            `"identity"`, `"relu"`, `"leaky_relu"`, `"elu"`, or a JAX function of one number. One with a
+            kink works wherever no second derivative is needed.
         amplitude: If false, the neuron is act(w·x + b), with parameters (w, b).
+        outputs: The length of a. A `Problem` sets it from its data.
     """
 
-    activation: str | Callable[[Array], Array] = "tanh"
+    activation: Activation = "tanh"
     amplitude: bool = True
+    outputs: int = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
-        if callable(self.activation):
-            scalar_function("activation", self.activation, ())
-            return
-        name = str(self.activation).lower()
-        if name == "relu":
-            raise ValueError(
-                "activation 'relu' has no second derivative, which the fluctuation law needs; use 'softplus' "
-                "or 'gelu'. To train ReLU networks with train or ensemble, pass jax.nn.relu."
-            )
-        if name not in ACTIVATIONS:
-            raise ValueError(
-                f"activation must be one of {', '.join(ACTIVATIONS)}, or a function; got {self.activation!r}."
-            )
-        settle(self, activation=name)
+        settle(
+            self,
+            activation=checked_activation(self.activation),
+            outputs=whole_number("outputs", self.outputs),
+        )
+        if self.outputs > 1 and not self.amplitude:
+            raise ValueError(f"{self.outputs} outputs need an amplitude each; leave amplitude=True.")
+
+    def pinned(self, inputs: int) -> Self:
+        """With the user's function pinned to what it computes now."""
+        return replace(self, activation=pinned_activation(self.activation))
 
     def parameters(self, inputs: int) -> int:
         """How many parameters one neuron has."""
-        return inputs + (2 if self.amplitude else 1)
+        return inputs + 1 + self.amplitude * self.outputs
 
     def default_init(self, inputs: int) -> Normal:
         """a ~ N(0, 1), and w, b ~ N(0, 1/(inputs + 1))."""
         hidden = np.full(inputs + 1, (inputs + 1) ** -0.5)
-        return Normal(np.r_[1.0, hidden] if self.amplitude else hidden)
+        return Normal(np.r_[np.ones(self.amplitude * self.outputs), hidden])
 
     def at(self, x: Array, theta: Array) -> Features:
-        """Neurons `theta` (parameters, neurons) on rows `x` (rows, inputs)."""
-        activation = ACTIVATIONS[self.activation] if isinstance(self.activation, str) else self.activation
-        return DenseFeatures(activation, self.amplitude, x, theta)
+        """Neurons `theta` (parameters, neurons) of one output, on rows `x` (rows, inputs)."""
+        if self.outputs > 1:
+            raise ValueError(f"This method needs neurons with one output; these have {self.outputs}.")
+        return DenseFeatures(as_function(self.activation), self.amplitude, x, theta)
+
+    def forward(self, theta: Array, x: Array) -> tuple[Array, Pullback]:
+        """The outputs at rows `x`, and the map from their coefficients to Σ coefficient·∇σ."""
+        if self.outputs == 1:
+            return self.at(x, theta).forward()
+
+        def total(theta: Array) -> Array:
+            activity = as_function(self.activation)(x @ theta[self.outputs : -1] + theta[-1])
+            return activity @ theta[: self.outputs].T
+
+        sums, pullback = jax.vjp(total, theta)
+        return sums / theta.shape[1], lambda coefficients: pullback(coefficients)[0]
 
 
 @dataclass(frozen=True)
@@ -79,15 +88,21 @@ class Neuron:
     function: Callable[[Array, Array], Array]
     size: int
 
+    outputs: ClassVar[int] = 1
+
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise ValueError(f"function must be callable as function(x, theta); got {self.function!r}.")
         settle(self, size=whole_number("size", self.size))
 
+    def pinned(self, inputs: int) -> Self:
+        """With the user's function pinned to what it computes now, on this many inputs."""
+        function = pin_scalar("The neuron's function", self.function, (inputs,), (self.size,))
+        return replace(self, function=function)
+
     def parameters(self, inputs: int) -> int:
-        """How many parameters one neuron has."""
-        scalar_function("The neuron's function", self.function, (inputs,), (self.size,))
-        return self.size
+        """How many parameters one neuron has, once its function is known to take this many inputs."""
+        return self.pinned(inputs).size
 
     def default_init(self, inputs: int) -> Normal:
         """Every parameter ~ N(0, 1/(inputs + 1))."""
@@ -96,6 +111,10 @@ class Neuron:
     def at(self, x: Array, theta: Array) -> Features:
         """Neurons `theta` (parameters, neurons) on rows `x` (rows, inputs)."""
         return AutomaticFeatures(self.function, x, theta)
+
+    def forward(self, theta: Array, x: Array) -> tuple[Array, Pullback]:
+        """The outputs at rows `x`, and the map from their coefficients to Σ coefficient·∇σ."""
+        return self.at(x, theta).forward()
 
 
 AnyNeuron = Dense | Neuron

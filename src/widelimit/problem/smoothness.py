@@ -1,11 +1,13 @@
 """Refusing neurons with a kink, whose second derivative automatic differentiation gets wrong."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from widelimit.problem.activations import SMOOTH
 from widelimit.problem.neurons import AnyNeuron, Dense
 from widelimit.runtime.compilation import compiled, precision
 
@@ -24,10 +26,12 @@ def _missing_curvature(neuron: AnyNeuron, x: Array, start: Array, direction: Arr
 
 
 @lru_cache(maxsize=64)
-def require_smooth(neuron: AnyNeuron, inputs: int) -> None:
-    """Raise `ValueError` if the gradient of the neuron jumps, as that of ReLU does."""
-    if isinstance(neuron, Dense) and isinstance(neuron.activation, str):
-        return
+def is_smooth(neuron: AnyNeuron, inputs: int) -> bool:
+    """Whether the gradient of a pinned neuron has no jump, as that of ReLU has."""
+    if isinstance(neuron, Dense):
+        if neuron.activation in SMOOTH:
+            return True
+        neuron = replace(neuron, outputs=1)
     rng = np.random.default_rng(0)
     size = neuron.parameters(inputs)
     with precision(np.float64):
@@ -35,7 +39,14 @@ def require_smooth(neuron: AnyNeuron, inputs: int) -> None:
             x = rng.normal(size=inputs) / np.sqrt(inputs)
             start, end = 2 * rng.normal(size=(2, size))
             if _missing_curvature(neuron, x, start, end - start) > _TOLERANCE:
-                raise ValueError(
-                    "The neuron has a kink, as ReLU has, but this method needs its second derivative; "
-                    "use a smooth activation such as 'softplus' or 'gelu', or train real runs with ensemble."
-                )
+                return False
+    return True
+
+
+def require_smooth(neuron: AnyNeuron, inputs: int) -> None:
+    """Raise `ValueError` unless the neuron `is_smooth`."""
+    if not is_smooth(neuron.pinned(inputs), inputs):
+        raise ValueError(
+            "The neuron has a kink, as ReLU has, but this method needs its second derivative; "
+            "use a smooth activation such as 'softplus' or 'gelu', or solve's default method."
+        )

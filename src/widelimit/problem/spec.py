@@ -1,126 +1,66 @@
-"""A problem: a network, its data and its training."""
+"""A problem: a network, its data, its training and its loss."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from jax import Array
+from numpy.typing import NDArray
 
-from widelimit.problem.checks import real_number, settle, whole_number
+from widelimit.problem.checks import settle
 from widelimit.problem.data import Data, Population, Table
 from widelimit.problem.distributions import Distribution, Independent, Normal, Uniform
-from widelimit.problem.neurons import AnyNeuron, Dense, require_neuron
+from widelimit.problem.losses import CrossEntropy, Loss, Squared
+from widelimit.problem.networks import MLP, Model, Network
+from widelimit.problem.neurons import Dense
+from widelimit.problem.recipes import SGD, EpochRecipe, Recipe, Schedule
+
+AnyNetwork = TypeVar("AnyNetwork", bound=Network | MLP)
+AnyRecipe = TypeVar("AnyRecipe", bound=Recipe | None)
+LossName = Literal["squared", "cross_entropy"]
 
 
 @dataclass(frozen=True)
-class Network:
-    """ŷ(x) = (1/width) Σ σ(x, θᵢ), with independent initial weights.
+class Problem(Generic[AnyNetwork, AnyRecipe]):
+    """Everything that defines a training run, except its seed.
 
     Args:
-        width: The number of neurons.
-        neuron: `Dense` or `Neuron`.
-        init: `Normal`, `Uniform` or `Quantiles`. By default amplitudes are N(0, 1), and every other
-            parameter is N(0, 1/(inputs + 1)).
+        network: A `Network` in mean-field units, or an `MLP` in PyTorch's.
+        data: A `Table` or a `Population`.
+        training: `SGD`, `Adam` or `Momentum`. It is `None` only in the law of networks that came without one.
+        loss: `"squared"` or `"cross_entropy"`. For an `MLP`, they are scaled as PyTorch's `mse_loss` and
+            `cross_entropy` are. For a `Network`, the squared loss is |y − ŷ|²/2.
+
+    Example:
+        ```python
+        Problem(MLP((128,)), Table(X, labels), Adam(3e-3, epochs=100, batch_size=32), loss="cross_entropy")
+        ```
     """
 
-    width: int
-    neuron: AnyNeuron = field(default_factory=Dense)
-    init: Distribution | None = None
-
-    def __post_init__(self) -> None:
-        settle(self, width=whole_number("width", self.width))
-        require_neuron(self.neuron)
-        if not isinstance(self.init, Distribution | None):
-            raise ValueError(f"init must be Normal, Uniform or Quantiles; got {self.init!r}.")
-
-
-@dataclass(frozen=True)
-class SGD:
-    """θ += step_size·(batch mean of (y − ŷ)∇σ − weight_decay·θ) + weight_noise·N(0, I).
-
-    Args:
-        step_size: The step of each neuron. In a framework that differentiates the mean squared error
-            over two, this is the learning rate divided by the width.
-        steps: The number of steps.
-        batch_size: Rows drawn, with replacement, for each step.
-        weight_decay: The pull of every parameter towards zero.
-        weight_noise: The standard deviation of the noise added to every parameter at every step.
-        average: The share of last steps whose weights are averaged into the returned network.
-    """
-
-    step_size: float
-    steps: int
-    batch_size: int
-    weight_decay: float = 0.0
-    weight_noise: float = 0.0
-    average: float = 0.0
-
-    def __post_init__(self) -> None:
-        settle(
-            self,
-            step_size=real_number("step_size", self.step_size, positive=True),
-            steps=whole_number("steps", self.steps, least=0),
-            batch_size=whole_number("batch_size", self.batch_size),
-            weight_decay=real_number("weight_decay", self.weight_decay),
-            weight_noise=real_number("weight_noise", self.weight_noise),
-            average=real_number("average", self.average, most=1.0),
-        )
-        if self.step_size * self.weight_decay >= 1:
-            raise ValueError(
-                f"step_size·weight_decay is {self.step_size * self.weight_decay:g}, so each step would "
-                "erase the weights; lower weight_decay or step_size until the product is far below 1."
-            )
-
-    @classmethod
-    def from_scaling(
-        cls,
-        *,
-        width: int,
-        alpha: float,
-        t: float,
-        beta: float | None = None,
-        batch_size: int = 1,
-        weight_decay: float = 0.0,
-        average: float = 0.0,
-    ) -> Self:
-        """The paper's settings: step_size = α/width, steps = ⌊width·t⌋ and weight_noise = width^−β.
-
-        With `beta=None`, no noise is injected.
-        """
-        width = whole_number("width", width)
-        step_size = real_number("alpha", alpha, positive=True) / width
-        steps = math.floor(round(width * real_number("t", t), 6))  # 100 * 0.29 is 28.999...
-        noise = 0.0 if beta is None else width ** -real_number("beta", beta, positive=True)
-        return cls(step_size, steps, batch_size, weight_decay, noise, average)
-
-    @property
-    def duration(self) -> float:
-        """The training time step_size·steps, which is the paper's α·t."""
-        return self.step_size * self.steps
-
-    @property
-    def averaged_steps(self) -> int:
-        """How many of the last iterates are averaged; 1 means the last one alone."""
-        return max(1, round(self.average * self.steps))
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Everything that defines a training run, except its seed."""
-
-    network: Network
+    network: AnyNetwork
     data: Data
-    training: SGD
+    training: AnyRecipe
+    loss: LossName = "squared"
 
     def __post_init__(self) -> None:
         for name, kind, wanted in (
-            ("network", Network, "a Network"),
+            ("network", Network | MLP, "a Network or an MLP"),
             ("data", Table | Population, "a Table or a Population"),
-            ("training", SGD, "an SGD"),
+            ("training", Recipe | None, "an SGD, an Adam or a Momentum"),
         ):
             if not isinstance(getattr(self, name), kind):
                 raise ValueError(f"{name} must be {wanted}; got {type(getattr(self, name)).__name__}.")
+        if self.loss not in ("squared", "cross_entropy"):
+            raise ValueError(f"loss must be 'squared' or 'cross_entropy'; got {self.loss!r}.")
+        if isinstance(self.data, Table):
+            settle(self, data=self.data.as_classes() if self.classifies else self.data.as_numbers())
+        elif self.classifies:
+            raise ValueError("loss='cross_entropy' needs a Table of labels; a Population's are numbers.")
+        elif isinstance(self.training, EpochRecipe):
+            raise ValueError("Epochs are passes over a Table. For a Population, train with SGD.")
+        settle(self, network=self._with_outputs())
+        if isinstance(self.network, MLP):
+            return
         size, init = self.parameters, self.init
         if isinstance(init, Independent) and init.dim not in (None, size):
             raise ValueError(
@@ -128,15 +68,115 @@ class Problem:
                 f"give it one value for all, or {size} values."
             )
 
+    def _with_outputs(self) -> Network | MLP:
+        network: Any = self.network
+        fitting = self.data.outputs
+        stated = network.outputs if isinstance(network, MLP) else None
+        if stated is None and isinstance(network, Network) and network.neuron.outputs > 1:
+            stated = network.neuron.outputs
+        if stated is not None and stated not in fitting:
+            raise ValueError(f"The network has {stated} outputs, but this data and loss need {fitting[0]}.")
+        outputs = stated or fitting[0]
+        if isinstance(network, MLP):
+            return replace(network, outputs=outputs)
+        if outputs == network.neuron.outputs:
+            return network
+        if not isinstance(network.neuron, Dense):
+            raise ValueError(f"A Neuron has one output, and this data needs {outputs}; use Dense or an MLP.")
+        return replace(network, neuron=replace(network.neuron, outputs=outputs))
+
+    def pinned(self) -> Self:
+        """With the user's functions pinned to what they compute now. Every public call starts with this."""
+        if "_is_pinned" in vars(self):
+            return self
+        network: Any = self.network
+        if isinstance(network, MLP):
+            network = network.pinned()
+        else:
+            network = replace(network, neuron=network.neuron.pinned(self.data.dim))
+        problem = replace(self, network=network, data=self.data.pinned())
+        settle(problem, _is_pinned=True)
+        return problem
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the outputs are logits."""
+        return self.loss == "cross_entropy"
+
+    def require_classes(self, wanted: str) -> None:
+        """Raise `ValueError` unless the outputs are logits."""
+        if not self.classifies:
+            raise ValueError(f"{wanted} is about classes, and needs loss='cross_entropy'.")
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The label of each class."""
+        self.require_classes("A label")
+        assert isinstance(self.data, Table) and self.data.classes is not None
+        return self.data.classes
+
+    @property
+    def model(self) -> Model:
+        """What turns weights into outputs: the neuron, or the `MLP`."""
+        network: Network | MLP = self.network
+        return network if isinstance(network, MLP) else network.neuron
+
+    @property
+    def outputs(self) -> int:
+        """The number of outputs. Arrays of predictions have an axis for them only if there are several."""
+        return self.model.outputs or 1
+
+    @property
+    def criterion(self) -> Loss:
+        """The loss itself, in the network's units."""
+        if self.classifies:
+            return CrossEntropy()
+        return Squared(2 / self.outputs if isinstance(self.network, MLP) else 1.0)
+
+    @property
+    def recipe(self) -> Recipe:
+        """`training`, for work that cannot do without it."""
+        if self.training is None:
+            raise ValueError("This needs the training settings; give training= an Adam, Momentum or SGD.")
+        return self.training
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """The rates, the decay and the number of steps."""
+        return self.recipe.schedule_on(len(self.data.epoch) if isinstance(self.data, Table) else 0)
+
+    @property
+    def mean_field(self) -> bool:
+        """Whether this is the papers' setting: a `Network` with one output, squared loss and `SGD`."""
+        plain = isinstance(self.network, Network) and isinstance(self.training, SGD)
+        return plain and not self.classifies and self.outputs == 1
+
+    def require_mean_field(self, method: str) -> None:
+        """Raise `ValueError` unless this is the papers' setting."""
+        if not self.mean_field:
+            raise ValueError(
+                f"{method} needs a Network with one output, squared loss and SGD; "
+                "solve's default method, ensemble and train take any problem."
+            )
+
     @cached_property
     def parameters(self) -> int:
-        """How many parameters one neuron has."""
+        """How many parameters one neuron of a `Network` has."""
+        assert isinstance(self.network, Network)
         return self.network.neuron.parameters(self.data.dim)
 
     @cached_property
     def init(self) -> Distribution:
-        """The law of one neuron's initial weights."""
+        """The law of one neuron's initial weights, in a `Network`."""
+        assert isinstance(self.network, Network)
         return self.network.init or self.network.neuron.default_init(self.data.dim)
+
+
+def checked_problem(problem: Problem) -> Problem:
+    """A user's argument, pinned."""
+    if not isinstance(problem, Problem):
+        raise ValueError(f"problem must be a Problem(network, data, training); got {type(problem).__name__}.")
+    return problem.pinned()
 
 
 def _cube(x: Array) -> Array:

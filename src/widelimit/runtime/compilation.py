@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike
 
+from widelimit.runtime.forks import require_unforked
+
 _COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # Our loops take microseconds a step: splitting one over threads doubles CPU time and gains nothing.
@@ -27,9 +29,17 @@ def compiled(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[.
 @contextmanager
 def precision(dtype: DTypeLike) -> Iterator[None]:
     """Compute in float32 or float64, whatever the caller's JAX settings. Holds for this thread only."""
+    require_unforked()
     # GPUs would otherwise round the factors of a float32 product to ten bits.
     with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision("highest"):
         yield
+
+
+def over_members(function: Callable[..., Any], *trees: Any) -> Any:
+    """`vmap(function)(*trees)`. A single member skips `vmap`, since XLA's batched products are slower."""
+    if len(jax.tree.leaves(trees)[0]) > 1:
+        return jax.vmap(function)(*trees)
+    return jax.tree.map(lambda array: array[None], function(*jax.tree.map(lambda array: array[0], trees)))
 
 
 def loop_over(step: Callable[[Array, Any, Any], Any], inputs: Any, start: Any, stop: Any, state: Any) -> Any:

@@ -11,7 +11,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.meanfield import training_times
-from widelimit.problem.checks import input_rows, result_shape
+from widelimit.problem.checks import input_rows
+from widelimit.problem.functions import pin
 from widelimit.problem.neurons import AnyNeuron, Neuron
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks, pad
@@ -51,7 +52,8 @@ def observe(problem: Problem, x: Queries, times: ArrayLike | None) -> Observable
     when = None if times is None else training_times("times", times, problem.training).ravel()
     if not callable(x):
         return Observables(problem.network.neuron, input_rows("x", x, problem.data.dim), when)
-    count = math.prod(result_shape("The test function x", x, (problem.parameters,)))
+    x = pin("The test function x", x, (problem.parameters,))
+    count = math.prod(x.shape)
     return Observables(Neuron(_Component(x), problem.parameters), np.arange(float(count))[:, None], when)
 
 

@@ -1,0 +1,125 @@
+"""Users' JAX functions, pinned to what they compute at the moment of a call.
+
+JAX knows a function by its identity, so a compiled program would go on using the old value of any variable
+that the function reads. A pinned function is known by its trace instead.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import checkify
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+
+from widelimit.runtime.compilation import precision
+
+Shape = tuple[int, ...]
+
+
+class Pinned:
+    """A function's trace in both precisions. Two that compute the same are equal, and share programs."""
+
+    def __init__(self, function: Callable[..., Any], shapes: tuple[Shape, ...]) -> None:
+        self._function, self.shapes = function, shapes
+        self._traces = {np.dtype(kind): _trace(function, shapes, kind) for kind in (np.float64, np.float32)}
+        trace = self._traces[np.dtype(np.float64)]
+        self.shape: Shape = tuple(trace.out_avals[0].shape)
+        text = str(trace)
+        self.indexes = "gather" in text or "dynamic_slice" in text
+        digest = hashlib.sha256(text.encode())
+        for constant in _constants(trace):
+            digest.update(np.asarray(constant).tobytes())
+        # A trace names a custom derivative, but does not show what it is.
+        self._key = digest.digest(), id(function) if "custom_" in text else None
+
+    def __call__(self, *arguments: Any) -> Array:
+        kind = jnp.result_type(float)
+        arguments = tuple(jnp.asarray(argument, kind) for argument in arguments)
+
+        def once(*arguments: Array) -> Array:
+            return jaxpr_as_fun(self._traces[kind])(*arguments)[0]
+
+        return jnp.vectorize(once)(*arguments) if self.shapes == ((),) else once(*arguments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pinned) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pinned, (self._function, self.shapes)
+
+    def __repr__(self) -> str:
+        return getattr(self._function, "__name__", None) or repr(self._function)
+
+
+def _trace(function: Callable[..., Any], shapes: tuple[Shape, ...], kind: type[np.floating[Any]]) -> Any:
+    with precision(kind):
+        # JAX would remember a trace of `function` itself, so it gets a new wrapper.
+        trace = jax.make_jaxpr(lambda *at: jnp.asarray(function(*at), kind))(
+            *(jax.ShapeDtypeStruct(shape, kind) for shape in shapes)
+        )
+    # Copies: the user may edit an array in place, and JAX shares one conversion between the precisions.
+    constants = [
+        np.array(value, variable.aval.dtype) if isinstance(value, np.ndarray) else value
+        for variable, value in zip(trace.jaxpr.constvars, trace.consts, strict=True)
+    ]
+    return ClosedJaxpr(trace.jaxpr, constants)
+
+
+def _constants(part: Any) -> Iterator[Any]:
+    """Every number in a trace, which its text leaves out or rounds."""
+    if isinstance(part, ClosedJaxpr):
+        yield from part.consts
+        part = part.jaxpr
+    if isinstance(part, Jaxpr):
+        for equation in part.eqns:
+            yield from (value.val for value in equation.invars if isinstance(value, Literal))
+            for inner in equation.params.values():
+                yield from _constants(inner)
+    elif isinstance(part, tuple):
+        for inner in part:
+            yield from _constants(inner)
+
+
+@lru_cache(maxsize=256)
+def _reads_past_the_end(function: Pinned) -> bool:
+    """JAX answers an index past the end with the last entry, which would silently change the problem."""
+    with precision(np.float32):
+        checked = jax.jit(checkify.checkify(function, checkify.index_checks))
+        return bool(checked(*(np.ones(shape, np.float32) for shape in function.shapes))[0].get())
+
+
+def pin(name: str, function: Callable[..., Any], *shapes: Shape) -> Pinned:
+    """The user's argument `name`, once it is known to work on arguments of these shapes."""
+    if isinstance(function, Pinned) and function.shapes == shapes:
+        return function
+    described = " and ".join(map(str, shapes))
+    try:
+        pinned = Pinned(function, shapes)
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(
+            f"{name} must be a function written with jax.numpy that takes arguments of shape {described}; "
+            f"calling it failed with: {reason}"
+        ) from error
+    if pinned.indexes and _reads_past_the_end(pinned):
+        raise ValueError(
+            f"{name} reads past the end of arguments of shape {described}; check the number of inputs "
+            "(a population's dim) and the neuron's size."
+        )
+    return pinned
+
+
+def pin_scalar(name: str, function: Callable[..., Any], *shapes: Shape) -> Pinned:
+    """As `pin`, for a function that must give one number."""
+    pinned = pin(name, function, *shapes)
+    if pinned.shape:
+        raise ValueError(f"{name} must return one number (shape ()); got shape {pinned.shape}.")
+    return pinned
