@@ -1,5 +1,4 @@
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
 from functools import reduce
 
 import numpy as np
@@ -20,7 +19,9 @@ def test_merged_moments_are_those_of_all_the_samples(seed):
     merged = reduce(Moments.merge, map(Moments.of, parts))
     deviations = samples - samples.mean(axis=0)
     expected = 200, samples.mean(axis=0), *((deviations**power).sum(axis=0) for power in (2, 3, 4))
-    for found, wanted in zip(astuple(merged), expected, strict=True):
+    for found, wanted in zip(
+        (merged.count, merged.mean, *merged.about(merged.mean)[1:]), expected, strict=True
+    ):
         np.testing.assert_allclose(found, wanted, rtol=1e-7)
 
 

@@ -32,7 +32,7 @@ def assert_same(runs, undisturbed):
 
 
 def saved(path):
-    return read_archive(path, "checkpoint", 1)[0]["members"]
+    return read_archive(path, "checkpoint", 2)[0]["members"]
 
 
 def wait_for(path):

@@ -31,7 +31,6 @@ PROBLEM = wl.Problem(wl.Network(8), TABLE, SHORT)
         (lambda: wl.SGD(0.5, 5, 1, weight_decay=4), "lower weight_decay"),
         (lambda: wl.Network(0), "width must be"),
         (lambda: wl.Network(4, "tanh"), "neuron must be Dense"),
-        (lambda: wl.Dense("relu"), "no second derivative"),
         (lambda: wl.Dense("swish"), "activation must be one of tanh"),
         (lambda: wl.Normal(-1), "scale .* cannot be negative"),
         (lambda: wl.Normal([1, 2], dim=3), "one number per coordinate"),
@@ -72,6 +71,7 @@ def test_a_target_that_is_not_finite_is_named():
 @pytest.mark.parametrize(
     "neuron",
     [
+        wl.Dense("relu"),
         wl.Dense(jax.nn.relu),
         wl.Dense(lambda z: jax.nn.leaky_relu(z, 0.8)),
         wl.Neuron(lambda x, theta: theta[0] * jnp.abs(x @ theta[1:]), 3),
@@ -81,7 +81,7 @@ def test_a_kink_trains_but_has_no_law(neuron):
     problem = wl.Problem(wl.Network(8, neuron), TABLE, SHORT)
     assert np.isfinite(wl.train(problem).weights).all()
     with pytest.raises(ValueError, match="kink"):
-        wl.solve(problem, X)
+        wl.solve(problem, X, method="adjoint")
 
 
 def test_work_too_large_for_memory_is_refused_with_an_estimate():

@@ -14,7 +14,7 @@ from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import finite_array, real_number, whole_number
 from widelimit.problem.data import Data, Table
 from widelimit.problem.distributions import Independent, Normal
-from widelimit.problem.spec import SGD, Problem
+from widelimit.problem.spec import SGD, Problem, checked_problem
 from widelimit.runtime.arrays import Floats, bucket
 from widelimit.runtime.errors import DivergenceError
 
@@ -168,6 +168,8 @@ def flow(
         DivergenceError: Real steps of this size would diverge.
         UnresolvedError: The flow blows up.
     """
+    problem = checked_problem(problem)
+    problem.require_mean_field("flow")
     resolution = Resolution(
         whole_number("particles", particles),
         usual_nodes(problem.data, level=1) if nodes is None else whole_number("nodes", nodes),

@@ -260,13 +260,13 @@ def _add_block(steps: int, total: Floats, first: Floats, offsets: Floats) -> Flo
 
 
 @lru_cache(maxsize=64)
-def _optimiser_shapes(recipe: type[Recipe], structure: Any, shapes: tuple[tuple[int, ...], ...]) -> Any:
+def _optimiser_shapes(recipe: Any, structure: Any, shapes: tuple[tuple[int, ...], ...]) -> Any:
     weights = structure.unflatten([jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes])
     with precision(np.float32):
         return jax.eval_shape(recipe.optimiser(Schedule(1.0, 0.0, 1, 1.0)).init, weights)
 
 
-def _fresh_optimiser(recipe: type[Recipe], structure: Any, shapes: Any, lanes: int) -> Any:
+def _fresh_optimiser(recipe: Any, structure: Any, shapes: Any, lanes: int) -> Any:
     """Every recipe's state starts at zero, and making it on the host compiles nothing."""
     like = _optimiser_shapes(recipe, structure, shapes)
     return jax.tree.map(lambda leaf: np.zeros((lanes, *leaf.shape), leaf.dtype), like)

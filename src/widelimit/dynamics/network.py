@@ -29,7 +29,8 @@ def member_outputs(model: Model, weights: Any, x: Floats) -> Floats:
     first = jax.tree.leaves(weights)[0]
     width = max(model.hidden) if isinstance(model, MLP) else first.shape[2]
     rows = int(np.clip(_ENTRIES_PER_CHUNK // (len(first) * width), 64 if isinstance(model, MLP) else 8, 256))
-    result = np.empty((len(first), len(x), *([model.outputs] if (model.outputs or 1) > 1 else [])))
+    count = model.outputs or 1
+    result = np.empty((len(first), len(x), count) if count > 1 else (len(first), len(x)))
     with precision(first.dtype):
         weights = jax.device_put(weights) if len(x) > 4 * rows else weights
         for part in chunks(len(x), rows):

@@ -1,7 +1,7 @@
 """The result of every fluctuation method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -48,7 +48,7 @@ class Details(ABC):
     @abstractmethod
     def influence(self) -> Floats: ...
 
-    def deviations(self, count: int, rng: np.random.Generator) -> Floats | None:
+    def draws(self, count: int, rng: np.random.Generator) -> Floats | None:
         """Joint normal draws about the mean, one row each; or None, to have them drawn from `covariance`."""
         return None
 
@@ -143,7 +143,7 @@ class Law:
         rng = np.random.default_rng(seed)
         for part in chunks(count, max(_NUMBERS_AT_ONCE // self.mean.size, 1)):
             size = part.stop - part.start
-            if (draws := self.details.deviations(size, rng)) is None:
+            if (draws := self.details.draws(size, rng)) is None:
                 draws = rng.standard_normal((size, self.mean.size)) @ self._covariance_root.T
             yield draws.reshape(size, *self.mean.shape)
 
@@ -151,7 +151,9 @@ class Law:
         """Joint draws from the Gaussian law, one row each: ensemble members that nobody trained."""
         members = whole_number("members", members)
         require_memory(24 * members * self.mean.size, "Sampling", "draw fewer members")
-        return self.mean + np.concatenate(list(self._deviations(members, whole_number("seed", seed, least=0))))
+        return self.mean + np.concatenate(
+            list(self._deviations(members, whole_number("seed", seed, least=0)))
+        )
 
     @property
     def _query_axis(self) -> int:
@@ -201,12 +203,19 @@ class Law:
         """
         if self._query_axis:
             raise ValueError("spread is about one time; solve again without times.")
-        score, share = scorer(self.problem, metric, y, self.mean.shape), 1 / whole_number("networks", networks)
+        score, share = (
+            scorer(self.problem, metric, y, self.mean.shape),
+            1 / whole_number("networks", networks),
+        )
         # The mean is itself off by mean_error, which is spread that the metric's level has already met.
-        met = np.divide(self.mean_error**2, self.variance, out=np.zeros_like(self.mean), where=self.variance > 0)
+        met = np.divide(
+            self.mean_error**2, self.variance, out=np.zeros_like(self.mean), where=self.variance > 0
+        )
         scales = np.sqrt(np.maximum(share - met, 0)), np.sqrt(share)
         blocks = self._deviations(_METRIC_DRAWS)
-        scores = np.array([[score(self.mean + s * draw) for s in scales] for block in blocks for draw in block])
+        scores = np.array(
+            [[score(self.mean + s * draw) for s in scales] for block in blocks for draw in block]
+        )
         return Spread(float(scores[:, 0].mean()), float(scores[:, 1].std(ddof=1)))
 
     def what_if(

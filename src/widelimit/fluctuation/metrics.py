@@ -34,7 +34,9 @@ class Spread(NamedTuple):
         return f"{self.mean:.4g} ± {self.std:.2g}"
 
 
-def scorer(problem: Problem, metric: Metric, y: ArrayLike, shape: tuple[int, ...]) -> Callable[[Floats], float]:
+def scorer(
+    problem: Problem, metric: Metric, y: ArrayLike, shape: tuple[int, ...]
+) -> Callable[[Floats], float]:
     """The user's `metric` against their targets `y`, as a function of outputs of this `shape`."""
     if callable(metric):
         return lambda outputs: float(metric(y, outputs))

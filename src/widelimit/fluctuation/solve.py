@@ -13,7 +13,7 @@ from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.smoothness import require_smooth
-from widelimit.problem.spec import Problem
+from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.errors import DivergenceError, UnresolvedError
 
 _METHODS = ("auto", "adjoint", "tangent", "grid")
@@ -67,8 +67,7 @@ def solve(
         DivergenceError: The step size is too large.
         UnresolvedError: The chosen method cannot answer this problem, or cannot reach `rtol`.
     """
-    if not isinstance(problem, Problem):
-        raise ValueError(f"problem must be a Problem(network, data, training); got {type(problem).__name__}.")
+    problem = checked_problem(problem)
     if method not in _METHODS:
         raise ValueError(f"method must be one of {', '.join(_METHODS)}; got {method!r}.")
     seed = whole_number("seed", seed, least=0)

@@ -46,7 +46,11 @@ def least_count(falling: Callable[[int], float], wanted: float) -> float:
         if enough > _MOST_NETWORKS:
             return math.inf
         enough *= 2
-    return bisect_left(range(enough), True, enough // 2 + 1, key=lambda k: falling(k) <= wanted) if enough > 1 else 1
+    return (
+        bisect_left(range(enough), True, enough // 2 + 1, key=lambda k: falling(k) <= wanted)
+        if enough > 1
+        else 1
+    )
 
 
 def count_for(std: ArrayLike | None, falling: Floats, fixed: Floats | float) -> Floats:

@@ -72,6 +72,8 @@ class Table:
             )
         if not counts.any():
             raise ValueError("weights are all zero; give at least one row a positive weight.")
+        if classes is None and np.asarray(y).dtype == bool and np.size(y) == len(rows):
+            classes = [False, True]
         if classes is not None or holds_text(y):
             classes, y = class_numbers("y", y, classes)
         targets = finite_array("y", y)
@@ -103,6 +105,12 @@ class Table:
         if holds_text(self.classes):
             raise ValueError(f"y holds labels such as '{self.classes[0]}'; they need loss='cross_entropy'.")
         return self._with(y=finite_array("y", self.labels), classes=None)
+
+    def one_target(self) -> "Table":
+        """The table, for the methods that take one number as the target of each row."""
+        if self.y.ndim > 1:
+            raise ValueError(f"This method takes one target for each row; y has {self.y.shape[1]}.")
+        return self.as_numbers()
 
     def pinned(self) -> Self:
         """The table itself, which holds no function."""

@@ -9,11 +9,14 @@ _MOST_CLASSES = 100_000
 
 
 def holds_text(values: ArrayLike) -> bool:
-    """Whether some value is text."""
+    """Whether some value is text that is not a number."""
     array = np.asarray(values)
-    if array.dtype.kind == "O":
-        return any(isinstance(value, str) for value in array.ravel())
-    return array.dtype.kind in "US"
+    try:
+        if array.dtype.kind in "OUS":
+            array.astype(np.float64)
+    except (TypeError, ValueError):
+        return any(isinstance(value, str | bytes) for value in array.ravel())
+    return False
 
 
 def class_numbers(

@@ -18,7 +18,7 @@ from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import input_rows, whole_number
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
-from widelimit.problem.spec import Problem
+from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
 from widelimit.runtime.compilation import compiled, loop_over, precision
 from widelimit.runtime.memory import require_memory
@@ -104,6 +104,8 @@ def backward(
     `x`, `seed` and `limit` are as in `solve`. One cloud cannot judge its own error, or tell that it has
     exploded: `solve(method="adjoint")` does both.
     """
+    problem = checked_problem(problem)
+    problem.require_mean_field("backward")
     training = problem.training
     if training.weight_noise or training.averaged_steps > 1 or not training.steps:
         raise ValueError(

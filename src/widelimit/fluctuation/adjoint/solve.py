@@ -12,7 +12,7 @@ from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.fluctuation.adjoint.observables import Observables
 from widelimit.fluctuation.adjoint.replicate import Estimate, estimate
-from widelimit.fluctuation.law import Law
+from widelimit.fluctuation.law import Details, Law
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
@@ -113,7 +113,7 @@ class _Solver:
 
 
 @dataclass(frozen=True, eq=False)
-class _Details:
+class _Details(Details):
     """The large answers come from a second backward pass, so that a solve keeps only its flows."""
 
     solver: _Solver
@@ -121,6 +121,10 @@ class _Details:
     paths: list[Path]
     shape: tuple[int, ...]
     data: Floats
+    init: Floats
+
+    def init_variance(self) -> Floats:
+        return self.init
 
     def data_variance(self) -> Floats:
         return self.data
@@ -245,13 +249,14 @@ def solve_adjoint(
         np.mean([getattr(cloud, part) for cloud in clouds], axis=0)[:, :count].reshape(shape)
         for part in ("mean", "init", "sgd", "data")
     )
-    details = _Details(solver, resolution, [cloud.path for cloud in clouds], shape, data)
+    details = _Details(solver, resolution, [cloud.path for cloud in clouds], shape, data, init)
     return Law(
         problem,
         mean,
-        np.maximum(init, 0),
-        np.maximum(sgd, 0),
+        np.maximum(init, 0) + np.maximum(sgd, 0),
         error[:, :count].reshape(shape),
+        np.std([cloud.mean for cloud in clouds], axis=0, ddof=1)[:, :count].reshape(shape)
+        / len(clouds) ** 0.5,
         "adjoint",
         details,
     )

@@ -16,13 +16,13 @@ from widelimit.fluctuation.adjoint.observables import Observables, evaluate, obs
 from widelimit.fluctuation.adjoint.solve import solve_adjoint
 from widelimit.fluctuation.batches import batch_covariance
 from widelimit.fluctuation.grid.scheme import Grid, read, retreat
-from widelimit.fluctuation.law import Law
+from widelimit.fluctuation.law import Details, Law
 from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import finite_array, real_number, whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.smoothness import require_smooth
-from widelimit.problem.spec import Problem
+from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
 from widelimit.runtime.compilation import precision
 from widelimit.runtime.errors import UnresolvedError
@@ -53,9 +53,12 @@ class _Solution(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Details:
+class _Details(Details):
     solution: _Solution
     problem: Problem
+
+    def init_variance(self) -> Floats:
+        return np.diag(self.solution.init)
 
     def covariance(self) -> Floats:
         return self.solution.init + self.solution.sgd
@@ -177,6 +180,8 @@ def solve_grid(
         MemoryError: The grid is too large for memory.
         UnresolvedError: The grid would take hours.
     """
+    problem = checked_problem(problem)
+    problem.require_mean_field("solve_grid")
     training = problem.training
     if problem.parameters != 2:
         raise ValueError(
@@ -243,9 +248,9 @@ def solve_grid(
     return Law(
         problem,
         mean,
-        np.diag(solution.init),
-        np.diag(solution.sgd),
+        solution.variance,
         error,
+        np.hypot(mean - exact.mean, exact.mean_error),
         "grid",
         _Details(solution, problem),
     )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.fluctuation.law import Law
+from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.tangent.jitter import Jitter
 from widelimit.fluctuation.tangent.kernels import LandmarkKernel
 from widelimit.fluctuation.tangent.response import Response, mobility
@@ -141,7 +141,15 @@ class TangentForm:
         among_rows = np.hypot(_FLOOR_ERROR + bias, USELESS_WIDTH / self.network.width)
         error = np.hypot(among_rows, REMOTE_ERROR * Rows.of(self.problem.data).remoteness(queries))
         mean = self.network.predict(queries)
-        return Law(self.problem, mean, init, sgd, error, "tangent", _Details(self, queries, data))
+        return Law(
+            self.problem,
+            mean,
+            init + sgd,
+            error,
+            np.sqrt(init + sgd),
+            "tangent",
+            _Details(self, queries, data, init),
+        )
 
     def to_arrays(self) -> dict[str, Floats]:
         """Everything but the problem, as plain arrays for a file. The landmarks are training inputs."""
@@ -177,10 +185,14 @@ class TangentForm:
 
 
 @dataclass(frozen=True, eq=False)
-class _Details:
+class _Details(Details):
     form: TangentForm
     x: Floats
     data: Floats
+    init: Floats
+
+    def init_variance(self) -> Floats:
+        return self.init
 
     def covariance(self) -> Floats:
         return self.form.covariance(self.x)

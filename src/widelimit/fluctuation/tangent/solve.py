@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.fluctuation.law import Law
+from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.tangent.calibration import Calibration, Comparison
 from widelimit.fluctuation.tangent.effort import plan
 from widelimit.fluctuation.tangent.form import MOST_NETWORKS, TangentForm, build
@@ -44,7 +44,7 @@ class _Linearised:
 
 
 @dataclass(frozen=True, eq=False)
-class _Details:
+class _Details(Details):
     runs: _Linearised
     forms: list[TangentForm]
     x: Floats
@@ -52,6 +52,10 @@ class _Details:
     trust: Floats
     deviations: Floats
     data: Floats
+    init: Floats
+
+    def init_variance(self) -> Floats:
+        return self.init
 
     def covariance(self) -> Floats:
         factors = [
@@ -92,9 +96,11 @@ def _blend(
     variance = trust * (slow + fast) + np.einsum("rq,rq->q", deviations, deviations)
     # Runs cannot tell the parts apart, so the theory splits their total.
     share = forms[0].inherited * np.divide(slow, slow + fast, out=np.ones(len(x)), where=slow > 0)
-    details = _Details(runs, forms, x, np.array([fit.slow, fit.fast, 0]), trust, deviations, data)
+    details = _Details(
+        runs, forms, x, np.array([fit.slow, fit.fast, 0]), trust, deviations, data, share * variance
+    )
     error = fit.error(remoteness)
-    return Law(runs.problem, means[0], share * variance, (1 - share) * variance, error, "tangent", details)
+    return Law(runs.problem, means[0], variance, error, np.sqrt(variance / members), "tangent", details)
 
 
 def solve_tangent(
