@@ -1,0 +1,88 @@
+"""Problems drawn at random over everything that `solve` accepts from a `Network` trained by `SGD`."""
+
+from dataclasses import dataclass, replace
+
+import jax.numpy as jnp
+import numpy as np
+
+import widelimit as wl
+
+QUERIES = 5
+# A problem is drawn again if one run would take more than about 20 ms, so that 500 runs stay affordable.
+MOST_WORK = 4e8
+
+
+@dataclass(frozen=True)
+class Target:
+    """One of four functions of about unit size, of the first and the last input."""
+
+    kind: int
+
+    def __call__(self, x):
+        first, last = x[0], x[-1]
+        if self.kind == 0:
+            return jnp.sin(2 * first)
+        if self.kind == 1:
+            return first * last
+        return jnp.cos(3 * first) * (1 + last / 2) if self.kind == 2 else jnp.abs(first) + last / 2
+
+
+def _spread(rng, low, high):
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def _count(rng, low, high):
+    return round(_spread(rng, low, high))
+
+
+def _data(rng, inputs):
+    target, noise = Target(int(rng.integers(4))), rng.choice([0.0, 0.03, 0.1, 0.5])
+    normal = rng.random() < 0.5
+    law = wl.Normal(1.0, dim=inputs) if normal else wl.Uniform(-1.0, 1.0, dim=inputs)
+    queries = law.sample(rng, QUERIES, inputs)
+    if rng.random() < 0.5:
+        return wl.Population(target, law, noise), queries
+    x = law.sample(rng, _count(rng, 3, 1000), inputs)
+    return wl.Table(x, np.asarray(target(x.T)) + noise * rng.normal(size=len(x))), queries
+
+
+def _stable_step(network, data, batch, rng):
+    """Where SGD with frozen features diverges, at the initial weights or at ordinary ones if that is less."""
+    x = np.column_stack([data.draw(rng, 64)[0], np.ones(64)])
+    dense, worst = network.neuron, 0.0
+    for init in (network.init or dense.default_init(data.dim), dense.default_init(data.dim)):
+        theta = init.sample(rng, 64, dense.parameters(data.dim))
+        amplitude, hidden = (theta[:, 0], theta[:, 1:]) if dense.amplitude else (1.0, theta)
+        # Every activation here has a slope of at most about 1, and is at most about its argument or 1.
+        argument = x @ hidden.T
+        bounded = dense.activation in ("tanh", "erf", "sigmoid")
+        value = np.tanh(argument) if bounded else np.logaddexp(0, argument)
+        slope = amplitude * (1 - value**2 if bounded else 1 - np.exp(-value))
+        kernel = ((slope @ slope.T) * (x @ x.T) + dense.amplitude * value @ value.T) / 64**2
+        worst = max(worst, (1 - 1 / batch) * np.linalg.norm(kernel, 2) + np.trace(kernel) / batch)
+    return 2 / worst
+
+
+def draw(seed):
+    """A problem and its queries. Its step may lie past the edge of stability; see `with_smaller_step`."""
+    rng = np.random.default_rng([2027, seed])
+    while True:
+        width, steps = _count(rng, 1, 5000), _count(rng, 3, 3000)
+        batch, inputs = _count(rng, 1, 128), _count(rng, 1, 30)
+        if width * steps * batch * (inputs + 10) <= MOST_WORK:
+            break
+    data, queries = _data(rng, inputs)
+    activation = rng.choice(["tanh", "sigmoid", "softplus", "gelu", "erf"], p=[0.4, 0.15, 0.15, 0.15, 0.15])
+    init = None if rng.random() < 0.4 else wl.Normal(_spread(rng, 1e-3, 3))
+    network = wl.Network(width, wl.Dense(str(activation), amplitude=bool(rng.random() < 0.85)), init)
+    step = _stable_step(network, data, batch, rng) * _spread(rng, 0.01, 1)
+    decay = 0.0 if rng.random() < 0.4 else min(_spread(rng, 1e-4, 0.5), 0.5 / step)
+    noise = 0.0 if rng.random() < 0.9 else _spread(rng, 1e-3, 0.1)
+    average = 0.0 if rng.random() < 0.9 else rng.uniform(0.05, 0.5)
+    return wl.Problem(network, data, wl.SGD(step, steps, batch, decay, noise, average)), queries
+
+
+def with_smaller_step(problem, times):
+    """The problem after its step has been cut by 30% so many `times`, to bring it inside the edge."""
+    training = problem.training
+    return replace(problem, training=replace(training, step_size=training.step_size * 0.7**times))
