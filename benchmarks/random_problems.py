@@ -1,13 +1,17 @@
 """Problems drawn at random over everything that `solve` accepts from a `Network` trained by `SGD`."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 import widelimit as wl
 
-QUERIES = 5
+QUERIES, MEMBERS = 5, 500
 # A problem is drawn again if one run would take more than about 20 ms, so that 500 runs stay affordable.
 MOST_WORK = 4e8
 
@@ -86,3 +90,31 @@ def with_smaller_step(problem, times):
     """The problem after its step has been cut by 30% so many `times`, to bring it inside the edge."""
     training = problem.training
     return replace(problem, training=replace(training, step_size=training.step_size * 0.7**times))
+
+
+class Truth(NamedTuple):
+    """What real runs gave, once the step was small enough for none to diverge."""
+
+    cuts: int
+    mean: np.ndarray
+    variance: np.ndarray
+    error: np.ndarray
+    mean_error: np.ndarray
+
+
+def checked(seed, cache=None):
+    """A problem that trains without diverging, its queries, and the `Truth`, which a folder may `cache`."""
+    drawn, x = draw(seed)
+    file = cache and Path(cache) / f"{seed}.npz"
+    if file and file.exists():
+        truth = Truth(**np.load(file))
+        return with_smaller_step(drawn, int(truth.cuts)), x, truth
+    for cuts in count():
+        with suppress(wl.DivergenceError):
+            runs = wl.ensemble(with_smaller_step(drawn, cuts), x, members=MEMBERS, seed=1)
+            break
+    truth = Truth(cuts, runs.mean, runs.variance, runs.error, runs.mean_error)
+    if file:
+        file.parent.mkdir(exist_ok=True)
+        np.savez(file, **truth._asdict())
+    return with_smaller_step(drawn, cuts), x, truth

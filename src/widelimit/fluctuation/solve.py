@@ -5,10 +5,10 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from widelimit.fluctuation.adjoint.observables import Queries, observe
 from widelimit.fluctuation.adjoint.solve import least_work, solve_adjoint
 from widelimit.fluctuation.grid.solve import solve_grid
 from widelimit.fluctuation.law import Law
+from widelimit.fluctuation.observables import Queries, observe
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Table

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.flow import Forces, Path, own_force
 from widelimit.dynamics.meanfield import Resolution, follow, training_time, usual_nodes
 from widelimit.fluctuation.adjoint.noise import BatchNoise
-from widelimit.fluctuation.adjoint.observables import Observables, Queries, evaluate, observe
 from widelimit.fluctuation.adjoint.sweep import Sweep
+from widelimit.fluctuation.observables import Observables, Queries, evaluate, observe
 from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import input_rows, whole_number

@@ -7,8 +7,8 @@ import numpy as np
 
 from widelimit.dynamics.flow import Path
 from widelimit.fluctuation.adjoint.noise import BatchNoise
-from widelimit.fluctuation.adjoint.observables import Observables, Probe, evaluate
 from widelimit.fluctuation.adjoint.sweep import Sweep, block_size
+from widelimit.fluctuation.observables import Observables, Probe, evaluate
 from widelimit.numerics.lowrank import spanning_rows
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats

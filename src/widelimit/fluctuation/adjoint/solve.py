@@ -10,9 +10,9 @@ import numpy as np
 
 from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
-from widelimit.fluctuation.adjoint.observables import Observables
 from widelimit.fluctuation.adjoint.replicate import Estimate, estimate
 from widelimit.fluctuation.law import Details, Law
+from widelimit.fluctuation.observables import Observables
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem

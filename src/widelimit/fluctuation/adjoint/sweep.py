@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from widelimit.dynamics.flow import Forces, Path, stiff_part
-from widelimit.fluctuation.adjoint.observables import Probe
+from widelimit.fluctuation.observables import Probe
 from widelimit.numerics import multistep
 from widelimit.numerics.spectral import relaxation
 from widelimit.problem.neurons import AnyNeuron

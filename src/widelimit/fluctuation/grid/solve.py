@@ -12,11 +12,11 @@ from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.dynamics.network import outputs
 from widelimit.dynamics.sgd import Run
-from widelimit.fluctuation.adjoint.observables import Observables, evaluate, observe
 from widelimit.fluctuation.adjoint.solve import solve_adjoint
 from widelimit.fluctuation.batches import batch_covariance
 from widelimit.fluctuation.grid.scheme import Grid, read, retreat
 from widelimit.fluctuation.law import Details, Law
+from widelimit.fluctuation.observables import Observables, evaluate, observe
 from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import finite_array, real_number, whole_number
