@@ -10,14 +10,14 @@ if TYPE_CHECKING:
 _PRINTED_ROWS = 20
 
 
-def to_frame(result: Any) -> "pd.DataFrame":
+def to_frame(result: Any, *, of_outputs: bool = True) -> "pd.DataFrame":
     """One row for each prediction. With classes, each query has one row, which describes its top logit."""
     import pandas as pd
 
     problem = result.problem
     columns = {name: getattr(result, name) for name in ("mean", "mean_error", "std", "error")}
-    axes = ["query", "output"] if problem.outputs > 1 else ["query"]
-    if problem.classifies:
+    axes = ["query", "output"] if of_outputs and problem.outputs > 1 else ["query"]
+    if of_outputs and problem.classifies:
         if problem.outputs > 1:
             top, axes = result.mean.argmax(axis=-1)[..., None], ["query"]
             columns = {name: np.take_along_axis(array, top, -1)[..., 0] for name, array in columns.items()}
@@ -28,10 +28,10 @@ def to_frame(result: Any) -> "pd.DataFrame":
     return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
 
 
-def printed(result: Any, title: str) -> str:
+def printed(result: Any, title: str, *, of_outputs: bool = True) -> str:
     """The title and the table. With classes, the least stable rows come first."""
-    frame, lines = to_frame(result), [title]
-    if result.problem.classifies:
+    frame, lines = to_frame(result, of_outputs=of_outputs), [title]
+    if "label" in frame:
         frame = frame.sort_values("flip_probability", ascending=False, kind="stable")
         if np.ndim(result.churn) == 0:
             lines.append(f"Two retrainings disagree on {result.churn:.2%} of the queries.")

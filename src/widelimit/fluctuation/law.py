@@ -33,6 +33,11 @@ _NUMBERS_AT_ONCE = 2**24
 class Details(ABC):
     """What a method keeps, so that the large or costly parts of its answer can be built when asked for."""
 
+    @property
+    def of_outputs(self) -> bool:
+        """Whether the law is of the network's outputs, and not of a test function."""
+        return True
+
     @abstractmethod
     def init_variance(self) -> Floats: ...
 
@@ -81,11 +86,12 @@ class Law:
     reason: str = ""
 
     def __repr__(self) -> str:
-        return printed(self, f"The law over retrainings, by the {self.method} method. {self.reason}".strip())
+        title = f"The law over retrainings, by the {self.method} method. {self.reason}".strip()
+        return printed(self, title, of_outputs=self.details.of_outputs)
 
     def to_frame(self) -> "pd.DataFrame":
         """The whole table that `print` shows the start of."""
-        return to_frame(self)
+        return to_frame(self, of_outputs=self.details.of_outputs)
 
     @property
     def std(self) -> Floats:
@@ -157,6 +163,8 @@ class Law:
 
     @property
     def _query_axis(self) -> int:
+        if not self.details.of_outputs:
+            raise ValueError("This needs the law of predictions; solve for queries, not a test function.")
         return self.mean.ndim - 1 - (self.problem.outputs > 1)
 
     @property
@@ -167,7 +175,7 @@ class Law:
     @cached_property
     def _margins(self) -> Margins:
         self.problem.require_classes("The chance that a label changes")
-        classes = self.problem.outputs
+        classes = self.mean[(0,) * (self._query_axis + 1)].size
         mean, variance, error = (a.reshape(-1, classes) for a in (self.mean, self.variance, self.mean_error))
         if classes == 1:
             return Margins(np.abs(mean), np.sqrt(variance), error)

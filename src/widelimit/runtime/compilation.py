@@ -31,7 +31,9 @@ def precision(dtype: DTypeLike) -> Iterator[None]:
     """Compute in float32 or float64, whatever the caller's JAX settings. Holds for this thread only."""
     require_unforked()
     # GPUs would otherwise round the factors of a float32 product to ten bits.
-    with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision("highest"):
+    # A CPU's are exact anyway, and asking for that makes XLA 0.12 emit scalar loops.
+    products = "default" if jax.default_backend() == "cpu" else "highest"
+    with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision(products):
         yield
 
 

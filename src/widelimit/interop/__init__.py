@@ -1,0 +1,1 @@
+"""Networks that users trained in PyTorch or scikit-learn, as ours."""

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import widelimit as wl
+from widelimit.interop.networks import read_networks
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+@pytest.mark.parametrize("solver", ["adam", "sgd"])
+def test_the_recipe_that_we_read_trains_as_scikit_learn_does(table, solver):
+    settings = {"solver": solver, "max_iter": 30, "batch_size": 50, "learning_rate_init": 0.002}
+    models = [MLPRegressor(random_state=seed, **settings).fit(table.X, table.y) for seed in range(24)]
+    theirs = np.array([model.predict(table.X) for model in models])
+    ours = wl.ensemble(read_networks(models[:3], table).problem, table.X, members=48)
+    assert ours.variance.mean() == pytest.approx(theirs.var(axis=0, ddof=1).mean(), rel=0.2)
+    assert np.mean((ours.mean - theirs.mean(axis=0)) ** 2) < 0.15 * ours.variance.mean()
+
+
+def test_a_pipeline_of_classifiers_keeps_its_labels_and_its_scaling(table):
+    X, labels = 50 * table.X + 9, np.array(["low", "middle", "high"])[np.digitize(table.y, [-0.4, 0.4])]
+    models = [make_pipeline(StandardScaler(), MLPClassifier(random_state=s, max_iter=40)) for s in (0, 1)]
+    users = read_networks([model.fit(X, labels) for model in models], wl.Table(X, labels))
+    logits = users.networks[1].predict(users.rows("x", X))
+    np.testing.assert_array_equal(users.problem.classes[logits.argmax(axis=1)], models[1].predict(X))
+    assert users.problem.training == wl.Adam(1e-3, 40, 200)
+
+
+def test_a_poor_fit_is_taken_when_the_models_recorded_it(table):
+    y = 50 * table.y + 300
+    models = [MLPRegressor(random_state=seed, max_iter=20).fit(table.X, y) for seed in (0, 1)]
+    assert models[0].score(table.X, y) < 0
+    assert len(read_networks(models, wl.Table(table.X, y)).networks) == 2
+    with pytest.raises(ValueError, match="do not fit"):
+        read_networks(models, wl.Table(table.X, 3 * y))
+
+
+def test_other_models_are_named(table):
+    first, second = (MLPRegressor(alpha=alpha, max_iter=2).fit(table.X, table.y) for alpha in (0.1, 0.2))
+    for models, message in [
+        ([first, second], "differ in alpha"),
+        ([MLPRegressor()], "not been fitted"),
+        ([Ridge().fit(table.X, table.y)], "it is a Ridge"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read_networks(models, table)
