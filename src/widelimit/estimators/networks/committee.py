@@ -1,0 +1,101 @@
+"""The predictor itself: the mean of a few networks, and how far it would move on retraining."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from widelimit.estimators.networks.layers import ACTIVATIONS, Networks, in_blocks
+from widelimit.estimators.networks.link import Link
+from widelimit.estimators.networks.variances import LastLayer
+from widelimit.runtime.arrays import Floats
+
+_SHORTEST_SECANT = 1e-2  # Over less, float32 rounds a secant by more than the curvature changes it.
+
+
+class Moments(NamedTuple):
+    """A predictor's law at some rows. With classes, each array has a last axis for their centred logits.
+
+    Attributes:
+        prediction: (rows,).
+        variances: Its init, sgd and data variances, (3, rows).
+        member: The total variance of one member, (rows,).
+    """
+
+    prediction: Floats
+    variances: Floats
+    member: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Committee:
+    """Networks trained alike on the same rows. Inputs and results are in standardised units.
+
+    Attributes:
+        networks: Their weights.
+        link: Turns their mean output into a prediction.
+        last_layer: That of the first member, which tells where the variances are large.
+        levels: The factors that give one member's init, sgd and data variances, (3, outputs).
+    """
+
+    networks: Networks
+    link: Link
+    last_layer: LastLayer
+    levels: Floats
+
+    def _shaped(self, array: Floats) -> Floats:
+        """Drop the last axis, which is the outputs', unless they are classes."""
+        return array if array.shape[-1] > 1 else array[..., 0]
+
+    @property
+    def _shares(self) -> Floats:
+        """Members average away the initial weights and the batch order, but they share their data."""
+        return np.array([1 / self.networks.members, 1 / self.networks.members, 1.0])
+
+    def predict(self, x: Floats) -> Floats:
+        """The predictions, (rows,), or logits, (rows, classes)."""
+        return self._shaped(self.link(self.networks(x)))
+
+    def moments(self, x: Floats) -> Moments:
+        """The predictions and their variances, from one pass."""
+        networks = self.networks
+        outputs, shapes = np.empty((len(x), len(networks.intercept))), np.empty((3, len(x)))
+        for part, count, (block,) in in_blocks(x):
+            features = networks.features(block)
+            outputs[part] = networks.read_out(features)[:count]
+            shapes[:, part] = self.last_layer.shapes(features[:, : networks.width])[:, :count]
+        variances = shapes[:, :, None] * self.levels[:, None] * self.link.slope(outputs) ** 2
+        parts = self.link(outputs), variances * self._shares[:, None, None], variances.sum(axis=0)
+        return Moments(*map(self._shaped, parts))
+
+    def covariance(self, x: Floats) -> Floats:
+        """Between a regression's predictions, over seeds and samples: (rows, rows)."""
+        features = self.networks.features(x)
+        weights = (self._shares * self.levels[:, 0]) @ self.last_layer.filters
+        factor = self.last_layer.coordinates(features[:, : self.networks.width]) * np.sqrt(weights)
+        factor *= self.link.slope(self.networks.read_out(features))
+        return factor @ factor.T
+
+    def contributions(self, x: Floats, reference: Floats) -> Floats:
+        """Each input's part of `predict(x) − predict(reference)`, for paired rows: (rows, inputs[, classes]).
+
+        This is the backward pass with secants in place of slopes, so the parts add up exactly.
+        """
+        networks, activation = self.networks, ACTIVATIONS[self.networks.activation]
+        parts = np.empty((*x.shape, len(networks.intercept)))
+        for part, count, pair in in_blocks(x, reference):
+            columns, origin = map(networks.encoding, pair)
+            z, start = networks.preactivations(columns), networks.preactivations(origin)
+            before, stride = activation(start), _at_least(z - start, _SHORTEST_SECANT)
+            secants = (activation(start + stride) - before) / stride
+            first = networks.read_out(before)
+            rise = _at_least(secants * (z - start) @ networks.amplitudes / len(networks.biases), 1e-6)
+            gains = (self.link(first + rise) - self.link(first)) / rise / len(networks.biases)
+            for output, amplitudes in enumerate(networks.amplitudes.T):
+                moves = networks.hidden @ (secants * amplitudes).T * (columns - origin).T
+                parts[part, :, output] = (networks.encoding.by_input(moves) * gains[:, output]).T[:count]
+        return self._shaped(parts)
+
+
+def _at_least(strides: Floats, least: float) -> Floats:
+    return np.copysign(np.maximum(np.abs(strides), least), strides)

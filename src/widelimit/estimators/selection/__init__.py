@@ -1,0 +1,1 @@
+"""Choosing how to train the estimators' networks, and training them."""

@@ -1,0 +1,156 @@
+"""The matrix that networks train on: encoded inputs, in groups that each share a learnt scale."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from widelimit.estimators.networks.encoding import Encoding
+from widelimit.estimators.networks.layers import Networks
+from widelimit.estimators.uncertainty.rows import Indices, Rows, spaced
+from widelimit.runtime.arrays import Floats, bucket, chunks
+
+# Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
+_LINEAR_RANGE, _DECORRELATED_RANGE = 3.0, 8.0  # Bending collinear inputs would hide their small differences.
+_TOTAL_VARIANCE = 12.0
+_LEAST_EIGENVALUE, _COLLINEAR_EIGENVALUE = 1e-5, 0.02
+_FEWEST_RAMPS, _MOST_RAMPS = 4, 63  # Of one input.
+_USUAL_COLUMNS, _COLUMNS_OF_MANY_ROWS, _MANY_ROWS = 128, 256, 4000
+
+# Limits on time and memory.
+_MOST_RAMPED_INPUTS, _MOST_DECORRELATED_INPUTS = 64, 2048
+_MOST_ENTRIES = 2**27  # Ramps may widen a table only this far.
+_SAMPLE_ROWS, _CHUNK_ROWS = 8192, 1024
+
+ROWS_IN_A_SUMMARY = 4  # A stored number is the mean of this many rows, so that it gives none away.
+
+
+class Weights(NamedTuple):
+    """One network while it trains: intercept + mean of amplitudes·silu(design·scale·hidden + biases)."""
+
+    hidden: Floats
+    biases: Floats
+    amplitudes: Floats
+    intercept: Floats
+    scales: Floats  # One for each group, padded to the number of columns.
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """An encoding of all rows, which reads no target and so can serve every fold.
+
+    Attributes:
+        matrix: (encoding(x) − centre)·gain, with the `mixed` columns times `mixing`. It is padded with
+            zeros, so that similar tables share a compiled program.
+        groups: The group of each of its columns. The levels of a category form one, an input's ramps
+            another, and any other column one of its own.
+        variance: The total of its columns.
+        ramps: The most that an input has.
+    """
+
+    encoding: Encoding
+    centre: Floats
+    gain: Floats
+    mixed: Indices
+    mixing: Floats
+    matrix: Floats
+    groups: Indices
+    variance: float
+    ramps: int
+
+    @classmethod
+    def of(cls, rows: Rows, *, ramps: bool, decorrelated: bool) -> Self:
+        """With or without ramps; and with the inputs themselves, or their principal components."""
+        sample, inputs = rows.x[spaced(len(rows), _SAMPLE_ROWS)], rows.x.shape[1]
+        knots = _knots(sample, len(rows)) if ramps else {}
+        counts = [len(each) - 1 for each in knots.values()]
+        source = np.repeat(np.array(list(knots), np.intp), counts)
+        start = np.concatenate([[], *(each[:-1] for each in knots.values())])
+        slope = 1 / np.concatenate([[], *map(np.diff, knots.values())])
+        encoding = Encoding(_DECORRELATED_RANGE if decorrelated else _LINEAR_RANGE, source, start, slope)
+
+        columns = encoding(sample).astype(np.float64)
+        centre, variances = columns.mean(axis=0), columns.var(axis=0)
+        mixed = _continuous(sample) if decorrelated else np.empty(0, np.intp)
+        mixing = _whitening(columns[:, mixed] - centre[mixed])
+        variances[mixed] = (columns[:, mixed] @ mixing).var(axis=0)
+        labels = np.r_[rows.source, inputs + source]
+        labels[_continuous(sample)] = 2 * inputs + _continuous(sample)
+        # Inputs that never vary would only carry initial weights that no row can correct.
+        together = np.bincount(source, variances[inputs:], inputs)[source]
+        gain = np.r_[np.ptp(rows.x, axis=0) > 0, together**-0.5]
+        variance = float(gain**2 @ variances)
+        gain /= np.sqrt(max(1, variance / _TOTAL_VARIANCE))
+
+        matrix = np.zeros((len(rows), _padded(len(gain))), np.float32)
+        for part in chunks(len(rows), _CHUNK_ROWS):
+            block = encoding(rows.x[part]) - centre
+            block[:, mixed] = block[:, mixed] @ mixing
+            matrix[part, : len(gain)] = block * gain
+        groups = np.pad(np.unique(labels, return_inverse=True)[1], (0, matrix.shape[1] - len(gain)))
+        variance = min(variance, _TOTAL_VARIANCE)
+        return cls(encoding, centre, gain, mixed, mixing, matrix, groups, variance, max(counts, default=0))
+
+    def network(self, weights: Weights) -> Networks:
+        """The same function of the encoding's own columns, with all that is linear folded in."""
+        used = len(self.gain)
+        hidden = weights.hidden[:used] * (self.gain * weights.scales[self.groups[:used]])[:, None]
+        hidden[self.mixed] = self.mixing @ hidden[self.mixed]
+        biases = weights.biases - self.centre @ hidden
+        amplitudes, intercept = weights.amplitudes, weights.intercept.astype(np.float64)
+        if len(intercept) > 1:
+            amplitudes, intercept = (
+                amplitudes - amplitudes.mean(axis=1, keepdims=True),
+                intercept - intercept.mean(),
+            )
+        layers = (array.astype(np.float32) for array in (hidden, biases, amplitudes))
+        return Networks(self.encoding, next(layers), next(layers), next(layers), intercept)
+
+
+def collinear(x: Floats) -> bool:
+    """Whether some combination of the continuous inputs nearly vanishes."""
+    sample = x[spaced(len(x), _SAMPLE_ROWS)]
+    sample = sample[:, _continuous(sample)]
+    if not 1 < sample.shape[1] <= _MOST_DECORRELATED_INPUTS:
+        return False
+    return bool(np.linalg.eigvalsh(np.corrcoef(sample.T))[0] < _COLLINEAR_EIGENVALUE)
+
+
+def _padded(columns: int) -> int:
+    return 16 if columns <= 16 else 64 if columns <= 64 else min(bucket(columns, 128), -(-columns // 64) * 64)
+
+
+def _continuous(x: Floats) -> Indices:
+    """The inputs that take more than two values."""
+    return np.flatnonzero(((x > x.min(axis=0)) & (x < x.max(axis=0))).any(axis=0))
+
+
+def _whitening(centred: Floats) -> Floats:
+    """To principal components of unit variance. Those that are lost in rounding get none."""
+    values, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
+    return vectors * (values > _LEAST_EIGENVALUE) / np.sqrt(np.abs(values) + _LEAST_EIGENVALUE)
+
+
+def _knots(sample: Floats, rows: int) -> dict[int, Floats]:
+    """The ends of each input's ramps: as many as the columns allow, shared equally between the inputs."""
+    continuous, inputs = _continuous(sample), sample.shape[1]
+    if len(continuous) > _MOST_RAMPED_INPUTS or len(sample) < 2 * ROWS_IN_A_SUMMARY:
+        return {}
+    ordered = np.sort(sample[:, continuous].T)
+    gaps = (np.diff(ordered) > 0).sum(axis=1)
+    usual = _COLUMNS_OF_MANY_ROWS if rows > _MANY_ROWS else _USUAL_COLUMNS
+    wanted = max(usual, _padded(inputs + int(np.minimum(gaps, _FEWEST_RAMPS).sum())))
+    room = min(wanted, _MOST_ENTRIES // rows // 64 * 64) - inputs
+    choices = range(2, min(_MOST_RAMPS, len(sample) // 2) + 1)
+    ramps = max((count for count in choices if np.minimum(gaps, count).sum() <= room), default=0)
+    knots = {int(index): _quantiles(column, ramps) for index, column in zip(continuous, ordered, strict=True)}
+    return {index: each for index, each in knots.items() if len(each) > 2}
+
+
+def _quantiles(ordered: Floats, ramps: int) -> Floats:
+    """Up to `ramps` + 1 knots among sorted values. Each is shared by several rows, or is their mean."""
+    levels, counts = np.unique(ordered, return_counts=True)
+    if len(levels) <= ramps + 1 and np.median(counts) >= ROWS_IN_A_SUMMARY:
+        return levels[counts >= ROWS_IN_A_SUMMARY]
+    firsts = np.linspace(0, len(ordered) - ROWS_IN_A_SUMMARY, min(ramps + 1, len(levels))).round().astype(int)
+    return np.unique(ordered[firsts[:, None] + np.arange(ROWS_IN_A_SUMMARY)].mean(axis=1).astype(np.float32))

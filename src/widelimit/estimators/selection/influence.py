@@ -1,0 +1,67 @@
+"""The training rows that move a prediction most."""
+
+import numpy as np
+
+from widelimit.estimators.networks.committee import Committee
+from widelimit.estimators.networks.variances import LastLayer
+from widelimit.estimators.selection.recipe import capped
+from widelimit.estimators.selection.retraining import errors
+from widelimit.estimators.uncertainty.rows import Indices, spaced
+from widelimit.runtime.arrays import Floats, chunks
+
+_FEATURE_ROWS, _MOST_FEATURES = 8192, 1024
+_ROWS_AT_ONCE, _QUERIES_AT_ONCE = 4096, 1024
+_MOST_LEVERAGE = 0.9
+
+
+def influential(
+    committee: Committee, x: Floats, rows_x: Floats, rows_y: Floats, weights: Floats, count: int
+) -> tuple[Indices, Floats]:
+    """The `count` training rows whose presence moves each prediction most, strongest first.
+
+    It leaves each row out of the ridge regression that the members' last layers make together.
+
+    Args:
+        committee: The predictor.
+        x: Standardised queries.
+        rows_x: The standardised inputs that it was trained on.
+        rows_y: Their standardised targets, or class numbers.
+        weights: Their weights.
+        count: At most the number of rows.
+
+    Returns:
+        The rows' numbers and their effects, each (queries, count). An effect is the prediction minus what it
+        would be without that row; with classes, that of the likeliest class's probability.
+    """
+    networks, link, weights = committee.networks, committee.link, capped(weights)
+    residuals, curvature = errors(networks(rows_x), rows_y, link)
+    total = weights @ curvature
+    shares, pulls = weights * curvature / total, residuals * (weights / total)[:, None]
+
+    def features(x: Floats) -> Floats:
+        return networks.features(x)[:, :_MOST_FEATURES]
+
+    some = spaced(len(rows_x), _FEATURE_ROWS)
+    layer = LastLayer.fit(
+        features(rows_x[some]), shares[some] / shares[some].sum(), committee.last_layer.freedom
+    )
+    outputs = networks(x)
+    if outputs.shape[1] == 1:
+        gradients = link.slope(outputs)
+    else:
+        likeliest = outputs.argmax(axis=1)
+        gradients = errors(outputs, likeliest, link)[0]
+        gradients *= 1 - gradients[np.arange(len(x)), likeliest, None]
+
+    numbers, effects = np.zeros((len(x), count), np.intp), np.full((len(x), count), np.nan)
+    for rows in chunks(len(rows_x), _ROWS_AT_ONCE):
+        theirs = layer.coordinates(features(rows_x[rows]))
+        leverage = np.minimum(shares[rows] * (theirs**2).sum(axis=1), _MOST_LEVERAGE)
+        for part in chunks(len(x), _QUERIES_AT_ONCE):
+            hat = layer.coordinates(features(x[part])) @ theirs.T
+            found = np.hstack([effects[part], hat * (gradients[part] @ pulls[rows].T) / (1 - leverage)])
+            places = np.hstack([numbers[part], np.broadcast_to(np.arange(rows.start, rows.stop), hat.shape)])
+            top = np.argpartition(-np.abs(found), count - 1, axis=1)[:, :count]  # NaN goes last.
+            numbers[part], effects[part] = (np.take_along_axis(each, top, axis=1) for each in (places, found))
+    order = np.argsort(-np.abs(effects), axis=1)
+    return np.take_along_axis(numbers, order, axis=1), np.take_along_axis(effects, order, axis=1)

@@ -1,0 +1,124 @@
+"""From rows and folds to a committee and its held-out predictions."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widelimit.estimators.networks.committee import Committee, Moments
+from widelimit.estimators.networks.link import Link
+from widelimit.estimators.selection.design import Weights
+from widelimit.estimators.selection.retraining import Runs, assemble, relevance
+from widelimit.estimators.selection.search import Search, fold_job
+from widelimit.estimators.selection.training import INITIAL_SPREAD, STEP_SIZE, Job, Task, Workers
+from widelimit.estimators.uncertainty.rows import Rows, mean_and_error
+from widelimit.numerics.threads import single_blas_thread
+from widelimit.problem.checks import whole_number
+
+_SURE = 3.0  # Standard errors.
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """What the error bars are built from.
+
+    Attributes:
+        committee: The predictor, trained on all rows.
+        held: For each fold, the law at its held-out rows of one network that was trained alike without them.
+        relevance: How far the prediction moves per standard deviation of each input.
+        settings: What was chosen, for the user to read.
+    """
+
+    committee: Committee
+    held: tuple[Moments, ...]
+    relevance: Any
+    settings: dict[str, Any]
+
+
+def learn(
+    rows: Rows,
+    *,
+    width: int,
+    members: int,
+    seed: int,
+    advance: Callable[[float], None] = lambda share: None,
+    executor: Executor | None = None,
+    n_jobs: int | None = None,
+) -> Learnt:
+    """Choose the settings on the folds, and train `members` networks of this `width` on all rows.
+
+    Args:
+        rows: The table and its folds.
+        width: The number of neurons in each network.
+        members: How many are averaged.
+        seed: Chooses their initial weights and batches, and nothing else.
+        advance: Is told each further share of the work that is done.
+        executor: Where networks train; by default on threads.
+        n_jobs: How many threads; by default one for each core.
+    """
+    width, members = whole_number("width", width, least=2), whole_number("members", members)
+    jobs = member_jobs(rows, seed, max(members, 2))
+    jobs.append(jobs[0]._replace(order=(2, seed)))
+    with single_blas_thread():
+        search = Search(rows, width, Workers(advance, executor, n_jobs), len(jobs))
+        task = search.run().task
+        (*finals, twin), folds = train_the_rest(search, jobs)
+        network = task.design.network
+        return summarise(
+            search, Runs([*map(network, finals)], network(twin), [*map(network, folds)]), members
+        )
+
+
+def member_jobs(rows: Rows, seed: int, count: int) -> list[Job]:
+    """Networks on all rows."""
+    everything = np.arange(len(rows))
+    return [Job(everything, (1, seed, member), (1, seed, member)) for member in range(count)]
+
+
+def train_the_rest(search: Search, jobs: Sequence[Job]) -> tuple[list[Weights], list[Weights]]:
+    """With the winning recipe, a network for each of `jobs`, and one for every fold."""
+    rows, known = search.rows, dict(zip(search.folds, search.best.weights, strict=True))
+    missing = [fold for fold in rows.folds if fold not in known]
+    trained = search.workers.train(search.best.task, [*jobs, *(fold_job(rows, fold) for fold in missing)])
+    known.update(zip(missing, trained[len(jobs) :], strict=True))
+    return trained[: len(jobs)], [known[fold] for fold in rows.folds]
+
+
+def summarise(search: Search, runs: Runs, members: int, **settings: float) -> Learnt:
+    """The result of a finished search whose recipe gave these `runs`."""
+    rows, task = search.rows, search.best.task
+    committee, held = assemble(rows, task.targets.weights, _final_link(rows, task, runs), runs, members)
+    learnt = Learnt(committee, tuple(held), relevance(committee, rows.x), _settings(rows, task) | settings)
+    search.workers.spend(1.0)
+    return learnt
+
+
+def _final_link(rows: Rows, task: Task, runs: Runs) -> Link:
+    """The link, plus what the distrusted rows add to the mean, in so far as that is beyond chance."""
+    link, trust = task.targets.link, task.recipe.trust
+    if trust is None:
+        return link
+    ignored = (1 - trust) * (rows.y - link(runs.folds[0](rows.x))[:, 0])
+    shift, error = mean_and_error(ignored, task.targets.weights / trust)
+    if abs(shift) <= _SURE * error:
+        return link
+    return replace(link, offset=link.offset + shift - (_SURE * error) ** 2 / shift)
+
+
+def _settings(rows: Rows, task: Task) -> dict[str, Any]:
+    """What was chosen, in the words of the documentation."""
+    recipe = task.recipe
+    return {
+        "step_size": STEP_SIZE,
+        "steps": recipe.steps,
+        "weight_decay": task.decay(np.arange(len(rows))),
+        "ramps": task.design.ramps,
+        "activation": "silu",
+        "weighted_inputs": True,
+        "decorrelated": recipe.decorrelated,
+        "target_compression": task.targets.link.rate,
+        "outliers": 0 if recipe.trust is None else int((recipe.trust < 1).sum()),
+        "initial_spread": INITIAL_SPREAD,
+    }

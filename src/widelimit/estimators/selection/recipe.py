@@ -1,0 +1,93 @@
+"""The few choices that the search makes, and the targets and loss that they give."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from widelimit.estimators.networks.link import Link, curve
+from widelimit.estimators.selection.design import ROWS_IN_A_SUMMARY
+from widelimit.estimators.uncertainty.rows import Rows
+from widelimit.runtime.arrays import Floats
+
+_FLOOR_MARGIN = 0.1  # A curved link levels off this share of the mean's distance beyond the short end.
+# No row has more of the total weight than this, unless that is under a few times the mean weight.
+_LARGEST_SHARE, _ALWAYS_ALLOWED = 1 / 50, 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to train on a table, or on a fold of it.
+
+    Attributes:
+        steps: Of Adam, on a schedule that falls to zero.
+        penalty: The weight decay times the number of rows.
+        ramps: Whether inputs get ramps.
+        decorrelated: Whether inputs are replaced by their principal components.
+        skew: 1 or −1 for a link that suits a long right or left tail, and else 0.
+        trust: A factor on each row's weight, below 1 for gross outliers.
+    """
+
+    steps: int
+    penalty: float
+    ramps: bool = True
+    decorrelated: bool = False
+    skew: int = 0
+    trust: Floats | None = None
+
+
+class QuasiLikelihood(NamedTuple):
+    """The loss whose residual is y − curve(f): squared at rate 0, and else Poisson's.
+
+    Its optimum is the mean of y whatever the noise, which a fit to the logarithm of y would fall short of.
+    """
+
+    rate: Any
+    top: Any
+
+    def residual(self, f: Any, y: Any) -> Any:
+        """−∂ℓ/∂f, for outputs (rows, 1) and targets (rows,)."""
+        return y[:, None] - curve(f, self.rate, self.top)
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """What the networks are trained towards.
+
+    Attributes:
+        values: Class numbers, or the target less the link's offset, over its factor.
+        weights: Of the rows in the loss.
+    """
+
+    values: Floats
+    weights: Floats
+    link: Link
+    classes: int
+
+    @classmethod
+    def of(cls, rows: Rows, recipe: Recipe) -> Self:
+        weights = capped(rows.weights)
+        if rows.classes:
+            return cls(rows.y.astype(np.int32), weights, Link(), rows.classes)
+        y = rows.y
+        if recipe.trust is not None:
+            trusted = y[recipe.trust == 1]
+            y, weights = np.clip(y, trusted.min(), trusted.max()), weights * recipe.trust
+        mean = float(np.average(y, weights=weights))
+        spread = float(np.sqrt(np.average((y - mean) ** 2, weights=weights)))
+        values, rate, top = (y - mean) / (spread or 1), 0.0, 0.0
+        if recipe.skew:
+            ordered = np.sort(recipe.skew * values)
+            short, long = ordered[:ROWS_IN_A_SUMMARY].mean(), ordered[-ROWS_IN_A_SUMMARY:].mean()
+            if short < 0 < long:
+                rate = recipe.skew / (-short * (1 + _FLOOR_MARGIN))
+                top = np.log1p(abs(rate) * long)
+        return cls(values.astype(np.float32), weights, Link(mean, spread, float(rate), float(top)), 0)
+
+
+def capped(weights: Floats) -> Floats:
+    """Weights with no row so heavy that the fit would follow its noise."""
+    share = max(_LARGEST_SHARE, _ALWAYS_ALLOWED / len(weights))
+    ordered = np.sort(weights)
+    totals = np.cumsum(ordered) + ordered * np.arange(len(weights))[::-1]  # With each as the cap.
+    return np.minimum(weights, share * totals[ordered <= share * totals][-1])

@@ -1,0 +1,196 @@
+"""The few choices that no one recipe makes for every table, each tried on held-out rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widelimit.estimators.selection.design import Design, Weights, collinear
+from widelimit.estimators.selection.recipe import Recipe, Targets, capped
+from widelimit.estimators.selection.training import STEPS_AT_ONCE, Job, Task, Workers
+from widelimit.estimators.uncertainty.rows import Fold, Rows, mean_and_error, quantile
+from widelimit.problem.losses import CrossEntropy
+from widelimit.runtime.arrays import Floats
+
+# Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
+_ENOUGH_HELD_ROWS = 1200
+_FIRST_PENALTY, _FIRST_PENALTY_OF_CLASSES = 1.5, 6.0
+_PENALTY_PER_NOISE, _PENALTY_PER_BRIER_SCORE = 10.0, 30.0
+_PENALTY_RATIO, _MOST_RUNGS = 3.0, 4
+_LENGTH_RATIO, _GAIN_TO_GO_ON = 3, 0.03
+LEAST_GAIN = 0.003
+_SKEWED = 0.6
+# A residual is gross beyond this many times the 90th percentile: five standard deviations of normal noise.
+_GROSS = 3.0
+
+_MOST_STEPS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One network for each of the folds that choose, and how they do on the rows that those hold out.
+
+    Attributes:
+        predictions: Of the target, or logits, at the folds' held-out rows in turn: (rows, outputs).
+        loss: Their mean squared error, or log loss.
+        noise: The mean squared residual, in the units that the networks train in.
+    """
+
+    task: Task
+    weights: list[Weights]
+    predictions: Floats
+    loss: float
+    noise: float
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.task.recipe
+
+
+def fold_job(rows: Rows, fold: Fold) -> Job:
+    """Its seeds are fixed, so that `random_state` changes no setting."""
+    seed = (0, rows.folds.index(fold))
+    return Job(fold.train, seed, seed)
+
+
+def _choosing_folds(folds: tuple[Fold, ...]) -> list[Fold]:
+    """The first of each scheme, until they hold out enough rows to tell settings apart."""
+    chosen: list[Fold] = []
+    for fold in folds:
+        held = sum(len(other.held) for other in chosen if other.scheme == fold.scheme)
+        if fold.selects and held < _ENOUGH_HELD_ROWS:
+            chosen.append(fold)
+    return chosen
+
+
+def _whole(steps: float) -> int:
+    return STEPS_AT_ONCE * max(round(steps / STEPS_AT_ONCE), 1)
+
+
+class Search:
+    """Holds the best trial so far, and lets one change at a time challenge it.
+
+    Args:
+        later_networks: How many more the caller will train with the winning recipe, for the progress bar.
+    """
+
+    def __init__(self, rows: Rows, width: int, workers: Workers, later_networks: int) -> None:
+        self.rows, self.width, self.workers = rows, width, workers
+        self.folds = _choosing_folds(rows.folds)
+        self.held = np.concatenate([fold.held for fold in self.folds])
+        self._designs: dict[tuple[bool, bool], Design] = {}
+        self._later = later_networks + len(rows.folds) - len(self.folds)
+        self.longest = _whole(np.clip(0.45 * len(rows), min(10 * len(rows), 2304), _MOST_STEPS))
+        first = _whole(max(min(2 * len(rows), 256), 64, self.longest / _LENGTH_RATIO**3))
+        workers.planned = (6 * first + 1.5 * self.longest) * len(self.folds) + self._later * self.longest
+        self.best = self._trial(Recipe(first, _FIRST_PENALTY_OF_CLASSES if rows.classes else _FIRST_PENALTY))
+
+    def run(self) -> Trial:
+        """The winner."""
+        if not self.rows.classes:
+            self._curve_link()
+            self._resist_outliers()
+        self._match_penalty_to_noise()
+        self._drop_ramps()
+        self._walk_penalty()
+        self._lengthen()
+        self.workers.planned = self._later * self.best.recipe.steps
+        return self.best
+
+    def _trial(self, recipe: Recipe) -> Trial:
+        key = recipe.ramps, recipe.decorrelated
+        if key not in self._designs:
+            self._designs[key] = Design.of(self.rows, ramps=recipe.ramps, decorrelated=recipe.decorrelated)
+        task = Task(self._designs[key], Targets.of(self.rows, recipe), recipe, self.width)
+        return self.score(task, self.workers.train(task, [fold_job(self.rows, fold) for fold in self.folds]))
+
+    def score(self, task: Task, weights: list[Weights]) -> Trial:
+        """The trial of these networks, one for each of `folds`."""
+        rows, link, shares = self.rows, task.targets.link, task.targets.weights[self.held]
+        pairs = zip(weights, self.folds, strict=True)
+        predictions = link(np.vstack([task.design.network(each)(rows.x[fold.held]) for each, fold in pairs]))
+        y = rows.y[self.held]
+        if rows.classes:
+            losses = CrossEntropy().value(predictions, y)
+            squares = (CrossEntropy().residual(predictions, y) ** 2).sum(axis=1)
+        else:
+            losses = (y - predictions[:, 0]) ** 2
+            squares = losses / (link.factor or 1) ** 2
+        loss, noise = (float(np.average(each, weights=shares)) for each in (losses, squares))
+        return Trial(task, weights, predictions, loss, noise)
+
+    def _challenge(self, **changes: Any) -> bool:
+        trial = self._trial(replace(self.best.recipe, **changes))
+        won = trial.loss < (1 - LEAST_GAIN) * self.best.loss
+        if won:
+            self.best = trial
+        return won
+
+    def _curve_link(self) -> None:
+        targets = self.best.task.targets
+        skewness = np.average(targets.values**3, weights=targets.weights)
+        if abs(skewness) > _SKEWED:
+            self._challenge(skew=int(np.sign(skewness)))
+
+    def _resist_outliers(self) -> None:
+        """Take the weight off rows with gross errors, unless the plain fit shows that they are signal."""
+        rows, plain, weights = self.rows, self.best, capped(self.rows.weights)
+        low, high = quantile(rows.y, [0.1, 0.9], weights)
+        trust = _trust(rows.y - (low + high) / 2, 1.5 * (high - low))
+        pilot = plain if trust.min() > 0.5 else self._trial(replace(plain.recipe, trust=trust, skew=0))
+        predictions = pilot.task.targets.link(pilot.task.design.network(pilot.weights[0])(rows.x))
+        predictions[self.held] = pilot.predictions
+        residuals = rows.y - predictions[:, 0]
+        limit = _GROSS * float(quantile(np.abs(residuals[self.held]), 0.9, weights[self.held]))
+        trust = _trust(residuals, limit)
+        if trust.min() > 0.25:
+            return
+        robust = self._trial(replace(plain.recipe, trust=trust, skew=0))
+        first, second, y = plain.predictions[:, 0], robust.predictions[:, 0], rows.y[self.held]
+        clipped = np.clip(y, np.minimum(first, second) - limit, np.maximum(first, second) + limit)
+        (gain, error), (clipped_gain, clipped_error) = (
+            mean_and_error((each - first) ** 2 - (each - second) ** 2, weights[self.held])
+            for each in (y, clipped)
+        )
+        if clipped_gain > 2 * clipped_error and gain > -1.5 * error:
+            self.best = robust
+            self._curve_link()
+
+    def _drop_ramps(self) -> None:
+        """A smooth target is better off without them; collinear inputs may hide it in small differences."""
+        if self.best.task.design.ramps:
+            self._challenge(ramps=False)
+        if collinear(self.rows.x):
+            self._challenge(ramps=False, decorrelated=True)
+
+    def _match_penalty_to_noise(self) -> None:
+        """A fixed prior on the weights is a penalty in proportion to the noise."""
+        guess = self.best.noise * (_PENALTY_PER_BRIER_SCORE if self.rows.classes else _PENALTY_PER_NOISE)
+        if not 1 / 2 < guess / self.best.recipe.penalty < 2:
+            self._challenge(penalty=guess)
+
+    def _walk_penalty(self) -> None:
+        for ratio in (_PENALTY_RATIO, 1 / _PENALTY_RATIO):
+            start = self.best
+            for _ in range(_MOST_RUNGS):
+                if not self._challenge(penalty=self.best.recipe.penalty * ratio):
+                    break
+            if self.best is not start:
+                return
+
+    def _lengthen(self) -> None:
+        """Train for longer while that pays. As the noise falls, so does the penalty."""
+        noise = self.best.noise
+        while self.best.recipe.steps < self.longest:
+            before = self.best
+            steps = _LENGTH_RATIO * before.recipe.steps
+            penalty = before.recipe.penalty * min(before.noise / (noise or 1), 1)
+            self._challenge(steps=self.longest if 1.5 * steps > self.longest else steps, penalty=penalty)
+            noise = before.noise
+            if self.best.loss >= (1 - _GAIN_TO_GO_ON) * before.loss:
+                return
+
+
+def _trust(errors: Floats, limit: float) -> Floats:
+    """1 within `limit`, and beyond it so low that a row adds no more squared error than one at the limit."""
+    return (limit / np.maximum(np.abs(errors), limit)) ** 2 if limit > 0 else np.ones_like(errors)

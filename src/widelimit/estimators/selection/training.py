@@ -1,0 +1,176 @@
+"""The one recipe that trains every network of the estimators: Adam, with a learnt scale for each input."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from widelimit.dynamics.step import Batch, Trainer, TrainingState, differentiated
+from widelimit.estimators.networks.layers import silu
+from widelimit.estimators.selection.design import Design, Weights
+from widelimit.estimators.selection.recipe import QuasiLikelihood, Recipe, Targets
+from widelimit.estimators.uncertainty.rows import Indices, effective_count
+from widelimit.problem.losses import CrossEntropy
+from widelimit.runtime.arrays import chunks
+from widelimit.runtime.compilation import compiled, precision
+from widelimit.runtime.errors import DivergenceError
+from widelimit.runtime.executors import ordered_map
+
+# Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
+# They are in mean-field units, so they hold at any width.
+BATCH_SIZE = 128
+STEP_SIZE, INITIAL_SPREAD = 0.2, 2.0
+_RATES = {"hidden": 1.0, "biases": 1.0, "amplitudes": 2.0, "intercept": 0.1, "scales": 0.15}
+_INITIAL_BIAS, _INITIAL_AMPLITUDE = 1.4, 0.5
+_SCALE_PENALTY = 4.0
+_SHRINKAGE = 0.01  # AdamW's own decay, which keeps the weights within reach of its steps.
+_WARM_UP = 0.05
+_ADAM = optax.scale_by_adam(b2=0.95, eps=1e-10)
+
+# A program takes this many steps on batches that NumPy has gathered, so no number of rows compiles it anew.
+STEPS_AT_ONCE = 32
+_STEPS_OF_A_LEG = 4096  # Between legs the progress bar moves, and Ctrl-C is heard.
+
+
+class Job(NamedTuple):
+    """One network to train: its rows, and the seeds of its initial weights and of its batches."""
+
+    rows: Indices
+    init: tuple[int, ...]
+    order: tuple[int, ...]
+
+
+def _optimiser(decay: Any, steps: Any) -> optax.GradientTransformation:
+    """Adam on the loss plus decay·|weights|²/2, at a rate that warms up and then falls linearly to zero.
+
+    With the penalty on both a group's scale and its weights, groups that do not help shrink to nothing.
+    """
+
+    def update(gradient: Any, state: Any, weights: Any) -> tuple[Any, Any]:
+        done = (state.count + 0.5) / steps
+        rate, width = STEP_SIZE * jnp.minimum(done / _WARM_UP, 1) * (1 - done), len(weights.biases)
+        penalties = Weights(1 / width, 0, 1 / width, 0, _SCALE_PENALTY)  # type: ignore[arg-type]
+        pulled = jax.tree.map(lambda g, w, penalty: g + decay * penalty * w, gradient, weights, penalties)
+        moves, state = _ADAM.update(pulled, state)
+        return jax.tree.map(
+            lambda move, w, own, penalty: -rate * (own * move + _SHRINKAGE * bool(penalty) * w),
+            *(moves, weights, Weights(**_RATES), penalties),  # type: ignore[arg-type]
+        ), state
+
+    return optax.GradientTransformation(_ADAM.init, update)
+
+
+@compiled()
+def _descend(state: TrainingState, x: Any, y: Any, groups: Any, settings: Any) -> TrainingState:
+    def outputs(weights: Weights, x: Any) -> Any:
+        features = silu(x @ (weights.scales[groups][:, None] * weights.hidden) + weights.biases)
+        return features @ weights.amplitudes / len(weights.biases) + weights.intercept
+
+    decay, steps, rate, top = settings
+    loss = CrossEntropy() if len(state.weights.intercept) > 1 else QuasiLikelihood(rate, top)
+    trainer = Trainer(differentiated(outputs), loss, _optimiser(decay, steps))
+    return jax.lax.scan(
+        lambda now, rows: (trainer.step(now, Batch(*rows, 1 / BATCH_SIZE)), None), state, (x, y)
+    )[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """All that the networks of one recipe share."""
+
+    design: Design
+    targets: Targets
+    recipe: Recipe
+    width: int
+
+    def decay(self, rows: Indices) -> float:
+        """The weight decay of a network on these rows."""
+        return self.recipe.penalty / effective_count(self.targets.weights[rows])
+
+    def start(self, job: Job) -> TrainingState:
+        """Random weights, with an intercept that gives the classes' shares."""
+        targets, columns = self.targets, len(self.design.groups)
+        normal = partial(np.random.default_rng([*job.init, 0]).standard_normal, dtype=np.float32)
+        intercept = np.zeros(1)
+        if targets.classes:
+            counts = np.bincount(targets.values[job.rows], targets.weights[job.rows], targets.classes)
+            intercept = np.log(counts / counts.mean() + 0.5 * targets.classes / len(job.rows))
+        weights = Weights(
+            normal((columns, self.width)) * (INITIAL_SPREAD / (1 + self.design.variance) ** 0.5),
+            normal(self.width) * _INITIAL_BIAS,
+            normal((self.width, len(intercept))) * _INITIAL_AMPLITUDE,
+            intercept.astype(np.float32),
+            np.ones(columns, np.float32),
+        )
+        zeros = Weights(*map(np.zeros_like, weights))
+        return TrainingState(weights, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros))  # type: ignore[arg-type]
+
+    def _batches(self, job: Job, leg: slice) -> Indices:
+        """Shuffled epochs, in which each row comes as nearly in proportion to its weight as can be."""
+        rng, draws = np.random.default_rng([*job.order, 1, leg.start]), (leg.stop - leg.start) * BATCH_SIZE
+        ends, count = np.cumsum(self.targets.weights[job.rows]), len(job.rows)
+        points = (np.arange(count) + rng.random((-(-draws // count), 1))) * (ends[-1] / count)
+        epochs = rng.permuted(np.searchsorted(ends[:-1], points), axis=1)
+        return job.rows[epochs.ravel()[:draws]].reshape(-1, STEPS_AT_ONCE, BATCH_SIZE)
+
+    def run(self, legs: Sequence[slice], work: tuple[Job, TrainingState]) -> TrainingState:
+        """The job's state after these steps."""
+        (job, state), link = work, self.targets.link
+        settings = np.array([self.decay(job.rows), self.recipe.steps, link.rate, link.top], np.float32)
+        groups = self.design.groups.astype(np.int32)
+        with precision(np.float32):
+            for leg in legs:
+                for rows in self._batches(job, leg):
+                    x, y = self.design.matrix.take(rows, axis=0), self.targets.values[rows]
+                    state = jax.block_until_ready(_descend(state, x, y, groups, settings))
+        return jax.tree.map(np.asarray, state)
+
+
+@dataclass
+class Workers:
+    """Runs jobs side by side, and keeps the progress bar in step with the time that they take.
+
+    Attributes:
+        advance: Is told each further share of the work that is done.
+        planned: The training steps that are thought to remain.
+    """
+
+    advance: Callable[[float], None]
+    executor: Executor | None = None
+    n_jobs: int | None = None
+    planned: float = 0.0
+    _share_left: float = 1.0
+
+    def map(self, function: Callable[[Any], Any], jobs: Sequence[Any], steps: float) -> list[Any]:
+        """The results of jobs that each take as long as `steps` of training."""
+        results = []
+        for result in ordered_map(function, jobs, self.executor, n_jobs=self.n_jobs):
+            results.append(result)
+            self.spend(steps / max(self.planned, 2 * steps, 1))
+            self.planned -= steps
+        return results
+
+    def spend(self, part: float) -> None:
+        """Report that this part of the remaining work is done."""
+        self.advance(part * self._share_left)
+        self._share_left *= 1 - part
+
+    def train(self, task: Task, jobs: Sequence[Job]) -> list[Weights]:
+        """One network for each job. They are the same on any executor."""
+        states, legs = [task.start(job) for job in jobs], list(chunks(task.recipe.steps, _STEPS_OF_A_LEG))
+        # A job on a cluster carries the table with it, so there it goes the whole way at once.
+        for part in [legs] if self.executor else [[leg] for leg in legs]:
+            work = list(zip(jobs, states, strict=True))
+            states = self.map(partial(task.run, part), work, part[-1].stop - part[0].start)
+        if not all(np.isfinite(array).all() for state in states for array in state.weights):
+            # Adam's steps are bounded, and so are the columns and targets; a smaller step would not help.
+            raise DivergenceError(
+                "Training gave weights that are not finite; look for extreme values in X and y."
+            )
+        return [state.weights for state in states]
