@@ -1,0 +1,122 @@
+"""Finding the separator, the header and the last row of data."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+from widelimit.tables.cells import MISSING
+from widelimit.tables.files.sources import Row, Splitter
+from widelimit.tables.names import column_key, fold
+from widelimit.tables.settings import SEPARATORS
+
+SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 200_000
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_MEASURED = re.compile(r"(?!1/[a-z])[^\w\[]{0,3}\d.*")
+_BRACKETED = re.compile(r"\[.*\]|\(\D*\)")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?")
+_FOOTNOTE = re.compile(r"# |```|\*|(sources?|notes?):|\(\d+ rows|$")
+
+
+def sample(lines: Iterator[str]) -> list[str]:
+    """Take as many lines as it needs to judge the layout: fewer when they are long."""
+    taken, size = [], 0
+    for line in lines:
+        taken.append(line)
+        size += len(line)
+        if len(taken) == SAMPLE_ROWS or (size > _SAMPLE_CHARACTERS and len(taken) > 4):
+            break
+    return taken
+
+
+def sample_rows(lines: list[str], splitter: Splitter) -> list[Row]:
+    rows: list[Row] = []
+    with suppress(ValueError):  # Quotes make no sense under a wrong separator, or in a cut-off sample.
+        rows.extend(splitter.rows(lines))
+    return rows
+
+
+def as_words(rows: Sequence[Row]) -> list[Row]:
+    """Rows of a worksheet as text, to judge their layout by."""
+    return [
+        (line, ["" if it is None else str(it).removesuffix(".0") for it in cells]) for line, cells in rows
+    ]
+
+
+def is_number(cell: str) -> bool:
+    """Whether `cell` is a plain number in any style."""
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """The commonest number of cells."""
+    return Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+
+
+def find_separator(lines: list[str], wanted: Collection[str]) -> str:
+    """The separator that shows the most `wanted` names in a header, above rows of the same width.
+
+    Commas and spaces come last in a tie, since they also occur inside numbers and words.
+    """
+
+    def merit(separator: str) -> tuple[float, ...]:
+        rows = sample_rows(lines, Splitter("", separator, padded=True))
+        if not rows:
+            return (-1,)
+        start, found = find_header(rows, wanted)
+        width = len(rows[start][1])
+        even = sum(abs(len(cells) - width) <= (not cells[-1]) for _, cells in rows[start:])
+        share = even / (len(rows) - start)
+        return (found, share > 0.5, width > 1) if found else (0, width > 1 and share > 0.5, share)
+
+    return max(SEPARATORS.values(), key=merit)
+
+
+def find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]:
+    """Which of `rows` starts the table, and how many `wanted` names it holds.
+
+    It is the fullest row among those with the most names, which passes over titles and rows of group
+    names. Without a name to go by, it is the first row that is about as full as the rest.
+    """
+    # A name that is a number could be any cell of the data.
+    words = {column_key(name) for name in wanted if not is_number(name)}
+    found = [len(words.intersection(map(column_key, cells))) for _, cells in rows]
+    # An index column often has no name, so the first cell always counts.
+    filled = [1 + sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in rows]
+    if any(found):
+        start = max(range(len(rows)), key=lambda row: (found[row], filled[row]))
+        return start, found[start]
+    width, typical = usual_width(rows), sorted(filled)[len(rows) // 2]
+    starts = (row for row, (_, cells) in enumerate(rows) if len(cells) == width and 2 * filled[row] > typical)
+    return next(starts, 0), 0
+
+
+def holds_units(rows: Sequence[Row], categories: Collection[str]) -> bool:
+    """Whether the first of `rows` gives the units of the numbers below it, and is no row of data."""
+    first, *below = ([fold(cell) for cell in cells] for _, cells in rows[:30])
+    units, words = [], []
+    for at, cell in enumerate(first):
+        column = [cells[at] for cells in below if at < len(cells) and cells[at] not in MISSING]
+        if cell not in MISSING:
+            if _MEASURED.fullmatch(cell) or cell in column or cell in categories:
+                return False
+            measured = 2 * sum(bool(_MEASURED.fullmatch(it)) for it in column) > len(column)
+            (units if measured or _BRACKETED.fullmatch(cell) else words).append(cell)
+    return len(first) > 1 and len(units) > bool(words)
+
+
+def footer_length(rows: Sequence[Row], width: int, categories: Collection[str]) -> int:
+    """How many of the last `rows` are totals or footnotes. `categories` are words known to be data."""
+    labels = [next((fold(cell) for cell in cells if cell.strip()), "") for _, cells in rows]
+    repeats = Counter(labels)
+    length = 0
+    for row in range(len(rows) - 1, 0, -1):
+        (line, cells), label = rows[row], labels[row]
+        summary = _SUMMARY.fullmatch(label) and repeats[label] == 1
+        lone_text = cells[0].strip() and not "".join(cells[1:]).strip() and not is_number(label)
+        if label in categories or not (summary or lone_text):
+            break
+        # A lone word straight after the data may be a row that was cut short.
+        if summary or _FOOTNOTE.match(label) or (width > 1 and line > rows[row - 1][0] + 1):
+            length = len(rows) - row
+    return length

@@ -1,0 +1,78 @@
+"""Text as categories, so that "South", "south " and "SOUTH" are one; and yes or no."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widelimit.runtime.arrays import Floats
+from widelimit.tables.arrow import as_text, distinct
+from widelimit.tables.cells import MISSING, Cells
+from widelimit.tables.column import Column
+from widelimit.tables.names import tidy
+
+# Spreadsheets turn the code 007 into 7, and pandas turns it into 7.0.
+_WHOLE = re.compile(r"(-?)0*(\d+)(?:[.,]0{1,2})?")
+_DECIMAL = re.compile(r"-?\d*\.?\d+")
+_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
+_TRUTH = {word: float(value) for pair in _PAIRS for value, word in enumerate(pair)}
+
+
+def spellings(cells: Cells) -> tuple[NDArray[np.intp], list[str | None]]:
+    """For each row the number of its text; and the different texts, with `None` for a frame's null."""
+    rows, found = distinct(as_text(cells.array) if cells.stored_as == "mixed" else cells.array)
+    texts = as_text(found).to_pylist()
+    return rows, ["" if text and text.strip().lower() in cells.missing else text for text in texts]
+
+
+def level(text: str | None, match_case: bool = False) -> str:
+    """The category that `text` stands for."""
+    text = tidy(text or "")
+    text = text.rstrip(".") or text
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1] + whole[2]
+    return text if match_case else text.casefold()
+
+
+def case_matters(texts: Iterable[str | None]) -> bool:
+    """Whether codes differ in case alone, as the grades A and a or the genotypes AaBb and aaBB do."""
+    alike = defaultdict(set)
+    for text in (tidy(text or "") for text in texts):
+        typed_so = len(text) > 2 and text in (text.lower(), text.upper(), text.title(), text.capitalize())
+        if len(text) <= 6 and not typed_so and text.casefold() not in ("no", "na", "ok"):
+            alike[text.casefold()].add(text)
+    return any(len(codes) > 1 for codes in alike.values())
+
+
+def looks_boolean(texts: Iterable[str]) -> bool:
+    words = set(map(level, texts))
+    return words <= {*_PAIRS[0], *_PAIRS[1]} or words in ({*_PAIRS[2]}, {*_PAIRS[3]})
+
+
+def read_booleans(cells: Cells, column: Column) -> Floats:
+    rows, texts = spellings(cells)
+    return np.array([_TRUTH.get(level(text), np.nan) for text in texts])[rows]
+
+
+def read_categories(cells: Cells, column: Column) -> Floats:
+    """Positions in the column's levels, and NaN for a level that training did not have."""
+    codes = {level(name, column.match_case): float(code) for code, name in enumerate(column.levels)}
+    codes |= {name: float(code) for code, name in enumerate(column.levels)}
+    if cells.stored_as == "number":  # The 1.50 of a file is 1.5 in a frame.
+        codes = {level(repr(float(n))): code for n, code in codes.items() if _DECIMAL.fullmatch(n)} | codes
+    elif len(codes) == 2 and sorted(_TRUTH.get(name, -1) for name in codes) == [0, 1]:
+        truth = {_TRUTH[name]: code for name, code in codes.items()}
+        codes = {word: truth[_TRUTH[word]] for word in (*_PAIRS[0], *_PAIRS[1])} | codes
+    empty = codes.get("", np.nan)
+    # pandas reads NA and None as null, so a null is such a level unless training had empty cells.
+    null = next((codes[name] for name in sorted(codes, key=len) if name.lower() in MISSING), np.nan)
+
+    def code(text: str | None) -> float:
+        if text is None:
+            return empty if cells.origin.is_file else null
+        return codes.get(level(text, column.match_case), empty if text.strip().lower() in MISSING else np.nan)
+
+    rows, texts = spellings(cells)
+    return np.array(list(map(code, texts)), np.float64)[rows]

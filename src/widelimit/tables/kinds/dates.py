@@ -1,0 +1,132 @@
+"""Dates, as seconds since 1970. pandas reads the day, the time and the offset, each by itself."""
+
+from contextlib import suppress
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from widelimit.runtime.arrays import Floats
+from widelimit.tables.arrow import Mask, distinct, floats, groups, matching, rewrite
+from widelimit.tables.cells import Cells
+from widelimit.tables.column import Column
+from widelimit.tables.kinds.durations import CLOCK, seconds
+from widelimit.tables.settings import DateOrder
+
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
+_YEAR, _NTH = r"(?:19|20)\d\d", r"\d\d?(?:st|nd|rd|th|\.)?"
+COMPACT = rf"{_YEAR}(?:0[1-9]|1[012])(?:0[1-9]|[12]\d|3[01])"
+_DAY = (
+    rf"\d{{4}}[-/.年]\d\d?[-/.月]\d\d?[.日]?|\d\d?[-/.] ?\d\d?[-/.] ?\d{{4}}|\d\d?[-/]\d\d?[-/]\d\d|{COMPACT}"
+    rf"|\d\d\.\d\d\.\d\d|{_NTH}[-/ ]?{_MONTH},?[-/ ]?\d\d(?:\d\d)?|{_MONTH}[-/ ](?:{_NTH},?[-/ ])?\d{{4}}"
+    rf"|{_MONTH}(?:-| {_NTH}, )\d\d|{_YEAR}[-/ ]{_MONTH}(?:[-/ ]\d\d?)?|{_YEAR}[-/](?:0\d|1[012])"
+    rf"|(?:0?[1-9]|1[012])[-/]{_YEAR}|{_YEAR}[-/ ]?q[1-4]|q[1-4][-/ ]{_YEAR}"
+)
+_SHAPE = (
+    rf"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?(?P<day>{_DAY})"
+    rf"(?:(?:[t_:]|,? +(?:at )?)(?P<clock>{CLOCK}|\d{{4}}(?:\d\d)?)"
+    r" ?(?:z|utc|gmt)? ?(?P<offset>(?:[-+]\d\d?(?::?\d\d)?)?)(?: ?utc)?)?"
+)
+_RESPELL = (
+    (r"(\d)(?:st|nd|rd|th)", r"\1"),
+    (r"([a-z]{3})[a-z]*", r"/\1/"),
+    (r"^(q\d)\W(\d+)$", r"\2\1"),
+    *((f"q{quarter + 1}", f"/{3 * quarter + 1}") for quarter in range(4)),
+    (r"[^a-z\d]+", "/"),
+    (r"^/|/$", ""),
+)
+_CLEAR = ["%Y/%m/%d", "%d/%b/%Y", "%d/%b/%y", "%b/%d/%Y", "%b/%d/%y", "%b/%Y", "%b/%y", "%Y/%b/%d", "%Y/%b"]
+_CLEAR += ["%Y/%m", "%m/%Y", "%Y%m%d"]
+_ORDERS = {
+    "day-first": ["%d/%m/%Y", "%d/%m/%y"],
+    "month-first": ["%m/%d/%Y", "%m/%d/%y"],
+    "year-first": ["%y/%m/%d"],
+}
+
+
+def looks_like_dates(text: pa.Array) -> Mask:
+    """Which cells have the shape of a date. Seasons, as in 2010-11 and 2011-12, are no months."""
+    years = groups(text, r"\d\d(?P<first>\d\d)[-/](?P<second>\d\d)")
+    first, second = (floats(part.cast(pa.float64())) for part in years.values())
+    seasons = ((first + 1) % 100 == second).all()
+    # An unknown time zone leaves it a date, so that it is refused by name and not dropped as text.
+    return matching(text, _SHAPE + r"(?: [a-z]{3,4})?") & ~seasons
+
+
+def read_dates(cells: Cells, column: Column, remedy: str) -> Floats:
+    """The column's values, with NaN where one is missing. Times with an offset become UTC."""
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):  # ISO 8601, which is tried on a few cells first as failing is slow.
+            cells.text[:16].cast(pa.timestamp("us", zone))
+            return floats(cells.text.cast(pa.timestamp("us", zone)))
+    complaint = f"is not a date in a known form; write it like 2024-01-31 or 2024-01-31 18:00+01:00{remedy}."
+    parts = groups(rewrite(cells.text, (r"\p{Zs}+", " ")), _SHAPE)
+    cells.refuse(cells.filled & parts["day"].is_null().to_numpy(zero_copy_only=False), complaint)
+    clock = rewrite(parts["clock"], (r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:0\3"), (r":0(\d\d)$", r":\1"))
+    clock = rewrite(clock, (r":0$", ""), ("^$", "0:00"))
+    offset = rewrite(
+        parts["offset"], ("^$", "+0"), (r"^(.\d\d?)$", r"\1:00"), (r"^\+?(-?\d+?):?(\d\d)$", r"\1:\2")
+    )
+    values = _days(cells, parts["day"], column, complaint) + seconds(clock) - seconds(offset)
+    cells.refuse(cells.filled & np.isnan(values), complaint)
+    return values
+
+
+def _days(cells: Cells, days: pa.Array, column: Column, complaint: str) -> Floats:
+    rows, written = distinct(days)
+    texts = rewrite(pc.ascii_lower(written), *_RESPELL).to_numpy(zero_copy_only=False)
+    clear = _parse(np.full(len(texts), np.nan), texts, _CLEAR)
+    if _fills_a_month(written, rf"(?i){_MONTH}-(?P<number>\d\d)"):
+        cells.refuse(cells.filled, "may give a day or a year; write the year in full.")
+    unclear = cells.filled & np.isnan(clear)[rows]
+    if not unclear.any():
+        return clear[rows]
+    mark = next((sign for sign in "./" if sign in days[int(unclear.argmax())].as_py()), "-")
+    known = cells.origin.settings.dates or cells.style.get(f"dates{mark}")
+    readings = {
+        it: _parse(clear, texts, _ORDERS[it])[rows] for it in ([known] if known else get_args(DateOrder))
+    }
+    failures = {order: cells.filled & np.isnan(values) for order, values in readings.items()}
+    possible = [order for order in readings if not failures[order].any()]
+    if not possible:
+        cells.refuse(max(failures.values(), key=np.argmax), complaint)
+    if column.style.get(f"dates{mark}") in possible:
+        possible = [column.style[f"dates{mark}"]]
+    if mark == "." and "day-first" in possible:  # No country writes the month first with points.
+        possible = [order for order in possible if order != "month-first"]
+    if possible[1:] and possible[-1] == "year-first":
+        usual, year_first = (readings[order][unclear] for order in (possible[0], possible[-1]))
+        tidier = np.ptp(year_first) < np.ptp(usual) or _sorted(year_first) > _sorted(usual)
+        if not (tidier or (mark == "-" and not _fills_a_month(written, r"(?P<number>\d+)-.*"))):
+            possible.pop()
+    advice = cells.origin.advice(
+        "give --dates " + " or ".join(possible), "convert it with pandas.to_datetime"
+    )
+    for order in possible[1:]:
+        cells.refuse(unclear & (readings[order] != readings[possible[0]]), f"could be two dates; {advice}.")
+    if len(possible) == 1:
+        cells.style[f"dates{mark}"] = possible[0]
+    return readings[possible[0]]
+
+
+def _parse(known: Floats, texts: np.ndarray, formats: list[str]) -> Floats:
+    values = known.copy()
+    for form in formats:
+        if (unread := np.isnan(values) & pd.notna(texts)).any():
+            values[unread] = floats(pa.array(pd.to_datetime(texts[unread], format=form, errors="coerce")))
+    return values
+
+
+def _sorted(values: Floats) -> bool:
+    return bool((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all())
+
+
+def _fills_a_month(text: pa.Array, pattern: str) -> bool:
+    """Whether the pattern's number runs as the days of a month do, which years seldom do."""
+    numbers = floats(groups(text, pattern)["number"].drop_null().cast(pa.float64()))
+    return bool(len(numbers) and 1 <= numbers.min() <= 7 and 28 <= numbers.max() <= 31)

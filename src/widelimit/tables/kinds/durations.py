@@ -1,0 +1,79 @@
+"""Durations and times of day, in seconds."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from widelimit.runtime.arrays import Floats
+from widelimit.tables.arrow import Mask, distinct, matching, rewrite
+from widelimit.tables.cells import Cells
+from widelimit.tables.column import Column
+
+SECONDS_A_DAY = 86_400
+_HALF = r" ?[ap]\.?m\.?"
+_SECONDS = r"[0-5]\d(?:[.,]\d+)?"
+_TWELVE_HOURS = rf"(?:0?[1-9]|1[012])(?:[:.][0-5]\d(?:[:.]{_SECONDS})?)?{_HALF}"
+CLOCK = rf"{_TWELVE_HOURS}|(?:[01]?\d|2[0-4])(?::[0-5]\d(?::{_SECONDS})?|\.[0-5]\d\.[0-5]\d)"
+_AMOUNT = r"\d+(?:[.,]\d+)? ?(?:d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?|ms)"
+_TWO_PARTS = rf"-?\d+:{_SECONDS}"
+SHAPE = (
+    rf"(?i){CLOCK}|{_TWO_PARTS}|-?(?:\d+ ?(?:d|days?),? \+?)?\d+:[0-5]\d:{_SECONDS}|\d+h[0-5]\d"
+    rf"|-?{_AMOUNT}(?:,? ?{_AMOUNT})*|p(?:\d+d)?t(?:[\d.]+[hms])+|p\d+d"
+)
+# Spellings that pandas does not know, as those that it does.
+_RESPELL = (
+    (r"^(\d\d?)\.(\d\d)(?:\.(\d\d))?( ?[ap]|$)", r"\1:\2:0\3\4"),
+    (r"^(\d\d?)( ?[ap])", r"\1:00:00\2"),
+    (r"^(\d+):(\d\d)( ?[ap])", r"\1:\2:00\3"),
+    (rf"{_HALF}$|^pt?|t(\d)", r"\1"),
+    (r"(\d),(\d)", r"\1.\2"),
+    (r"(hr|hour|min|sec)s", r"\1"),
+    (r"(\d) ?d([^a]|$)", r"\1 days\2"),
+    (r"(h\d\d)$", r"\1m"),
+)
+
+
+def looks_like_durations(text: pa.Array) -> Mask:
+    """Which cells are times or durations. A column with one unit, as in 3h and 5h, is one of numbers."""
+    shaped = matching(text, SHAPE)
+    endings = pc.unique(rewrite(text.filter(shaped), (r"^[-\d.,]+ ?([a-zA-Z]+)$", r"\1")))
+    return shaped & (len(endings) > 1 or not matching(endings, r"[a-zA-Z]+").all())
+
+
+def seconds(text: pa.Array, lead: str = "hours") -> Floats:
+    """The seconds in each text, or NaN. `lead` says what the first part of 1:30 counts."""
+    rows, text = distinct(text)
+    text = pc.if_else(matching(text, SHAPE), pc.ascii_lower(text), None)
+    two_parts = (r"^(-?)(\d+:[\d.]+)$", r"\1\2:00" if lead == "hours" else r"\10:\2")
+    spelt = rewrite(text, *_RESPELL, two_parts).to_numpy(zero_copy_only=False)
+    values = np.asarray(pd.to_timedelta(spelt, errors="coerce") / pd.Timedelta(seconds=1))
+    noon = SECONDS_A_DAY / 2
+    afternoon = matching(text, r".*p\.?m\.?")
+    return np.where(matching(text, _TWELVE_HOURS), values % noon + noon * afternoon, values)[rows]
+
+
+def read_durations(cells: Cells, column: Column, remedy: str) -> Floats:
+    if matching(cells.text, _TWO_PARTS).any() and "lead" not in cells.style:
+        cells.style["lead"] = column.style.get("lead") or _lead(cells, column)
+    values = seconds(cells.text, cells.style.get("lead", "hours"))
+    values[matching(cells.text, "0")] = 0
+    cells.refuse(
+        cells.filled & np.isnan(values), f"is not a time or a duration; write it like 9:30:00{remedy}."
+    )
+    return values
+
+
+def _lead(cells: Cells, column: Column) -> str:
+    """Whether 1:30 is in hours, as spreadsheets read it, or in minutes, as a stopwatch shows it."""
+    short, long = matching(cells.text, _TWO_PARTS), matching(cells.text, r"\d+:\d\d:.*\d")
+    if matching(cells.text, r"-?\d+:\d\d[.,]\d+").any():
+        return "minutes"
+    if column.kind == "time" or not (long.any() or column.stand_ins):
+        return "hours"
+    # A stopwatch goes from 59:59 to 1:00:00.
+    stopwatch = matching(cells.text, r"[0-5]?\d:\d\d|0?[1-9]\d*:\d\d:\d\d")[short | long].all()
+    cells.refuse(
+        short & (not (stopwatch and long.any())), "may count hours or minutes; write it like 0:33:31."
+    )
+    return "minutes"

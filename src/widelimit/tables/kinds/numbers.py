@@ -1,0 +1,221 @@
+"""Numbers as people write them: either decimal mark, grouped thousands, currencies, percent and units."""
+
+import re
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from widelimit.runtime.arrays import Floats
+from widelimit.tables.arrow import Mask, distinct, floats, groups, mask, matching, rewrite
+from widelimit.tables.cells import Cells
+from widelimit.tables.column import Column
+from widelimit.tables.names import quote
+
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_CODES = ("USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "CAD", "AUD")
+_CURRENCY = "|".join([r"[A-Z]{0,2}\p{Sc}", r"Rs\.?", *_CODES])
+_DECORATED = (
+    rf"(?P<open>\(?)(?P<sign>[-+]?) ?(?P<currency>(?:{_CURRENCY})?) *(?P<inner>[-(]?)"
+    rf"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.])?{_EXPONENT})(?P<trailing>-?) ?"
+    r"(?P<unit>(?:[%°\p{Sc}\p{L}](?:[\p{L}/°.²³]| \p{L}|\p{Sc}){0,9}[23]?)?)(?P<close>\)?)"
+)
+_MULTIPLES = {"k": 1e3, "K": 1e3, "m": 1e6, "M": 1e6, "mn": 1e6, "B": 1e9, "bn": 1e9}
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def _style(decimal: str, group: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:[{group}]\d{{3}})+|(?:[ ']\d{{3}})+)"
+    grouped += rf"|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"  # As in India: 12,34,567.
+    return rf"[-+]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+){_EXPONENT}"
+
+
+class Amounts(NamedTuple):
+    """Signed digits, the currency or unit beside them, and which cells are valid with each decimal mark."""
+
+    digits: pa.Array
+    units: pa.Array
+    point: Mask
+    comma: Mask
+
+    @property
+    def valid(self) -> Mask:
+        return self.point | self.comma
+
+    @property
+    def marks(self) -> set[str]:
+        """The decimal marks of the cells that can be read in one way only."""
+        return {mark for mark, only in ((".", ~self.comma), (",", ~self.point)) if (only & self.valid).any()}
+
+
+def amounts(text: pa.Array) -> Amounts:
+    """Take every cell apart. A cell that is no number is valid with neither mark."""
+    digits, units = text, pa.repeat("", len(text))
+    if matching(text, rf"[-+]?[\d.,]+{_EXPONENT}").sum() < len(text) - text.null_count:
+        part = groups(rewrite(text, (r"\p{Zs}", " "), ("[−–]", "-"), ("’", "'")), _DECORATED)
+        signs = _join(*(part[name] for name in ("open", "sign", "inner", "trailing", "close")))
+        sign = pc.if_else(matching(signs, r"-|\(\)"), "-", pc.if_else(matching(signs, r"\+?"), "", "?"))
+        digits, units = _join(sign, part["digits"]), _join(part["currency"], part["unit"]).fill_null("")
+    return Amounts(digits, units, matching(digits, _style(".", ",")), matching(digits, _style(",", ".")))
+
+
+def _join(*parts: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _is_currency(unit: str) -> bool:
+    return unit in _CODES or any(unicodedata.category(letter) == "Sc" for letter in unit)
+
+
+def _singular(unit: str) -> str:
+    return re.sub(r"(?<=[a-zA-Z]{2})s?\.?$", "", unit)
+
+
+def _factor(unit: str, multiples: bool) -> tuple[str, float]:
+    """The unit without its k or M, and what that stands for. Alone, m and K may be metres and kelvins."""
+    for letters, factor in _MULTIPLES.items():
+        for rest in {unit.removesuffix(letters), unit.removeprefix(letters)} - {unit}:
+            if _is_currency(rest) or (not rest and (multiples or letters in ("k", "bn"))):
+                return rest.strip(), factor
+    return unit, 1.0
+
+
+def judge_numbers(text: pa.Array) -> tuple[Mask, str, dict[str, str]]:
+    """Which cells are numbers and not labels such as 1st, 4B or 1Fam; their unit; and their style."""
+    parts = amounts(text)
+    written = set(parts.units.filter(parts.valid).to_pylist())
+    multiples = len({_MULTIPLES[unit] for unit in written & set(_MULTIPLES)}) > 1 or "k" in written
+    multiples &= written <= {"", *_MULTIPLES}
+    rows, units = distinct(parts.units)
+    plain = np.array([_factor(unit, multiples)[0] for unit in units.to_pylist()])[rows]
+    counts = Counter(plain[parts.valid].tolist())
+    endings = [unit for unit, _ in counts.most_common() if unit and not _is_currency(unit)]
+    numbers = parts.valid
+    if endings:
+        main = (
+            np.isin(plain, [unit for unit in endings if _singular(unit) == _singular(endings[0])]) & numbers
+        )
+        others = (np.isin(plain, endings) | ~numbers) & ~main
+        variety, rivals = (len(pc.unique(text.filter(which))) for which in (main, others))
+        measured = matching(text, r".*\d(?:[ .,].*|[^A-Z\d]+)") & ~matching(text, r".*\d(?:st|nd|rd|th)")
+        # A unit follows many numbers. Endings that vary about as much as the numbers do belong to labels.
+        if variety <= rivals or 9 * (others & numbers).sum() > main.sum():
+            numbers = numbers & (~np.isin(plain, endings) | (measured & (variety > 10)))
+    usual = [unit for unit, _ in counts.most_common()] or [""]
+    return (
+        numbers,
+        usual[0] or next(filter(_is_currency, usual), ""),
+        {"size": "multiples"} if multiples else {},
+    )
+
+
+def read_numbers(cells: Cells, column: Column, remedy: str) -> Floats:
+    """The column's values, with NaN where one is missing. `remedy` ends the error for a stray word."""
+    if (values := _plain(cells, column)) is not None:
+        return in_units(cells, values, column, remedy)
+    parts = amounts(cells.text)
+    cells.refuse(cells.filled & ~parts.valid, f"is not a number; correct or empty the cell{remedy}.")
+    mark = _decimal_mark(cells, parts, column)
+    digits = parts.digits
+    for old, new in (("," if mark == "." else ".", ""), (" ", ""), ("'", ""), (",", ".")):
+        digits = pc.replace_substring(digits, old, new)
+    values = floats(digits.cast(pa.float64()))
+    cells.refuse(np.abs(values) > _LARGEST, "is too large; rescale the column.")
+    return in_units(cells, values, column, remedy, parts.units)
+
+
+def _plain(cells: Cells, column: Column) -> Floats | None:
+    """The values, if Arrow can read them and no point among them groups thousands."""
+    with suppress(ValueError):
+        cells.text[:16].cast(pa.float64())  # Failing is slow, so try a few cells first.
+        values = floats(cells.text.cast(pa.float64()))
+        if "decimal" not in cells.style:
+            dotted = np.flatnonzero(mask(pc.match_substring(cells.text, ".")))
+            some = cells[np.r_[dotted[:256], : min(256, len(values))]]
+            if len(dotted) and _decimal_mark(some, amounts(some.text), column) == ",":
+                del cells.style["decimal"]  # A later cell may yet speak against it.
+                return None
+        if cells.style.get("decimal") != "comma" and not (np.abs(values) > _LARGEST).any():
+            return values
+    return None
+
+
+def _decimal_mark(cells: Cells, parts: Amounts, column: Column) -> str:
+    marks = {"point": ".", "grouped": ".", "comma": ",", None: ""}
+    earlier = marks[cells.style.get("decimal")]
+    shown = parts.marks | set(earlier)
+    if len(shown) > 1:
+        mark = earlier or ("." if parts.point.sum() >= parts.comma.sum() else ",")
+        odd = cells.filled & ~(parts.point if mark == "." else parts.comma)
+        cells.refuse(odd, f"does not have the decimal mark ({mark}) of the column's other cells.")
+    # 1.234 and 1,234 are each valid with both marks, and a thousand times larger with one of them.
+    dotted, commas = (matching(parts.digits, f".*[{sign}].*") for sign in ".,")
+    unclear = (dotted | commas) & parts.point & parts.comma
+    if not shown and unclear.any():
+        trained = marks[column.style.get("decimal")] if column.style.get("decimal") != "point" else ""
+        shown = _settle(cells, parts, bool(dotted.any()), trained)
+        advice = cells.origin.advice("give --decimal point or comma", "convert the column to numbers")
+        cells.refuse(unclear & (len(shown) != 1), f"may hold decimals or thousands; {advice}.")
+    if shown:
+        cells.style["decimal"] = "comma" if shown == {","} else "grouped" if commas.any() else "point"
+    return "," if shown == {","} else "."
+
+
+def _settle(cells: Cells, parts: Amounts, dotted: bool, trained: str) -> set[str]:
+    """The decimal marks that anything speaks for, when no cell of the column does."""
+    origin = cells.origin
+    if origin.settings.decimal:
+        return {"." if origin.settings.decimal == "point" else ","}
+    # A program that writes 1.200 for 1.2 would not write 15 for 15.000.
+    grouped = all(matching(parts.digits, form).any() for form in (r".*[.,]\d\d0", r"[-+]?[1-9]\d*"))
+    marks = {"," if dotted else "."} if grouped else set()
+    if dotted and not (origin.separator or grouped or trained):
+        return {"."}
+    # Whoever writes decimal commas separates cells with semicolons or tabs.
+    if dotted and origin.separator and (origin.separator not in ";\t" or len(origin.header) == 1):
+        marks.add(".")
+    if origin.marks is None:
+        columns = (Cells.of(cells.frame, at)[:1000] for at in range(len(origin.header)))
+        others = (amounts(it.text.drop_null()) for it in columns if it.stored_as == "text")
+        origin.marks = set().union(*(other.marks for other in others if other.valid.all()))
+    return marks | origin.marks or set(trained)
+
+
+def in_units(
+    cells: Cells, values: Floats, column: Column, remedy: str, units: pa.Array | None = None
+) -> Floats:
+    """`values` in the column's unit, given the `units` that stood beside them."""
+    bare, own = ~np.isnan(values) & (values != 0), column.unit
+    rows, found = distinct(units) if units is not None else (np.empty(0, np.intp), pa.nulls(0))
+    factors = np.ones(len(found))
+    for at, written in enumerate(found.to_pylist()):
+        if not written:
+            continue
+        bare &= rows != at
+        unit, factors[at] = (
+            (own, 1) if written == own else _factor(written, column.style.get("size") == "multiples")
+        )
+        # A workbook shows its currency or percent sign only once it is saved as CSV.
+        if not own and (_is_currency(unit) or (unit == "%" and column.style.get("range") == "fractions")):
+            own = unit
+        if _singular(unit) != _singular(own) and (unit or (own and not _is_currency(own))):
+            complaint = f"is not in the column's unit, {quote(own)}" if own else "is not a plain number"
+            cells.refuse(rows == at, f"{complaint}; correct or empty the cell{remedy}.")
+        factors[at] /= 100 if unit == "%" else 1
+    if own == "%" and bare.any():
+        # Workbooks and frames store 5% as 0.05. A bare 5 could mean either.
+        fractions = cells.stored_as == "number" and np.median(np.abs(values[bare])) <= 2
+        cells.refuse(bare & (not fractions), "has no percent sign in a column of percentages; add one.")
+    elif own in _MULTIPLES and (own == "k" or (units is not None and own in found.to_pylist())):
+        cells.refuse(
+            bare, f"lacks the {quote(own)} of the other cells, which may multiply them; write all alike."
+        )
+    if (factors == 1).all():
+        return values
+    return np.where(
+        factors[rows] < 1, values / np.round(1 / factors[rows], 9).clip(1), values * factors[rows]
+    )

@@ -1,0 +1,101 @@
+"""Telling which kind of values a column holds, and reading it as that kind."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from typing import cast
+
+import numpy as np
+import pyarrow.compute as pc
+
+from widelimit.runtime.arrays import Floats
+from widelimit.tables.arrow import as_text, floats, matching
+from widelimit.tables.cells import Cells
+from widelimit.tables.column import Column, Kind
+from widelimit.tables.kinds import categories, dates, durations, numbers
+
+# Past this many different values, a column that is partly numbers is no list of categories.
+FEW_LEVELS = 20
+_REPEATS_OF_A_LEVEL = 5
+_SAMPLE_CELLS = 2**11
+_TEXT_READERS = {
+    "number": numbers.read_numbers,
+    "date": dates.read_dates,
+    "time": durations.read_durations,
+    "duration": durations.read_durations,
+}
+
+
+def recognise(cells: Cells, *, strict: bool = False) -> Column:
+    """The column's kind and unit, from a sample of its cells, of which there must be some.
+
+    A few numbers beside a word that recurs, as in 1, 2 and 3+, are categories unless `strict`.
+    """
+    column = Column(cells.name, missing=[code for code in cells.missing if code != "none"])
+    part = max(cells.parts, key=lambda it: it.filled.sum())
+    rows = np.flatnonzero(cells.filled)
+    if len(rows) > _SAMPLE_CELLS:
+        rows = np.sort(np.random.default_rng(0).choice(rows, _SAMPLE_CELLS, replace=False))
+    if part.stored_as not in ("text", "number") or (cells.stored_as == "number" and not cells.origin.named):
+        kinds = {it.stored_as for it in cells.parts}
+        return replace(
+            column, kind=cast(Kind, "duration" if {"time", "duration"} <= kinds else part.stored_as)
+        )
+    if cells.stored_as == "number":
+        days = floats(cells.array)[rows]
+        compact = days.min() > 1e7 and matching(as_text(cells.array.take(rows)), dates.COMPACT).all()
+        return replace(column, kind="date") if compact else column
+    text = cells[rows].text
+    if matching(text, r"[-+]?\d+(?:\.\d+)?(?:e[-+]?\d+)?").all():
+        return replace(column, kind="date") if matching(text, dates.COMPACT).all() else column
+    variety = pc.unique(text)
+    if len(variety) <= FEW_LEVELS and categories.looks_boolean(variety.to_pylist()):
+        return replace(column, kind="boolean")
+    is_number, unit, style = numbers.judge_numbers(text)
+    is_date, is_duration = dates.looks_like_dates(text) & ~is_number, durations.looks_like_durations(text)
+    # 21.30.00 is a time and 21.03.24 a date, though each has the shape of both.
+    if (is_duration >= is_date).all() and matching(text, r"00\..*|\d+\.(?:00|1[3-9]|[2-5]\d)\..*").any():
+        is_date = np.zeros_like(is_date)
+    is_clock = matching(text, f"(?i){durations.CLOCK}")
+    candidates = [
+        (is_date, replace(column, kind="date")),
+        (is_duration, replace(column, kind="time" if (is_clock >= is_duration).all() else "duration")),
+        (is_number, replace(column, unit=unit, style=style)),
+    ]
+    for fits, candidate in candidates:
+        fitting, words = (len(pc.unique(text.filter(which))) for which in (fits, ~fits))
+        if not strict and len(variety) <= FEW_LEVELS and (~fits).sum() >= _REPEATS_OF_A_LEVEL:
+            continue
+        if 2 * fits.sum() + strict > len(text) or (
+            fitting > max(words, FEW_LEVELS) and fits.sum() >= is_number.sum()
+        ):
+            return candidate
+    return replace(column, kind="category")
+
+
+def read(cells: Cells, column: Column, remedy: str = "") -> Floats:
+    """The values of `cells` as `column` defines them. `remedy` ends the error for a cell of another kind."""
+    cells = cells.without(column.missing)
+    if column.kind == "category":
+        return categories.read_categories(cells, column)
+    if column.kind == "boolean":
+        return categories.read_booleans(cells, column)
+    values = reduce(np.fmax, (_measured(part, column, remedy) for part in cells.parts))
+    for code in cells.missing:
+        with suppress(ValueError):
+            values = np.where(values == float(code.replace(",", ".")), np.nan, values)
+    return values / durations.SECONDS_A_DAY + column.offset if column.kind in ("date", "time") else values
+
+
+def _measured(cells: Cells, column: Column, remedy: str) -> Floats:
+    kinds = {cells.stored_as, column.kind}
+    if kinds <= {"number", "boolean"}:
+        values = floats(cells.array)
+        if cells.stored_as == "number" and not {"inf", "-inf"} & set(cells.missing):
+            cells.refuse(np.isinf(values), "is infinite; correct or empty the cell.")
+        return numbers.in_units(cells, values, column, remedy)
+    if kinds <= {"date"} or kinds <= {"time", "duration"}:
+        return floats(cells.array)
+    if not cells.filled.any():
+        return np.full(len(cells.lines), np.nan)
+    return _TEXT_READERS[column.kind](cells, column, remedy)

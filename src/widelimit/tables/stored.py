@@ -1,0 +1,120 @@
+"""The stored form of a schema and of a training file's description, and the migration of column schema 1.
+
+The keys are listed here and nowhere else, so that renaming or adding a field cannot change a user's file.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from widelimit.tables.column import STAND_INS, Column
+from widelimit.tables.schema import LeftOut, Schema
+from widelimit.tables.settings import Settings
+from widelimit.tables.training import Roles, TrainingFile
+
+VERSION = 2
+_COLUMN_1 = ("name", "kind", "unit", "levels", "match_case", "cycles", "median", "marks_gaps", "stand_ins")
+_COLUMN = (*_COLUMN_1, "style", "missing", "own_levels", "shares_input", "identifier", "offset")
+_LEFT_OUT = ("name", "reason", "identifier")
+_FILE = ("name", "header", "has_header", "line_steps")
+_ROLES = ("target", "weight", "group", "time", "ignore", "category", "number")
+_SETTINGS = ("encoding", "separator", "header", "sheet", "decimal", "dates", "missing")
+_KINDS = ("number", "boolean", "date", "time", "duration", "category")
+_FIRST_DAY_OF_1900 = -25567.0
+
+
+def schema_to_json(schema: Schema) -> dict[str, Any]:
+    return {
+        "schema_version": VERSION,
+        "inputs": [_written(column, _COLUMN) for column in schema.inputs],
+        "left_out": [_written(column, _LEFT_OUT) for column in schema.left_out],
+        **_written(schema, ("names", "named")),
+    }
+
+
+def schema_from_json(stored: Any, path: str = "The model file") -> Schema:
+    with _reading(stored, VERSION, path):
+        inputs = [_column(column) for column in stored["inputs"]]
+        left_out = [LeftOut(**_picked(column, _LEFT_OUT)) for column in stored["left_out"]]
+        return Schema(inputs, stored["names"], stored["named"], left_out)
+
+
+def file_to_json(file: TrainingFile) -> dict[str, Any]:
+    return {
+        "schema_version": VERSION,
+        "target": _written(file.target, _COLUMN),
+        "roles": _written(file.roles, _ROLES),
+        "settings": _written(file.settings, _SETTINGS),
+        **_written(file, _FILE),
+    }
+
+
+def file_from_json(stored: Any, path: str = "The model file") -> TrainingFile:
+    with _reading(stored, VERSION, path):
+        roles, settings = (
+            {
+                key: tuple(it) if isinstance(it, list) else it
+                for key, it in _picked(stored[part], keys).items()
+            }
+            for part, keys in (("roles", _ROLES), ("settings", _SETTINGS))
+        )
+        target = _column(stored["target"])
+        return TrainingFile(
+            target=target, roles=Roles(**roles), settings=Settings(**settings), **_picked(stored, _FILE)
+        )
+
+
+def from_version_1(metadata: Any, path: str = "The model file") -> tuple[Schema, TrainingFile]:
+    """The columns that `widelimit fit` 0.1 kept as a model's metadata. They give the same inputs as then."""
+    with _reading(metadata, 1, path):
+        inputs = [_column_1(column) for column in metadata["inputs"]]
+        target, header = _column_1(metadata["target"]), metadata["header"]
+        roles = Roles(target.name, metadata["weight"])
+        names = [name for name in header if name not in (roles.target, roles.weight)]
+        file = TrainingFile(
+            metadata["source"], header, metadata["has_header"], target, metadata["line_steps"], roles
+        )
+        return Schema(inputs, names), file
+
+
+def _column_1(stored: dict[str, Any]) -> Column:
+    fields = _picked(stored, _COLUMN_1) | {"own_levels": len(stored["levels"])}
+    quantiles = np.array(stored["stand_ins"])
+    if stored["kind"] == "date" and (np.floor(quantiles) == _FIRST_DAY_OF_1900).all():
+        fields |= {"kind": "time", "offset": _FIRST_DAY_OF_1900}
+    if stored["kind"] == "number" and len(quantiles) and np.quantile(np.abs(quantiles), 0.9) <= 1.5:
+        fields["style"] = {"range": "fractions"}
+    return _checked(Column(**fields))
+
+
+def _column(stored: dict[str, Any]) -> Column:
+    return _checked(Column(**_picked(stored, _COLUMN)))
+
+
+def _checked(column: Column) -> Column:
+    numbers = [column.median, column.offset, *column.cycles, *column.stand_ins]
+    whole = len(column.stand_ins) in (0, STAND_INS) and 0 <= column.own_levels <= len(column.levels)
+    if not (column.kind in _KINDS and whole and np.isfinite(numbers).all()):
+        raise TypeError
+    return column
+
+
+def _written(record: Any, keys: tuple[str, ...]) -> dict[str, Any]:
+    values = (getattr(record, key) for key in keys)
+    return {key: list(it) if isinstance(it, tuple) else it for key, it in zip(keys, values, strict=True)}
+
+
+def _picked(stored: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: stored[key] for key in keys}
+
+
+@contextmanager
+def _reading(stored: Any, version: int, path: str) -> Iterator[None]:
+    try:
+        if stored["schema_version"] != version:
+            raise ValueError(f"{path} describes its columns in a newer format; upgrade widelimit.")
+        yield
+    except (KeyError, TypeError):
+        raise ValueError(f"{path} is damaged: its list of columns cannot be read.") from None

@@ -1,0 +1,224 @@
+"""Frames, arrays and sparse matrices, as the estimators are given them."""
+
+import datetime
+import io
+import json
+import subprocess
+import sys
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse
+
+from widelimit.tables import targets
+from widelimit.tables.frame import as_frame
+from widelimit.tables.inference import fit_schema, remarks
+from widelimit.tables.stored import schema_to_json
+
+NAN, HOUR = np.nan, datetime.timedelta(hours=1)
+TYPED = {
+    "count": ([1, None, 3, 3], "number", [1, NAN, 3, 3]),
+    "price": ([Decimal("1.5"), None, Decimal("2.5"), None], "number", [1.5, NAN, 2.5, NAN]),
+    "town": (["Bonn", "Köln", "bonn ", "Köln"], "category", [0, 1, 0, 1]),
+    "new": ([True, None, False, True], "boolean", [1, NAN, 0, 1]),
+    "day": ([datetime.date(1970, 1, 3), None] * 2, "date", [2, NAN, 2, NAN]),
+    "seen": (
+        [datetime.datetime(1970, 1, 2, 7, tzinfo=datetime.timezone(HOUR)), None] * 2,
+        "date",
+        [1.25, NAN] * 2,
+    ),
+    "at": ([datetime.time(18), None] * 2, "time", [0.75, NAN] * 2),
+    "took": ([30 * HOUR, None] * 2, "duration", [108_000, NAN] * 2),
+}
+TABLE = pa.table({name: cells for name, (cells, _, _) in TYPED.items()})
+FRAMES = {
+    "arrow": lambda: TABLE,
+    "arrow in chunks": lambda: pa.concat_tables([TABLE[:1], TABLE[1:]]),
+    "arrow batch": lambda: TABLE.to_batches()[0],
+    "pandas": TABLE.to_pandas,
+    "pandas objects": lambda: pd.DataFrame(TABLE.to_pydict(), dtype=object),
+    "pandas nullable": lambda: TABLE.to_pandas().convert_dtypes().astype({"town": "category"}),
+    "pandas on arrow": lambda: TABLE.to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": lambda: pl.from_arrow(TABLE),
+    "polars categories": lambda: pl.from_arrow(TABLE).cast({"town": pl.Categorical}),
+    "as text": lambda: pa.table(as_frame(TABLE).written, names=TABLE.column_names),
+}
+
+
+@pytest.mark.parametrize("library", FRAMES)
+def test_every_library_gives_the_same_values(library):
+    frame = FRAMES[library]()
+    schema, values = fit_schema(frame)
+    assert [column.kind for column in schema.inputs] == [kind for _, kind, _ in TYPED.values()]
+    np.testing.assert_array_equal(values.T, [expected for _, _, expected in TYPED.values()])
+    np.testing.assert_array_equal(fit_schema(TABLE)[0].values(frame), values)
+    np.testing.assert_array_equal(schema.values(as_frame(frame)[1:].take(np.array([1, 0]))), values[[2, 1]])
+    assert schema.values(frame[:0]).shape == (0, len(TYPED))
+    assert np.isfinite(schema.encode(values)).all()
+
+
+def test_pandas_own_types():
+    frame = pd.DataFrame(
+        {
+            "month": pd.period_range("1970-01", periods=4, freq="M"),
+            "band": pd.cut([1, 1, 9, 9], [0, 5, 10]),
+            "zip": pd.Categorical([10115, 80331] * 2),
+            "dummy": pd.arrays.SparseArray([0, 0, 1.5, 0]),
+            "mixed": [1, "2.5", None, np.float32(4)],
+            "half": np.ones(4, np.float16),
+        }
+    )
+    schema, values = fit_schema(frame)
+    assert [column.kind for column in schema.inputs] == ["date", "category", "category", *["number"] * 3]
+    expected = [[0, 31, 59, 90], [0, 0, 1, 1], [0, 1, 0, 1], [0, 0, 1.5, 0], [1, 2.5, NAN, 4], [1] * 4]
+    np.testing.assert_array_equal(values.T, expected)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.asarray, np.ndarray.tolist, sparse.csr_array, sparse.coo_matrix, pd.DataFrame, np.ma.masked_invalid],
+)
+def test_arrays_lose_no_column(convert):
+    matrix = np.column_stack([np.arange(30), np.zeros(30), np.full(30, NAN), 20240101 + np.arange(30)])
+    schema, values = fit_schema(convert(matrix))
+    np.testing.assert_array_equal(values, matrix)
+    np.testing.assert_array_equal(schema.values(convert(matrix)), matrix)
+    assert schema.source.tolist() == [0, 1, 2, 2, 3]
+    assert schema.indicator.tolist() == [False, False, False, True, False]
+
+
+def test_rows_of_mixed_values():
+    schema, values = fit_schema([[0.5, "a"], [1.234, "b"], [None, "a"], [2, "b"]])
+    np.testing.assert_array_equal(values, [[0.5, 0], [1.234, 1], [NAN, 0], [2, 1]])
+    assert schema.values(np.array([["3", "b"]])).tolist() == [[3, 1]]
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (np.ones(3), "Reshape your data"),
+        (np.ones((3, 0)), r"0 feature\(s\)"),
+        (np.ones((3, 1)) * 1j, "Complex data"),
+        (np.array([[1], [np.inf]]), "row 1, column 'x0': 'inf' is infinite"),
+        (pd.DataFrame({"a": ["1", "2", "x"]}), "row 2, column 'a': 'x' is not a number.*category type"),
+        (pd.DataFrame({"a": ["01/02/2024", "03/04/2024"]}), "pandas.to_datetime"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "2 columns called 'a'"),
+        (pd.DataFrame({"id": [1, 2, 3]}), "'id' was left out: it is an identifier"),
+    ],
+)
+def test_faults_are_named(X, message):
+    with pytest.raises(ValueError, match=message):
+        fit_schema(X)
+
+
+def test_columns_are_found_by_name_or_else_by_position():
+    frame = pd.DataFrame({"id": range(4), "a": [1.5, 2, 3, 4], "b": [5.5, 6, 7, 8]})
+    schema, values = fit_schema(frame)
+    assert (schema.positions, [it.name for it in schema.left_out]) == ([1, 2], ["id"])
+    for same in (
+        frame[["b", "a"]].assign(more="x"),
+        frame.to_numpy(),
+        values,
+        frame.rename(columns=str.upper),
+    ):
+        np.testing.assert_array_equal(schema.values(same), values)
+    with pytest.raises(ValueError, match="lacks 'b'"):
+        schema.values(frame[["id", "a"]])
+    with pytest.raises(ValueError, match="X has 4 features"):
+        schema.values(np.ones((1, 4)))
+
+
+def test_unknown_inputs_get_stand_ins():
+    frame = pd.DataFrame({"size": np.arange(160.0), "town": ["a"] * 120 + ["b"] * 40, "age": [NAN, 1] * 80})
+    schema, _ = fit_schema(frame)
+    new = pd.DataFrame({"size": [NAN, 5], "town": ["a", "zz"], "age": [1, NAN]})
+    values = schema.values(new)
+    assert schema.unknown(values).tolist() == [[True, False, False], [False, True, False]]
+    assert schema.unknown_inputs(new, values) == ["missing size", "unseen town, missing age"]
+    first, second = schema.stand_in(values).reshape(2, 16, 3)
+    np.testing.assert_allclose(np.sort(first[:, 0]), 5 + 10 * np.arange(16), atol=3)
+    assert (second[:, 1].mean(), set(second[:, 0]), np.isnan(second[:, 2]).all()) == (0.25, {5}, True)
+
+
+def test_a_raw_frame_gives_the_inputs_that_its_file_does(read):
+    rows = [
+        '007,13/01/2024,"$1,200.50",25%,None,TRUE,1.50,1h 5m,',
+        '010,02/02/2024,"$3,000",5%,Brick,FALSE,2.25,2h,4',
+        "007,03/04/2024,$7,,None,,1.50,,5",
+        "010,04/04/2024,$9,1%,brick,TRUE,2.25,30m,NA",
+    ]
+    text = "y,store id,sold,cost,share,wall,new,dose,took,n\n" + "".join(
+        f"{y},{row}\n" for y, row in enumerate(rows)
+    )
+    data = read(text, roles={"category": ["dose"]})
+    for rows in (slice(None), slice(2, 3)):
+        for frame in (pd.read_csv(io.StringIO(text)), pl.read_csv(io.StringIO(text))):
+            np.testing.assert_array_equal(data.schema.values(frame[rows]), data.values[rows])
+    np.testing.assert_array_equal(
+        fit_schema(pd.read_csv(io.StringIO(text)).iloc[:, 1:].astype({"dose": "category"}))[0].width,
+        data.schema.width,
+    )
+
+
+@pytest.mark.parametrize("rows", [6, 40, 5000])
+def test_the_schema_holds_no_rows_value(rows):
+    rng = np.random.default_rng(rows)
+    frame = pd.DataFrame({"x": rng.normal(size=rows), "town": ["a", "b"] * (rows // 2)})
+    frame["day"] = pd.to_datetime(rng.integers(10**9, 2 * 10**9, rows), unit="s")
+    frame.loc[0, "town"] = "marked"
+    frame = pd.concat([frame, *[frame[1:2]] * rows])  # One row is most of the table, and another weighs most.
+    schema, values = fit_schema(frame, np.where(np.arange(2 * rows) == 2, 10.0 * rows, 1))
+    assert "marked" not in json.dumps(schema_to_json(schema))
+    for at in (0, 2):
+        assert not np.isin([schema.inputs[at].median, *schema.inputs[at].stand_ins], values[:, at]).any()
+
+
+def test_weights_are_copies():
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(
+        {"x": np.where(rng.random(90) < 0.05, NAN, rng.integers(0, 9, 90)), "c": rng.choice(list("abc"), 90)}
+    )
+    weights, y = rng.integers(0, 4, 90), rng.normal(size=90)
+    copies = rng.permutation(np.repeat(np.arange(90), weights))
+    assert fit_schema(frame, weights, y)[0] == fit_schema(frame.iloc[copies], None, y[copies])[0]
+
+
+def test_columns_are_described():
+    days = pd.date_range("2020-01-01", periods=30).strftime("%d/%m/%Y")
+    frame = pd.DataFrame(
+        {"d": days, "kg": ["1,5 kg", "2 kg", None] * 10, "c": list("uvw") * 10, "n": [-999, *range(29)]}
+    )
+    schema, values = fit_schema(frame)
+    assert [column.describe() for column in schema.inputs] == [
+        "dates, day-first, with the weekday",
+        "numbers in 'kg', decimal commas, gaps marked",
+        "categories, 3 levels ('u', 'v', 'w')",
+        "numbers",
+    ]
+    assert "'n' holds -999" in remarks(schema, values)[0]
+
+
+def test_targets_and_groups_of_any_type():
+    took = pd.Series(pd.to_timedelta([90, None], unit="s"))
+    for column in (
+        took,
+        took.to_numpy(),
+        took.tolist(),
+        pl.from_pandas(took),
+        ["0:01:30", ""],
+        pd.array([90, None]),
+    ):
+        np.testing.assert_array_equal(targets.numbers(column), [90, NAN])
+    assert targets.numbers(["1970-01-03"], "times").tolist() == [2]
+    assert targets.codes(["b", None, "a", "b", None]).tolist() == [1, 2, 0, 1, 3]
+
+
+def test_reading_imports_nothing_heavy():
+    code = (
+        "import sys, widelimit.tables.stored; print({'jax', 'scipy', 'sklearn', 'polars'} & set(sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
