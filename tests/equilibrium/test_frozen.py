@@ -89,13 +89,14 @@ def test_size_of_the_null_component_of_random_amplitudes(random_table):
     table, rng = random_table(0, 4, 8), np.random.default_rng(0)
     z, test = rng.normal(size=(20, 5)), rng.normal(size=20)
 
-    def null(amplitudes):
-        return wl.frozen_flow(np.column_stack([amplitudes, z]), table).null_component()
-
-    parts = np.array([null(first) for first in 2 * rng.normal(size=(1500, 20))])
-    assert np.mean(parts**2) == pytest.approx(4 * (1 - 8 / 20), rel=0.04)
-    assert np.mean((parts @ test / 20) ** 2) == pytest.approx(4 / 20 * norm(null(test)) ** 2, rel=0.12)
-    assert norm(null(test)) <= norm(test)
+    flows = [wl.frozen_flow(np.column_stack([first, z]), table) for first in 2 * rng.normal(size=(1500, 20))]
+    parts, flow = np.array([flow.null_component() for flow in flows]), flows[0]
+    assert flow.expected_null_square(4) == pytest.approx(4 * (1 - 8 / 20))
+    assert flow.expected_null_square(4) == pytest.approx(np.mean(parts**2), rel=0.04)
+    assert flow.expected_null_square(4, test) == pytest.approx(np.mean((parts @ test / 20) ** 2), rel=0.12)
+    assert flow.expected_null_square(4, test) <= 4 * norm(test) ** 2 / 20
+    with pytest.raises(ValueError, match="one number for each neuron"):
+        flow.expected_null_square(4, test[1:])
 
 
 def test_cutoff_sets_the_rank_but_not_the_flow_with_decay(sine):

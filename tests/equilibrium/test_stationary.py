@@ -30,6 +30,8 @@ def test_the_gradient_formula(random_table):
     assert np.sum(objective_and_gradient(table, weights)[1] * direction) / 12 == pytest.approx(
         (up - down) / 2e-6
     )
+    moved = wl.gradient_flow(table, start=weights, duration=1e-4, **PENALTIES).network.weights - weights
+    np.testing.assert_allclose(moved / -1e-4, objective_and_gradient(table, weights)[1], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +131,40 @@ def test_gradient_flow_descends_to_a_stationary_point(random_table, seed):
         weights = wl.gradient_flow(table, start=start, duration=duration, **PENALTIES).network.weights
         expected = solve_ivp(velocity, (0, duration), start.ravel(), rtol=1e-8, atol=1e-10).y[:, -1]
         np.testing.assert_allclose(weights.ravel(), expected, atol=0.01)
-        assert np.mean(weights**2 @ [0.01, 0.003, 0.003, 0.003]) / 2 <= first
+
+
+def test_the_penalty_along_the_flow_stays_below_the_first_objective(random_table, monkeypatch):
+    table, start = random_table(0, 2), 0.1 * np.random.default_rng(0).normal(size=(12, 4))
+    descent = wl.gradient_flow(table, start=start, duration=200, **PENALTIES)
+    np.testing.assert_array_equal(descent.weights[[0, -1]], [start, descent.network.weights])
+    penalties = (descent.weights**2 @ [0.01, 0.003, 0.003, 0.003]).mean(axis=1) / 2
+    np.testing.assert_allclose(descent.penalties, penalties)
+    assert 10 * penalties[0] < penalties.max() <= descent.objectives[0]
+    np.testing.assert_allclose(
+        descent.objectives[::9], [objective_and_gradient(table, one)[0] for one in descent.weights[::9]]
+    )
+    monkeypatch.setattr("widelimit.equilibrium.descent._MOST_KEPT_BYTES", 20 * start.nbytes)
+    thinned = wl.gradient_flow(table, start=start, duration=200, **PENALTIES)
+    assert 10 <= len(thinned.times) <= 22 < len(descent.times) and thinned.times[-1] == 200
+    np.testing.assert_array_equal(thinned.weights, descent.weights[np.isin(descent.times, thinned.times)])
+
+
+def test_gradient_flow_with_an_own_potential(random_table):
+    table, start = random_table(1, 2), np.random.default_rng(1).normal(size=(12, 4))
+    settings = {"amplitude_decay": 0.01, "potential": lambda z: 0.003 * jnp.sum(jnp.cosh(z - 0.3))}
+
+    def velocity(_, flat):
+        weights = flat.reshape(12, 4)
+        gradient = objective_and_gradient(table, weights, hidden=0)[1]
+        gradient[:, 1:] += 0.003 * np.sinh(weights[:, 1:] - 0.3)
+        return -gradient.ravel()
+
+    descent = wl.gradient_flow(table, start=start, **settings)
+    early = descent.times < 60
+    expected = solve_ivp(velocity, (0, 60), start.ravel(), t_eval=descent.times[early], rtol=1e-8).y.T
+    np.testing.assert_allclose(descent.weights[early].reshape(expected.shape), expected, atol=0.01)
+    assert np.diff(descent.objectives).max() < 1e-14
+    assert np.abs(velocity(0, descent.network.weights)).max() < 1e-9
 
 
 def test_unreachable_tolerance_is_refused(random_table):

@@ -4,6 +4,7 @@ The flow is stiff only through the residual, which couples all particles by way 
 is implicit, so the number of steps follows how fast the particles move and not the training time.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ from widelimit.runtime.memory import require_memory
 
 _STEPS_PER_CALL = 64
 _MOST_STEPS = 200_000
+# A function of one neuron's weights, which pulls on it besides the decay.
+Penalty = Callable[[Array], Array]
 
 
 class FiniteSteps(NamedTuple):
@@ -99,7 +102,12 @@ class _State(NamedTuple):
 
 
 def _attempt(
-    neuron: AnyNeuron, forces: Forces, state: _State, duration: Array, tolerance: Array
+    neuron: AnyNeuron,
+    penalty: Penalty | None,
+    forces: Forces,
+    state: _State,
+    duration: Array,
+    tolerance: Array,
 ) -> tuple[_State, Array]:
     """Try one step; return the next state, and the size of the step or 0 if it was rejected."""
     rule, root = forces.rule, jnp.sqrt(forces.rule.weights)
@@ -112,6 +120,9 @@ def _attempt(
     guessed_residual = rule.target - features.output()
 
     force = own_force(neuron, forces, guessed_residual, guess)
+    if penalty is not None:
+        slope, stiffness = jax.jvp(jax.vmap(jax.grad(penalty), 1, 1), (guess,), (state.direction,))
+        force -= slope
     if forces.noise is not None:
         angle = jnp.arccos(jnp.clip(1 - 2 * (state.remaining - size) / duration, -1, 1))
         force += jnp.tensordot(jnp.cos(angle * jnp.arange(len(forces.noise))), forces.noise, 1)
@@ -131,7 +142,7 @@ def _attempt(
     bent = jax.jvp(
         lambda at: neuron.at(rule.x, at).gradient(rule.weights * residual), (guess,), (state.direction,)
     )[1]
-    bent -= forces.decay * state.direction
+    bent -= forces.decay * state.direction + (0 if penalty is None else stiffness)
     curvature = jnp.linalg.norm(bent, axis=0)
     direction = jnp.where(curvature > 0, bent / curvature, state.direction)
     stable = multistep.STABLE_STEP / (explicit_rate + curvature.max())
@@ -156,14 +167,21 @@ def _attempt(
     return jax.tree.map(lambda yes, no: jnp.where(error <= 1, yes, no), taken, refused), size * (error <= 1)
 
 
-@compiled("neuron")
-def _advance(neuron: AnyNeuron, forces: Forces, state: _State, duration: Array, tolerance: Array) -> Any:
+@compiled("neuron", "penalty")
+def _advance(
+    neuron: AnyNeuron,
+    penalty: Penalty | None,
+    forces: Forces,
+    state: _State,
+    duration: Array,
+    tolerance: Array,
+) -> Any:
     def record(state: _State, size: Array) -> tuple[Array | None, ...]:
         return size, state.stable, state.history[0], state.residual, state.basis
 
     def attempt(carry: Any) -> Any:
         index, state, records = carry
-        state, size = _attempt(neuron, forces, state, duration, tolerance)
+        state, size = _attempt(neuron, penalty, forces, state, duration, tolerance)
         return (
             index + 1,
             state,
@@ -187,6 +205,7 @@ def integrate_flow(
     *,
     finite: FiniteSteps | None = None,
     noise: Floats | None = None,
+    penalty: Penalty | None = None,
     most_steps: int | None = None,
 ) -> Path:
     """Follow particles `theta` (parameters, particles) for `duration`, in the precision of `theta`.
@@ -246,7 +265,7 @@ def integrate_flow(
                 "train for less time",
             )
             state, records = jax.device_get(
-                _advance(neuron, forces, state, dtype(duration), dtype(tolerance))
+                _advance(neuron, penalty, forces, state, dtype(duration), dtype(tolerance))
             )
             taken = records[0] > 0
             if not taken.any():

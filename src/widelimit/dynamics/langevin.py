@@ -1,6 +1,7 @@
 """Mean-field Langevin training of a finite network, in float32: the slow way to the Gibbs equilibrium."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +11,11 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.dynamics.objective import Form, Potential, prior_draw, starting_point
+from widelimit.dynamics.objective import Decays, Form, Potential, prior_draw, starting_point
 from widelimit.problem.checks import input_rows, real_number, whole_number
 from widelimit.problem.data import Data, Rule
 from widelimit.problem.neurons import AnyNeuron
-from widelimit.runtime.arrays import Floats, bucket, chunks, pad
+from widelimit.runtime.arrays import Floats, bucket, pad
 from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError
 from widelimit.runtime.memory import require_memory
@@ -22,7 +23,7 @@ from widelimit.runtime.memory import require_memory
 _NUMBERS_PER_BLOCK = 2**18
 _NODES_PER_INPUT, _MOST_NODES = 32, 1024
 _BATCHES = 8
-_SETTLED_STEPS = 100
+_SETTLED_STEPS, _FORGETTING = 100, 0.98  # Of the test for instability.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,35 +62,59 @@ class LangevinRun:
         return np.std(means, axis=0, ddof=1) / np.sqrt(_BATCHES)
 
 
+class _Scheme(NamedTuple):
+    step_size: Any
+    noise_scale: Any  # Of each of the two normals that a step adds.
+    decays: Decays
+    record_every: Any
+
+
 class _Chain(NamedTuple):
+    step: Any
     theta: Any
-    kick: Any  # The last step's normals.
-    force: Any  # The last step's force.
-    echo: Any  # Fading sums of force·(last force) and force·force.
+    normals: Any  # Of the last step.
+    force: Any  # Of the last step.
+    # Exponential moving sums, whose ratio is the force's autocorrelation at a lag of one step.
+    force_product: Any
+    force_square: Any
 
 
 @compiled("form", "block")
 def _advance(
-    form: Form, block: int, rule: Rule, x: Array, chain: _Chain, key: Array, counts: Array, rates: Array
+    form: Form, block: int, rule: Rule, x: Array, key: Array, scheme: _Scheme, chain: _Chain, until: Array
 ) -> tuple[_Chain, Array]:
-    """Take `counts[1]` steps after step `counts[0]`, and record every `counts[2]`-th one."""
-    kicks = jax.random.normal(jax.random.fold_in(key, counts[0]), (block, *chain.theta.shape))
+    """Go on to step `until`, within one block of steps. Return a row for each of its steps, filled if due."""
+    first = chain.step // block * block
+    normals = jax.random.normal(jax.random.fold_in(key, first), (block, *chain.theta.shape))
 
     def step(index: Array, state: tuple[_Chain, Array]) -> tuple[_Chain, Array]:
         chain, records = state
         features = form.neuron.at(rule.x, chain.theta)
-        force = features.gradient(rule.weights * (rule.target - features.output()))
-        force -= form.pull(chain.theta, rates[2:])
-        theta = chain.theta + rates[0] * force + rates[1] * (chain.kick + kicks[index])
-        echo = 0.98 * chain.echo + jnp.array([jnp.vdot(force, chain.force), jnp.vdot(force, force)])
+        force = features.force(rule.weights, features.residual(rule.target))
+        force -= form.penalty_gradient(chain.theta, scheme.decays)
+        theta = chain.theta + scheme.step_size * force + scheme.noise_scale * (chain.normals + normals[index])
         prediction = jax.lax.cond(
-            (counts[0] + index + 1) % counts[2] == 0,
+            (chain.step + 1) % scheme.record_every == 0,
             lambda: form.neuron.at(x, theta).output(),
             lambda: jnp.zeros(len(x)),
         )
-        return _Chain(theta, kicks[index], force, echo), records.at[index].set(prediction)
+        product = _FORGETTING * chain.force_product + jnp.vdot(force, chain.force)
+        square = _FORGETTING * chain.force_square + jnp.vdot(force, force)
+        return _Chain(chain.step + 1, theta, normals[index], force, product, square), records.at[index].set(
+            prediction
+        )
 
-    return jax.lax.fori_loop(0, counts[1], step, (chain, jnp.zeros((block, len(x)))))
+    return jax.lax.fori_loop(chain.step - first, until - first, step, (chain, jnp.zeros((block, len(x)))))
+
+
+def _require_stable(chain: _Chain, step_size: float) -> None:
+    """Below the limit of stability, this scheme never makes a force oppose the one before it."""
+    steps, product, square = int(chain.step), float(chain.force_product), float(chain.force_square)
+    if not np.isfinite(product + square) or (steps >= _SETTLED_STEPS and product < -0.5 * square):
+        raise DivergenceError(
+            f"Langevin dynamics was unstable within {steps} steps at step_size={step_size:g}; "
+            "lower step_size, or scale the inputs and targets to about unit variance."
+        )
 
 
 def langevin(
@@ -142,31 +167,27 @@ def langevin(
     rng = np.random.default_rng([whole_number("seed", seed, least=0), 1])
     if start is None:
         theta = prior_draw(objective, temperature, theta.shape[1], rng)
-    rule = data.rule(min(_NODES_PER_INPUT**data.dim, _MOST_NODES), rng)
+    rule = objective.data.rule(min(_NODES_PER_INPUT**data.dim, _MOST_NODES), rng)
     needed = 12 * (steps // every) * len(x) + 24 * (len(rule.x) + len(x)) * theta.shape[1]
     require_memory(needed, "Langevin dynamics", "raise record_every, or use fewer rows, queries or neurons")
 
     block = int(np.clip(_NUMBERS_PER_BLOCK // (theta.size + bucket(len(x), 4)), 1, 1024))
-    rates = np.array([step_size, np.sqrt(temperature * step_size / 2), *objective.decays], np.float32)
-    theta, records = theta.astype(np.float32), []
-    chain = _Chain(theta, rng.standard_normal(theta.shape, np.float32), 0 * theta, np.zeros(2, np.float32))
+    scheme = _Scheme(step_size, (temperature * step_size / 2) ** 0.5, objective.decays, every)
+    theta, zero = theta.astype(np.float32), np.float32(0)
+    chain = _Chain(np.int32(0), theta, rng.standard_normal(theta.shape, np.float32), 0 * theta, zero, zero)
+    snapshot_steps = {steps * part // (2 * _BATCHES) for part in range(_BATCHES, 2 * _BATCHES + 1)}
+    records, snapshots = [], []
     with precision(np.float32):
         padded = (
             rule.padded(bucket(len(rule.x)), np.float32),
             pad(x.astype(np.float32), bucket(len(x), 4), repeat=True),
         )
-        fixed, key = jax.device_put(padded), jax.random.key(int(rng.integers(2**31)))
-        for part in chunks(steps, block):
-            counts = np.array([part.start, part.stop - part.start, every], np.int32)
-            chain, predictions = _advance(objective.form, block, *fixed, chain, key, counts, rates)
-            records.append(
-                np.asarray(predictions)[-(part.start + 1) % every : counts[1] : every, : len(x)].copy()
-            )
-            # Below the limit of stability, this scheme never makes a force oppose the one before it.
-            echo = np.asarray(chain.echo)
-            if not np.isfinite(echo).all() or (part.stop >= _SETTLED_STEPS and echo[0] < -0.5 * echo[1]):
-                raise DivergenceError(
-                    f"Langevin dynamics was unstable within {part.stop} steps at step_size={step_size:g}; "
-                    "lower step_size, or scale the inputs and targets to about unit variance."
-                )
-    return LangevinRun(objective.network(np.asarray(chain.theta)), np.concatenate(records))
+        fixed = jax.device_put((*padded, jax.random.key(int(rng.integers(2**31))), scheme))
+        for done, until in pairwise(sorted({*range(0, steps, block), *snapshot_steps})):
+            chain, predictions = _advance(objective.form, block, *fixed, chain, np.int32(until))
+            _require_stable(chain, step_size)
+            due = np.arange(done + -(done + 1) % every, until, every) % block
+            records.append(np.asarray(predictions)[due, : len(x)])
+            if until in snapshot_steps:
+                snapshots.append(np.asarray(chain.theta))
+    return LangevinRun(objective.network(snapshots[-1]), np.concatenate(records))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,30 +26,37 @@ def half_square(z: Array) -> Array:
     return z @ z / 2
 
 
+class Decays(NamedTuple):
+    """λ, and the factor on the form's potential."""
+
+    amplitude: Any
+    hidden: Any
+
+
 class Form(NamedTuple):
-    """The functions in the objective: a static argument of kernels. `z` is (hidden parameters, neurons)."""
+    """The functions in the objective: a static argument of programs. `z` is (hidden parameters, neurons)."""
 
     neuron: AnyNeuron
     potential: Potential
 
     def unit(self, x: Array, z: Array) -> Features:
-        """Neurons of amplitude 1: `values` is φ, and `gradient(c)` stacks Σc·φ on its gradient in z."""
+        """Neurons of amplitude 1: `values` is φ, and `force` stacks E[r·φ] on its gradient in z."""
         return self.neuron.at(x, jnp.concatenate([jnp.ones_like(z[:1]), z]))
 
-    def height(self, z: Array) -> Array:
+    def potentials(self, z: Array) -> Array:
         """The potential of each neuron."""
         return jax.vmap(self.potential, in_axes=1)(z).astype(z.dtype)
 
-    def penalty(self, theta: Array, decays: Array) -> Array:
+    def penalty(self, theta: Array, decays: Decays) -> Array:
         """λa²/2 + V(z) of each neuron."""
-        return decays[0] * theta[0] ** 2 / 2 + decays[1] * self.height(theta[1:])
+        return decays.amplitude * theta[0] ** 2 / 2 + decays.hidden * self.potentials(theta[1:])
 
-    def pull(self, theta: Array, decays: Array) -> Array:
-        """The gradient of `penalty`."""
+    def penalty_gradient(self, theta: Array, decays: Decays) -> Array:
+        """Of shape (parameters, neurons)."""
         return jax.grad(lambda theta: self.penalty(theta, decays).sum())(theta)
 
-    def stiffness(self, theta: Array, decays: Array) -> Array:
-        """The Hessian of `penalty`, of shape (parameters, parameters, neurons)."""
+    def penalty_hessian(self, theta: Array, decays: Decays) -> Array:
+        """Of shape (parameters, parameters, neurons)."""
         single = jax.hessian(lambda one: self.penalty(one[:, None], decays)[0])
         return jax.vmap(single, in_axes=1, out_axes=-1)(theta)
 
@@ -73,7 +80,8 @@ class Objective:
         potential: Potential | None,
     ) -> "Objective":
         """The objective that a user's arguments describe."""
-        neuron = with_amplitude(neuron, _inputs(data))
+        data = checked_data(data)
+        neuron = with_amplitude(neuron, data.dim)
         amplitude_decay = real_number("amplitude_decay", amplitude_decay, positive=True)
         if (hidden_decay is None) == (potential is None):
             raise ValueError("Give either hidden_decay, for V(z) = hidden_decay·|z|²/2, or a potential V.")
@@ -84,9 +92,9 @@ class Objective:
         return cls(data, Form(neuron, potential), amplitude_decay, 1.0)
 
     @property
-    def decays(self) -> Floats:
+    def decays(self) -> Decays:
         """The numbers that `Form.penalty` takes."""
-        return np.array([self.amplitude_decay, self.hidden_decay])
+        return Decays(self.amplitude_decay, self.hidden_decay)
 
     @property
     def hidden_size(self) -> int:
@@ -103,10 +111,11 @@ class Objective:
         return TrainedNetwork(theta.T, self.form.neuron, self.data.dim)
 
 
-def _inputs(data: Data) -> int:
+def checked_data(data: Data) -> Data:
+    """A user's data, with one number as the target of each row."""
     if not isinstance(data, Table | Population):
         raise ValueError(f"data must be Table(X, y) or a Population; got {type(data).__name__}.")
-    return data.dim
+    return data.one_target() if isinstance(data, Table) else data.pinned()
 
 
 def with_amplitude(neuron: AnyNeuron | None, inputs: int) -> AnyNeuron:
@@ -158,7 +167,7 @@ def starting_point(
         init = objective.form.neuron.default_init(data.dim)
         weights = init.sample(rng, whole_number("width", width), objective.hidden_size + 1)
     else:
-        network = as_network(start, neuron, _inputs(data))
+        network = as_network(start, neuron, checked_data(data).dim)
         if width not in (None, network.width):
             raise ValueError(f"start has width {network.width}, but width={width} was given; leave it out.")
         objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erf
 
-from widelimit.equilibrium.design import Design, traits
-from widelimit.equilibrium.estimate import Estimate
+from widelimit.equilibrium.design import Design
+from widelimit.equilibrium.solution import GibbsSolution
 
 _FAR = 1e6
 
@@ -18,28 +18,28 @@ class Bound(NamedTuple):
     limit: float
 
 
-def amplitude_moments(estimate: Estimate) -> tuple[float, float]:
+def amplitude_moments(solution: GibbsSolution) -> tuple[float, float]:
     """E|a| and E a²."""
-    weights, means = estimate.tilt.weights, estimate.tilt.amplitudes
-    variance = estimate.dual.temperature / estimate.dual.decay
+    weights, means = solution.tilt.weights, solution.tilt.amplitudes
+    variance = solution.dual.temperature / solution.dual.decay
     scaled = means / np.sqrt(2 * variance)
     folded = means * erf(scaled) + np.sqrt(2 * variance / np.pi) * np.exp(-(scaled**2))
     return float(weights @ folded), float(weights @ means**2 + variance)
 
 
-def gibbs_bounds(estimate: Estimate) -> dict[str, Bound]:
+def gibbs_bounds(solution: GibbsSolution) -> dict[str, Bound]:
     """The bounds for |φ| ≤ 1, scaled by the largest |φ| of this neuron."""
-    dual, tilt = estimate.dual, estimate.tilt
+    dual, tilt = solution.dual, solution.tilt
     form, decay, variance = dual.objective.form, dual.decay, dual.temperature / dual.decay
     size = float(np.linalg.norm(dual.target))
     most_field = np.inf if size else 0.0
-    if traits(form, dual.objective.data.dim).bounded:
+    if dual.traits.bounded:
         sample = tilt.nodes[:, :: 1 + len(tilt.weights) // 256]
         trials = np.hstack([sample, sample * _FAR, sample * -_FAR, sample * 0])
         most_field = size * Design(form, dual.x, trials).largest()
     most_log = dual.gain * most_field**2
     largest = float(np.abs(tilt.amplitudes).max())
-    mean_absolute, mean_square = amplitude_moments(estimate)
+    mean_absolute, mean_square = amplitude_moments(solution)
     log_ratio = max(tilt.log_partition, dual.gain * (decay * largest) ** 2 - tilt.log_partition)
     return {
         "residual_norm": Bound((2 * tilt.loss) ** 0.5, size),

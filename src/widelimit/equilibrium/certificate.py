@@ -8,11 +8,11 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import TrainedNetwork, outputs
-from widelimit.dynamics.objective import Form, Objective, Potential, as_network
+from widelimit.dynamics.objective import Decays, Form, Objective, Potential, as_network
 from widelimit.equilibrium.design import double_precision
-from widelimit.equilibrium.finite import Rows, least_pull, loss_and_field, require_table, ridge
+from widelimit.equilibrium.finite import in_blocks, least_pull, loss_and_field, require_table, ridge
 from widelimit.problem.checks import input_rows
-from widelimit.problem.data import Table
+from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.compilation import compiled
@@ -24,14 +24,14 @@ class Certificate:
     """The residual of each identity: 0 where it holds, and at most 1.
 
     A residual is ‖left − right‖ / (‖left‖ + ‖right‖ + floor). The floor, a thousandth of the quantity's
-    natural size, lets the network θ = 0 pass. Below, r = ŷ − y, s(z) = E[r φ_z], K is the network's own
+    natural size, lets the network θ = 0 pass. Below, s(z) = E[(ŷ − y)φ_z], K is the network's own
     kernel meanⱼ φⱼ(x)φⱼ(x') as an operator on the rows, and α = (K + λ)⁻¹y.
 
     Attributes:
         field: The amplitudes are −s(z)/λ.
         ridgelet: The amplitudes are the ridgelet transform E[α φ_z].
         criticality: Each z is a critical point of Ψ = s²/(2λ) − V.
-        residual: r is the residual of kernel ridge regression, −λα.
+        residual: y − ŷ is the residual of kernel ridge regression, λα.
         representer: ŷ(x) = E[α k(x, ·)].
         loss: The loss is λ²‖α‖²/2.
     """
@@ -50,12 +50,18 @@ class Certificate:
 
 
 @compiled("form")
-def _sides(form: Form, rows: Rows, theta: Array, decays: Array) -> tuple[Array, ...]:
+def _sides(form: Form, rows: Rule, theta: Array, decays: Decays) -> tuple[Array, ...]:
     """The field, the ridge amplitudes, the ridgelet transform of their residual, ∇V and its floor."""
-    best = jnp.concatenate([ridge(form, rows, theta[1:], decays[0])[None], theta[1:]])
-    transform = -loss_and_field(form, rows, best)[1][0] / decays[0]
-    floor = least_pull(form, len(theta), decays.at[0].set(0))
-    return loss_and_field(form, rows, theta)[1], best, transform, form.pull(theta, decays)[1:], floor
+    best = jnp.concatenate([ridge(form, rows, theta[1:], decays.amplitude)[None], theta[1:]])
+    transform = -loss_and_field(form, rows, best)[1][0] / decays.amplitude
+    floor = least_pull(form, len(theta), decays._replace(amplitude=0.0))
+    return (
+        loss_and_field(form, rows, theta)[1],
+        best,
+        transform,
+        form.penalty_gradient(theta, decays)[1:],
+        floor,
+    )
 
 
 def _mismatch(left: Floats, right: Floats, floor: float) -> float:
@@ -80,15 +86,19 @@ def certify(
 
     Args:
         network: A `TrainedNetwork`, or weights (width, parameters) with rows (a, w, b), for
-            ŷ(x) = (1/width) Σ a·act(w·x + b).
+            ŷ(x) = (1/width) Σ a·act(w·x + b). Negate b if your neuron is act(w·x − b).
         data: The table that it was trained on.
         amplitude_decay: λ, above 0.
         hidden_decay: κ in V(z) = κ|z|²/2, above 0.
         neuron: What bare weights mean; `Dense("tanh")` by default.
         potential: Any V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
         x: Where to test the representer formula; by default at the table's rows.
+
+    Returns:
+        The relative residual of each identity. `worst` is near rounding level at a stationary point.
     """
-    network = as_network(network, neuron, require_table(data).dim)
+    data = require_table(data)
+    network = as_network(network, neuron, data.dim)
     objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)
     queries = data.X if x is None else input_rows("x", x, data.dim)
     theta, decay = np.ascontiguousarray(network.weights.T), objective.amplitude_decay
@@ -96,12 +106,12 @@ def certify(
         32 * min(network.width, 2 * len(data.y)) * network.width, "The ridge solve", "use fewer rows"
     )
     with double_precision():
-        sides = _sides(objective.form, Rows.of(data.rule()), theta, objective.decays)
+        sides = _sides(objective.form, in_blocks(data.rule()), theta, objective.decays)
     field, best, transform, pull, pull_floor = map(np.asarray, sides)
 
     root = np.sqrt(data.weights / data.weights.mean())
     residual, ridge_residual = (
-        root * (outputs(network.neuron, one, data.X) - data.y) for one in (theta, best)
+        root * (data.y - outputs(network.neuron, one, data.X)) for one in (theta, best)
     )
     represented = outputs(network.neuron, np.vstack([transform, theta[1:]]), queries)
     floor = 1e-3 * float(np.sqrt(np.mean((root * data.y) ** 2)))

@@ -1,14 +1,17 @@
 """Gradient flow of a finite network at zero temperature, with its objective along the way."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 
 from widelimit.dynamics.flow import integrate_flow
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.dynamics.objective import starting_point
+from widelimit.dynamics.objective import Objective, Potential, starting_point
 from widelimit.equilibrium.design import double_precision
-from widelimit.equilibrium.finite import Rows, require_table, state_at
+from widelimit.equilibrium.finite import in_blocks, iterate_at, require_table
 from widelimit.problem.checks import real_number
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
@@ -17,40 +20,71 @@ from widelimit.runtime.arrays import Floats
 from widelimit.runtime.errors import UnresolvedError
 
 _STEP_ERROR = 1e-4
-# Stretches last this many times 1/(the smaller decay), which is the time that the penalty takes to act.
-_STRETCH, _MOST_STRETCHES = 5.0, 400
+# The flow is integrated in legs of this many times 1/(the smaller decay), which the penalty takes to act.
+_LEG, _MOST_LEGS = 5.0, 400
 _MOST_STEPS = 400_000
+_MOST_KEPT_BYTES = 2**28
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Descent:
-    """The result of `gradient_flow`. Its arrays have one entry per step of the integrator, and the start.
+    """The result of `gradient_flow`.
+
+    Its arrays have one entry for the start and for each step of the integrator. Where `weights` would pass
+    256 MB, they have one for every second, fourth, ... step, and for the last.
 
     Attributes:
         network: The network at the end.
         times: Increasing from 0.
+        weights: Of shape (times, width, parameters), with rows (a, w, b) of a·act(w·x + b).
         objectives: J, which never rises.
+        penalties: The mean of λa²/2 + V(z) over the neurons, which stays below `objectives[0]`.
         speeds: The root mean square of a neuron's speed; dJ/dt is minus its square.
     """
 
     network: TrainedNetwork
     times: Floats
+    weights: Floats
     objectives: Floats
+    penalties: Floats
     speeds: Floats
 
     def __repr__(self) -> str:
         return f"Descent(time={self.times[-1]:.4g}, objective={self.objectives[-1]:.4g})"
 
 
+class _HiddenPenalty(NamedTuple):
+    """V as a function of a whole neuron. Equal potentials give equal penalties, which share a program."""
+
+    potential: Potential
+
+    def __call__(self, theta: Array) -> Array:
+        return self.potential(theta[1:])
+
+
+def _steps(objective: Objective, theta: Floats, duration: float | None) -> Iterator[tuple[float, Floats]]:
+    """The time and the weights at the start and after each step, to `duration` or for as long as is sane."""
+    yield 0.0, theta
+    neuron, rule, quadratic = objective.form.neuron, objective.data.rule(), objective.quadratic
+    decays = np.repeat([objective.amplitude_decay, objective.hidden_decay * quadratic], [1, len(theta) - 1])
+    penalty = None if quadratic else _HiddenPenalty(objective.form.potential)
+    leg = _LEG / min(objective.decays) if duration is None else duration
+    for index in range(_MOST_LEGS if duration is None else 1):
+        path = integrate_flow(neuron, rule, theta, decays, leg, _STEP_ERROR, penalty=penalty)
+        yield from zip(index * leg + path.times[1:], path.thetas[1:], strict=True)
+        theta = path.thetas[-1]
+
+
 def gradient_flow(
     data: Table,
     *,
     amplitude_decay: float,
-    hidden_decay: float,
+    hidden_decay: float | None = None,
     width: int | None = None,
     start: TrainedNetwork | Floats | None = None,
     seed: int = 0,
     neuron: AnyNeuron | None = None,
+    potential: Potential | None = None,
     duration: float | None = None,
     tolerance: float = 1e-9,
 ) -> Descent:
@@ -61,46 +95,45 @@ def gradient_flow(
         amplitude_decay: λ, above 0.
         hidden_decay: κ in V(z) = κ|z|²/2, above 0.
         width: The number of neurons, drawn from the neuron's default law with this `seed`.
-        start: A network, or its weights, to start from instead.
+        start: A network, or its weights (width, parameters), to start from instead. Rows are (a, w, b) of
+            a·act(w·x + b); negate b if yours is act(w·x − b).
         seed: Chooses the initial weights.
         neuron: `Dense("tanh")` by default. Its first parameter must be an amplitude.
+        potential: Any smooth V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
         duration: Stop at this time, stationary or not.
         tolerance: Without `duration`, stop once the net force on the neurons is this small, relative to
             the pull of the penalty alone.
 
+    Returns:
+        The weights, the objective and its penalty along the way, and the last network.
+
     Raises:
         UnresolvedError: The flow is too slow to reach `tolerance`.
     """
-    hidden_decay = real_number("hidden_decay", hidden_decay, positive=True)
     objective, theta = starting_point(
-        require_table(data), width, start, seed, neuron, amplitude_decay, hidden_decay, None
+        require_table(data), width, start, seed, neuron, amplitude_decay, hidden_decay, potential
     )
     require_smooth(objective.form.neuron, data.dim)
     tolerance = real_number("tolerance", tolerance, positive=True)
-    stretches = [_STRETCH / objective.decays.min()] * _MOST_STRETCHES
-    if duration is not None:
-        stretches = [real_number("duration", duration)]
-    decays = np.repeat(objective.decays, [1, objective.hidden_size])
-    records: list[tuple[float, float, float]] = []
+    duration = None if duration is None else real_number("duration", duration)
+    kept, stride = [], 1
     with double_precision():
-        rows = Rows.of(data.rule())
-
-        def record(time: float, theta: Floats) -> float:
-            state = state_at(objective.form, rows, theta, objective.decays)
-            records.append((time, float(state.objective), float(np.linalg.norm(state.gradient))))
-            return float(state.imbalance)
-
-        imbalance = record(0.0, theta)
-        for stretch in stretches:
-            if duration is None and (imbalance <= tolerance or len(records) > _MOST_STEPS):
+        rows = in_blocks(objective.data.rule())
+        for index, (time, weights) in enumerate(_steps(objective, theta, duration)):
+            at = iterate_at(objective.form, rows, weights, objective.decays)
+            speed = np.linalg.norm(at.gradient) / np.sqrt(theta.shape[1])
+            record = time, weights.T.copy(), float(at.objective), float(at.penalty), speed
+            if index % stride == 0:
+                kept.append(record)
+            if len(kept) % 2 and len(kept) * theta.nbytes > _MOST_KEPT_BYTES:
+                kept, stride = kept[::2], 2 * stride
+            if duration is None and (float(at.imbalance) <= tolerance or index >= _MOST_STEPS):
                 break
-            path = integrate_flow(objective.form.neuron, data.rule(), theta, decays, stretch, _STEP_ERROR)
-            for time, theta in zip(records[-1][0] + path.times[1:], path.thetas[1:], strict=True):
-                imbalance = record(time, theta)
-    if duration is None and imbalance > tolerance:
+    if duration is None and not float(at.imbalance) <= tolerance:
         raise UnresolvedError(
-            f"At time {records[-1][0]:.3g} the net force was still {imbalance:.1e} of the penalty's pull; "
+            f"At time {time:.3g} the net force was still {float(at.imbalance):.1e} of the penalty's pull; "
             "pass a duration or a larger tolerance, or finish with stationary(start=...)."
         )
-    times, objectives, forces = np.array(records).T
-    return Descent(objective.network(theta), times, objectives, forces / np.sqrt(theta.shape[1]))
+    if kept[-1] is not record:
+        kept.append(record)
+    return Descent(objective.network(weights), *map(np.array, zip(*kept, strict=True)))

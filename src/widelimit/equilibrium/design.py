@@ -1,6 +1,7 @@
 """The matrix φ_z(x) of rows against hidden parameters, in float64, as an operator of any size.
 
-Call everything here inside `double_precision()`. Nodes `z` are (hidden parameters, nodes).
+Call everything here inside `double_precision()`. Nodes `z` are (hidden parameters, nodes). Unlike a network's
+outputs, it is also summed over the rows, and its nodes are too many to hold against a block of rows at once.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from jax import Array
 
 from widelimit.dynamics.objective import Form, Objective
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.neurons import Dense
+from widelimit.problem.neurons import Dense, neuron_values
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
 from widelimit.runtime.compilation import compiled, precision
 
@@ -30,19 +31,15 @@ def double_precision() -> Iterator[None]:
 
 
 @compiled("form")
-def _tile(form: Form, x: Array, z: Array) -> Array:
-    return form.unit(x, z).values()
-
-
-@compiled("form")
-def _heights(form: Form, z: Array) -> Array:
-    return form.height(z)
+def _potentials(form: Form, z: Array) -> Array:
+    return form.potentials(z)
 
 
 def _node_tiles(z: Floats, widest: int = _TILE_NODES) -> Iterator[tuple[slice, Floats]]:
+    """The nodes as padded neurons of amplitude 1."""
     for part in chunks(z.shape[1], widest):
-        tile = np.zeros((len(z), widest if part.stop - part.start > _TILE_NODES else _TILE_NODES))
-        tile[:, : part.stop - part.start] = z[:, part]
+        tile = np.zeros((1 + len(z), widest if part.stop - part.start > _TILE_NODES else _TILE_NODES))
+        tile[0], tile[1:, : part.stop - part.start] = 1, z[:, part]
         yield part, tile
 
 
@@ -56,9 +53,9 @@ class Design:
     def _tiles(self) -> Iterator[tuple[slice, slice, Floats]]:
         height = min(bucket(len(self._x), 32), _TILE_ROWS)
         blocks = [(rows, pad(self._x[rows], height, repeat=True)) for rows in chunks(len(self._x), height)]
-        for nodes, z in _node_tiles(self._z, max(_TILE_NODES, _TILE_ENTRIES // height)):
+        for nodes, theta in _node_tiles(self._z, max(_TILE_NODES, _TILE_ENTRIES // height)):
             for rows, x in blocks:
-                values = np.asarray(_tile(self._form, x, z))
+                values = np.asarray(neuron_values(self._form.neuron, x, theta))
                 yield rows, nodes, values[: rows.stop - rows.start, : nodes.stop - nodes.start]
 
     def dense(self, scale: Floats | None = None) -> Floats:
@@ -95,24 +92,24 @@ def potential_at(objective: Objective, z: Floats) -> Floats:
     """V at each node."""
     if objective.quadratic:
         return np.einsum("ij,ij->j", z, z) * (objective.hidden_decay / 2)
-    heights = np.empty(z.shape[1])
+    potentials = np.empty(z.shape[1])
     for part, tile in _node_tiles(z):
-        heights[part] = np.asarray(_heights(objective.form, tile))[: part.stop - part.start]
-    if not (heights > -np.inf).all():
-        where = z[:, (heights > -np.inf).argmin()]
+        potentials[part] = np.asarray(_potentials(objective.form, tile[1:]))[: part.stop - part.start]
+    if not (potentials > -np.inf).all():
+        where = z[:, (potentials > -np.inf).argmin()]
         raise ValueError(f"potential is not a number at z = {where}; it must be defined for every z.")
-    return heights
+    return potentials
 
 
-class Traits(NamedTuple):
-    """What a neuron is like."""
+class FieldTraits(NamedTuple):
+    """What a neuron φ, and so any field of it, is like as a function of z."""
 
     bounded: bool
     mirrored: bool  # φ at −z is φ at z, or minus it.
 
 
 @lru_cache(maxsize=64)
-def traits(form: Form, inputs: int) -> Traits:
+def traits(form: Form, inputs: int) -> FieldTraits:
     """Found by trying the neuron on parameters from 0.001 to a million in size."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(32, inputs))
@@ -123,4 +120,4 @@ def traits(form: Form, inputs: int) -> Traits:
     mirrored = isinstance(form.neuron, Dense) and any(
         np.allclose(mirror, sign * values, rtol=1e-13, atol=0) for sign in (1, -1)
     )
-    return Traits(bool(bounded), mirrored)
+    return FieldTraits(bool(bounded), mirrored)

@@ -1,20 +1,21 @@
 """The convex dual of the free energy on a fixed set of nodes, minimised by damped Newton steps.
 
-With u = √weight·(ŷ − y) on the rows, and the field s = uᵀ√weight·φ on nodes of prior mass q,
+With u = √weight·(y − ŷ) on the rows, and the field s = −uᵀ√weight·φ on nodes of prior mass q,
 
-    D(u) = |u|²/2 + u·√weight·y + β log Σ q exp(s²/(2λβ)).
+    D(u) = |u|²/2 − u·√weight·y + β log Σ q exp(s²/(2λβ)).
 
 The free energy is −min D. The Hessian is I + Cov(aφ)/β, so no error exceeds the size of the gradient.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from widelimit.dynamics.objective import Form, Objective
-from widelimit.equilibrium.design import Design
+from widelimit.equilibrium.design import Design, FieldTraits, traits
 from widelimit.numerics.resampling import systematic_sample
 from widelimit.numerics.spectral import leading_modes
 from widelimit.problem.data import Rule
@@ -44,14 +45,14 @@ class Tilt(NamedTuple):
         return float(self.residual @ self.residual) / 2
 
 
-class Mixture(NamedTuple):
+class Expansion(NamedTuple):
     """A prediction Σ coefficient·φ_z(x)."""
 
     nodes: Floats
     coefficients: Floats
 
     @classmethod
-    def of(cls, tilt: Tilt) -> "Mixture":
+    def of(cls, tilt: Tilt) -> "Expansion":
         """The prediction of a solution."""
         return cls(tilt.nodes, tilt.weights * tilt.amplitudes)
 
@@ -71,8 +72,11 @@ class Dual:
     decay: float
     temperature: float
 
+    # The error, relative to `scale`, that a lattice may be left with at its size limit.
+    acceptable: ClassVar[float] = 1e-4
+
     @classmethod
-    def on(cls, objective: Objective, rule: Rule, temperature: float) -> "Dual":
+    def on(cls, objective: Objective, rule: Rule, temperature: float) -> Self:
         """The dual on the rows of `rule` that have weight."""
         kept = rule.weights > 0
         root = np.sqrt(rule.weights[kept])
@@ -91,13 +95,31 @@ class Dual:
         spread = np.linalg.norm(self.target - self.root * (self.root @ self.target))
         return float(max(spread, np.linalg.norm(self.target) / 10)) or 1.0
 
+    @property
+    def log_prior_mass(self) -> float | None:
+        """log ∫exp(−V/β) if V is quadratic."""
+        objective, variance = self.objective, self.temperature / self.objective.hidden_decay
+        return (
+            objective.hidden_size / 2 * float(np.log(2 * np.pi * variance)) if objective.quadratic else None
+        )
+
+    @property
+    def traits(self) -> FieldTraits:
+        """What the field is like."""
+        return traits(self.objective.form, self.objective.data.dim)
+
+    def field_on(self, z: Floats) -> Callable[[Floats], Floats]:
+        """The map from u to s at these nodes, for repeated use."""
+        design = Design(self.objective.form, self.x, z, reused=True)
+        return lambda residual: design.over_rows(-self.root * residual)
+
     def field(self, residual: Floats, z: Floats) -> Floats:
         """s at each node."""
-        return Design(self.objective.form, self.x, z).over_rows(self.root * residual)
+        return Design(self.objective.form, self.x, z).over_rows(-self.root * residual)
 
-    def residual_of(self, mixture: Mixture) -> Floats:
-        """u for the predictions of `mixture`."""
-        return self.root * mixture.at(self.objective.form, self.x) - self.target
+    def residual_of(self, expansion: Expansion) -> Floats:
+        """u for the predictions of `expansion`."""
+        return self.target - self.root * expansion.at(self.objective.form, self.x)
 
     def stiff_directions(self, tilt: Tilt, samples: int, least: float) -> Floats:
         """Orthonormal rows that span where Cov(aφ)/β exceeds `least`, judged from a sample of the nodes."""
@@ -138,7 +160,7 @@ class Dual:
             newton = _Newton(self, z, log_prior, features, basis @ self.target)
             tilt = newton.run(basis @ residual, tolerance / 2)
             residual = tilt.residual @ basis
-            gradient = residual + self.target - self.root * design.over_nodes(tilt.weights * tilt.amplitudes)
+            gradient = residual - self.target + self.root * design.over_nodes(tilt.weights * tilt.amplitudes)
             if np.linalg.norm(gradient) <= tolerance:
                 return tilt._replace(residual=residual, factor=None)
             basis = _extended(basis, gradient)
@@ -159,13 +181,8 @@ class _Newton:
     """D in the coordinates of `features` (coordinates, nodes)."""
 
     def __init__(self, dual: Dual, z: Floats, log_prior: Floats, features: Floats, target: Floats) -> None:
-        self._dual, self._z, self._log_prior, self._features, self._target = (
-            dual,
-            z,
-            log_prior,
-            features,
-            target,
-        )
+        self._dual, self._z, self._log_prior = dual, z, log_prior
+        self._features, self._target = features, target
 
     def _at(self, residual: Floats, amplitudes: Floats) -> Tilt:
         dual = self._dual
@@ -179,7 +196,7 @@ class _Newton:
         total = weights.sum()
         weights *= 1 / total
         log_partition = float(top + np.log(total))
-        value = residual @ (residual / 2 + self._target) + dual.temperature * log_partition
+        value = residual @ (residual / 2 - self._target) + dual.temperature * log_partition
         return Tilt(self._z, weights, amplitudes, residual, log_partition, -float(value))
 
     def _factor(self, tilt: Tilt, fitted: Floats) -> Floats:
@@ -195,11 +212,11 @@ class _Newton:
     def run(self, start: Floats, tolerance: float, factor: Floats | None = None) -> Tilt:
         """Newton steps, halved until D falls. A Hessian serves for as long as its steps work well."""
         dual, features = self._dual, self._features
-        tilt = self._at(start, (start / -dual.decay) @ features)
+        tilt = self._at(start, (start / dual.decay) @ features)
         previous = np.inf
         for _ in range(_MOST_STEPS):
             fitted = features @ (tilt.weights * tilt.amplitudes)
-            gradient = tilt.residual + self._target - fitted
+            gradient = tilt.residual - self._target + fitted
             size = float(gradient @ gradient) ** 0.5
             if size <= tolerance:
                 return tilt._replace(factor=factor)
@@ -209,7 +226,7 @@ class _Newton:
                 factor = self._factor(tilt, fitted)
             previous = size
             step = dpotrs(factor, gradient * -dual.temperature, lower=True)[0]
-            shift, promised = (step / -dual.decay) @ features, -float(gradient @ step)
+            shift, promised = (step / dual.decay) @ features, -float(gradient @ step)
             rounding = 1e-14 * (abs(tilt.free_energy) + dual.temperature * (1 + abs(tilt.log_partition)))
             while True:
                 trial = self._at(tilt.residual + step, tilt.amplitudes + shift)

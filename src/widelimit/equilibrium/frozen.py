@@ -11,7 +11,7 @@ from widelimit.equilibrium.bounds import Bound
 from widelimit.equilibrium.design import Design, double_precision
 from widelimit.equilibrium.finite import require_table
 from widelimit.numerics.spectral import relaxation
-from widelimit.problem.checks import input_rows, real_number
+from widelimit.problem.checks import finite_array, input_rows, real_number
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats
@@ -95,6 +95,26 @@ class FrozenFlow:
         first = self.start.weights[:, 0]
         return self._survival(time) * (first - self._without_null(first))
 
+    def expected_null_square(self, variance: float, test: ArrayLike | None = None) -> float:
+        """The mean square of the null component, over random starts on these same hidden parameters.
+
+        Args:
+            variance: τ² of the initial amplitudes, which are centred and uncorrelated.
+            test: A vector q with one number for each neuron, to measure the component along.
+
+        Returns:
+            E‖Pγ₀‖² = τ²(1 − rank/width), where P projects on the null space. With `test`,
+            E⟨q, Pγ₀⟩² = τ²‖Pq‖²/width, which vanishes as the network widens.
+        """
+        variance, width = real_number("variance", variance), self.start.width
+        if test is None:
+            return variance * (1 - self.rank / width)
+        if (vector := finite_array("test", test)).shape != (width,):
+            raise ValueError(
+                f"test must have shape ({width},), one number for each neuron; got {vector.shape}."
+            )
+        return variance * _norm(vector - self._without_null(vector)) ** 2 / width
+
     def amplitudes(self, time: float) -> Floats:
         """γ at this time."""
         survival, first = self._survival(time), self.start.weights[:, 0]
@@ -111,7 +131,7 @@ class FrozenFlow:
         return TrainedNetwork(weights, self.start.neuron, self.start.inputs)
 
     def ridgelet(self, z: ArrayLike) -> Floats:
-        """The empirical ridgelet transform S*(K + λ)⁻¹y at any rows z = (w, b), where K = SS*.
+        """The empirical ridgelet transform S*(SS* + λ)⁻¹y at any rows z = (w, b) of act(w·x + b).
 
         At the network's own neurons it is `ridge`. At λ = 0 the inverse is the pseudo-inverse.
         """
@@ -152,14 +172,19 @@ def frozen_flow(
     """Train only the amplitudes of `network`, by gradient flow with weight decay λ ≥ 0.
 
     Args:
-        network: A `TrainedNetwork`, or weights (width, parameters) with rows (a, w, b).
+        network: A `TrainedNetwork`, or weights (width, parameters) with rows (a, w, b), for neurons
+            a·act(w·x + b). Negate b if yours are act(w·x − b).
         data: The table.
         amplitude_decay: λ, at least 0.
         neuron: What bare weights mean; `Dense("tanh")` by default.
         cutoff: Eigenvalues of B at or below this share of the largest count as zero. Those of smooth
             neurons fall to rounding level, so some cutoff is needed. With λ > 0 the amplitudes ignore it.
+
+    Returns:
+        The flow, which can be read at any time.
     """
-    network = as_network(network, neuron, require_table(data).dim)
+    data = require_table(data)
+    network = as_network(network, neuron, data.dim)
     form = Form(with_amplitude(network.neuron, data.dim), half_square)
     decay, cutoff = (
         real_number("amplitude_decay", amplitude_decay),

@@ -1,9 +1,11 @@
 """The minimiser of the free energy: where noisy training of a very wide network ends."""
 
+from functools import partial
 from typing import Literal
 
 from widelimit.dynamics.objective import Objective, Potential
 from widelimit.equilibrium.design import double_precision
+from widelimit.equilibrium.dual import Dual
 from widelimit.equilibrium.lattice import MOST_HIDDEN, solve_on_lattice
 from widelimit.equilibrium.measure import Gibbs
 from widelimit.equilibrium.particles import solve_with_particles
@@ -63,4 +65,6 @@ def gibbs(
     with double_precision():
         if method == "particles" or size > MOST_HIDDEN:
             return Gibbs.of(solve_with_particles(objective, temperature, tolerance, seed))
-        return Gibbs.of(solve_on_lattice(objective, temperature, tolerance))
+        return Gibbs.of(
+            solve_on_lattice(partial(Dual.on, objective, temperature=temperature), objective.data, tolerance)
+        )

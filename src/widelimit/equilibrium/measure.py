@@ -11,8 +11,8 @@ from scipy.linalg import cho_factor, cho_solve
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.bounds import Bound, amplitude_moments, gibbs_bounds
 from widelimit.equilibrium.design import Design, double_precision, potential_at
-from widelimit.equilibrium.dual import Mixture
-from widelimit.equilibrium.estimate import Estimate
+from widelimit.equilibrium.dual import Expansion
+from widelimit.equilibrium.solution import GibbsSolution
 from widelimit.problem.checks import input_rows, whole_number
 from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.memory import require_memory
@@ -43,33 +43,33 @@ class Gibbs:
     error: float
     free_energy_error: float
     method: str
-    _estimate: Estimate = dataclasses.field(repr=False)
+    _solution: GibbsSolution = dataclasses.field(repr=False)
 
     @classmethod
-    def of(cls, estimate: Estimate) -> "Gibbs":
-        """The result for a solver's estimate."""
-        tilt, method = estimate.tilt, "particles" if estimate.replicates else "lattice"
-        errors = estimate.error, float(estimate.free_energy_error)
-        return cls(tilt.loss, tilt.free_energy, tilt.log_partition, *errors, method, estimate)
+    def of(cls, solution: GibbsSolution) -> "Gibbs":
+        """The result for a solver's solution."""
+        tilt, method = solution.tilt, "particles" if solution.replicates else "lattice"
+        errors = solution.error, float(solution.free_energy_error)
+        return cls(tilt.loss, tilt.free_energy, tilt.log_partition, *errors, method, solution)
 
     def _inputs(self, x: ArrayLike, name: str = "x") -> Floats:
-        return input_rows(name, x, self._estimate.dual.objective.data.dim)
+        return input_rows(name, x, self._solution.dual.objective.data.dim)
 
     def _hidden(self, z: ArrayLike) -> Floats:
-        return input_rows("z", z, self._estimate.dual.objective.hidden_size).T
+        return input_rows("z", z, self._solution.dual.objective.hidden_size).T
 
-    def _predict(self, mixture: Mixture, x: Floats) -> Floats:
+    def _predict(self, expansion: Expansion, x: Floats) -> Floats:
         with double_precision():
-            return mixture.at(self._estimate.dual.objective.form, x)
+            return expansion.at(self._solution.dual.objective.form, x)
 
     def predict(self, x: ArrayLike) -> Floats:
         """ŷ(x) = ∫ a·φ_z(x) dρ* at each query."""
-        return self._predict(Mixture.of(self._estimate.tilt), self._inputs(x))
+        return self._predict(Expansion.of(self._solution.tilt), self._inputs(x))
 
     def prediction_error(self, x: ArrayLike) -> Floats:
         """The estimated error of `predict` at each query. Far from the data it can be well above `error`."""
-        queries, replicates, prediction = self._inputs(x), self._estimate.replicates, self.predict(x)
-        square = sum((self._predict(other, queries) - prediction) ** 2 for other in self._estimate.others)
+        queries, replicates, prediction = self._inputs(x), self._solution.replicates, self.predict(x)
+        square = sum((self._predict(other, queries) - prediction) ** 2 for other in self._solution.others)
         if replicates:
             square += np.var([self._predict(one, queries) for one in replicates], axis=0, ddof=1) / len(
                 replicates
@@ -79,20 +79,20 @@ class Gibbs:
     def field(self, z: ArrayLike) -> Floats:
         """s*(z) = E[(ŷ − y)·φ_z(x)]."""
         with double_precision():
-            return self._estimate.dual.field(self._estimate.tilt.residual, self._hidden(z))
+            return self._solution.dual.field(self._solution.tilt.residual, self._hidden(z))
 
     def amplitude_law(self, z: ArrayLike) -> tuple[Floats, float]:
         """The mean −s*(z)/λ, which is the ridgelet transform of y, and the variance β/λ of a given z."""
-        dual = self._estimate.dual
+        dual = self._solution.dual
         return -self.field(z) / dual.decay, dual.temperature / dual.decay
 
     def log_density_ratio(self, z: ArrayLike) -> Floats:
         """log dν*/dν₀ = s*²/(2λβ) − log Z*."""
-        return self._estimate.dual.gain * self.field(z) ** 2 - self.log_partition
+        return self._solution.dual.gain * self.field(z) ** 2 - self.log_partition
 
     def density(self, z: ArrayLike) -> Floats:
         """The density of the hidden law ν*."""
-        dual, log_prior_mass = self._estimate.dual, self._estimate.log_prior_mass
+        dual, log_prior_mass = self._solution.dual, self._solution.log_prior_mass
         if log_prior_mass is None:
             raise ValueError(
                 "Particles do not find the integral of exp(−V/β) for your own potential; use "
@@ -109,19 +109,19 @@ class Gibbs:
     @cached_property
     def nodes(self) -> Floats:
         """Points z, one a row, that with `weights` integrate smooth functions against ν*."""
-        nodes = self._estimate.tilt.nodes.T
-        return np.vstack([nodes, -nodes]) if self._estimate.mirrored else nodes.copy()
+        nodes = self._solution.tilt.nodes.T
+        return np.vstack([nodes, -nodes]) if self._solution.mirrored else nodes.copy()
 
     @cached_property
     def weights(self) -> Floats:
         """The mass of ν* at each of `nodes`."""
-        copies = 1 + self._estimate.mirrored
-        return np.tile(self._estimate.tilt.weights, copies) / copies
+        copies = 1 + self._solution.mirrored
+        return np.tile(self._solution.tilt.weights, copies) / copies
 
     @property
     def moments(self) -> dict[str, float]:
         """`mean_absolute_amplitude` E|a|, `mean_square_amplitude` E a² and `mean_square_hidden` E|z|²."""
-        absolute, square = amplitude_moments(self._estimate)
+        absolute, square = amplitude_moments(self._solution)
         hidden = float(self.weights @ (self.nodes**2).sum(axis=1))
         return {
             "mean_absolute_amplitude": absolute,
@@ -136,12 +136,12 @@ class Gibbs:
         Largest values are taken over `nodes`. Limits that need a bounded activation are otherwise infinite.
         """
         with double_precision():
-            return gibbs_bounds(self._estimate)
+            return gibbs_bounds(self._solution)
 
     def _products(self, x: Floats, other: Floats, masses: Floats) -> Floats:
         """Σ over nodes of mass·φ(x)·φ(other)."""
         require_memory(32 * len(x) * len(other), "A matrix of queries by queries", "use fewer queries")
-        form, nodes = self._estimate.dual.objective.form, self._estimate.tilt.nodes
+        form, nodes = self._solution.dual.objective.form, self._solution.tilt.nodes
         total = np.zeros((len(x), len(other)))
         with double_precision():
             for part in chunks(len(masses), _NODES_PER_CHUNK):
@@ -157,7 +157,7 @@ class Gibbs:
         """
         queries = self._inputs(x)
         others = queries if other is None else self._inputs(other, "other")
-        return self._products(queries, others, self._estimate.tilt.weights)
+        return self._products(queries, others, self._solution.tilt.weights)
 
     def covariance(self, x: ArrayLike, *, width: int) -> Floats:
         """The covariance of ŷ at the queries, in the equilibrium of a network of this width.
@@ -166,7 +166,7 @@ class Gibbs:
         under ρ*: the loss holds the neurons together, so it is far below C/width.
         """
         queries, width = self._inputs(x), whole_number("width", width)
-        dual, tilt = self._estimate.dual, self._estimate.tilt
+        dual, tilt = self._solution.dual, self._solution.tilt
         masses = tilt.weights * (tilt.amplitudes**2 + dual.temperature / dual.decay)
         mean, form = self.predict(queries), dual.objective.form
         own = self._products(queries, queries, masses) - np.outer(mean, mean)
@@ -182,7 +182,7 @@ class Gibbs:
     @cached_property
     def _feedback(self) -> tuple[Floats, Floats, Floats]:
         """Weighted directions in the rows; the mean of a·φ along them; the Cholesky factor of C + β there."""
-        dual, tilt = self._estimate.dual, self._estimate.tilt
+        dual, tilt = self._solution.dual, self._solution.tilt
         with double_precision():
             exact = len(dual.x) <= _EXACT_ROWS
             basis = (np.eye(len(dual.x)) if exact else dual.stiff_directions(tilt, 2048, 1e-6)) * dual.root
@@ -205,4 +205,4 @@ class Gibbs:
         distinct, drawn = np.unique(rng.choice(len(self.weights), width, p=self.weights), return_inverse=True)
         means, variance = self.amplitude_law(self.nodes[distinct])
         amplitudes = rng.normal(means[drawn], variance**0.5)
-        return self._estimate.dual.objective.network(np.vstack([amplitudes, self.nodes[distinct[drawn]].T]))
+        return self._solution.dual.objective.network(np.vstack([amplitudes, self.nodes[distinct[drawn]].T]))

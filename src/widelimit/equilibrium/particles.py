@@ -14,8 +14,8 @@ from functools import partial
 import numpy as np
 
 from widelimit.dynamics.objective import Objective
-from widelimit.equilibrium.dual import FEW_ROWS, TOO_COLD, Dual, Mixture, Tilt
-from widelimit.equilibrium.estimate import Estimate, log_prior_mass
+from widelimit.equilibrium.dual import FEW_ROWS, TOO_COLD, Dual, Expansion, Tilt
+from widelimit.equilibrium.solution import GibbsSolution
 from widelimit.equilibrium.swarm import Swarm
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.errors import UnresolvedError
@@ -23,7 +23,7 @@ from widelimit.runtime.executors import ordered_map
 
 _TOLERANCE = 0.02
 _SWARMS, _SNAPSHOTS = 4, 8
-# At effort 1: particles of a swarm, rows of a population, and stretches of each phase.
+# At effort 1: particles of a swarm, rows of a population, and segments of each phase.
 _PARTICLES, _POPULATION_ROWS = 256, 512
 _MIXING, _COOLING, _SETTING, _SETTLING, _BETWEEN_SNAPSHOTS = 8, 16, 16, 4, 2
 _MELTING = 0.5
@@ -40,37 +40,41 @@ class _Annealed:
         self._swarm = swarm = Swarm(dual, _PARTICLES * effort, effort**-0.15, rng)
         # Start where the loss barely moves the amplitudes or the density.
         first = 0.3 / max(np.linalg.norm(dual.target) * (2 * dual.gain) ** 0.5, 1 / dual.decay, 3)
-        self.colds = np.geomspace(first, 1, _COOLING * effort)
+        self.loss_weights = np.geomspace(first, 1, _COOLING * effort)
         for _ in range(0 if dual.objective.quadratic else _MIXING * effort):
-            swarm.advance(0.0, 1)
+            swarm.advance(loss_weight=0.0)
         self.cooling = self.sweep(1)
         # That path never lowers the barriers between wells, so melt the swarm and let it set again.
-        if (warmest := _MELTING * swarm.stretching) > 1:
-            for warmth in np.geomspace(warmest, 1, _SETTING * effort):
-                swarm.advance(1.0, 1, warmth)
+        if (hottest := _MELTING * swarm.virial_ratio) > 1:
+            for heating in np.geomspace(hottest, 1, _SETTING * effort):
+                swarm.advance(heating=heating)
         for _ in range(_SETTLING * effort):
-            swarm.advance(1.0, 1)
-        seen = [(swarm.advance(1.0, _BETWEEN_SNAPSHOTS * effort), swarm.theta[1:]) for _ in range(_SNAPSHOTS)]
+            swarm.advance()
+        seen = [(swarm.advance(_BETWEEN_SNAPSHOTS * effort), swarm.theta[1:]) for _ in range(_SNAPSHOTS)]
         self.residual = np.mean([residual for residual, _ in seen], axis=0)
         self.nodes = np.hstack([z for _, z in seen]).astype(np.float64)
 
     def sweep(self, direction: int) -> Floats:
-        """The residual at each of `colds`, visited upwards (1) or downwards (−1)."""
-        return np.array([self._swarm.advance(cold, 1) for cold in self.colds[::direction]])[::direction]
+        """The residual at each of `loss_weights`, visited upwards (1) or downwards (−1)."""
+        return np.array(
+            [self._swarm.advance(loss_weight=weight) for weight in self.loss_weights[::direction]]
+        )[::direction]
 
 
 def _free_energy(dual: Dual, swarms: Sequence[_Annealed]) -> tuple[float, float, float]:
-    """∫ loss d(coldness) from 0 to 1, its standard error, and its error from lag. This uses the swarms up.
+    """∫ loss d(its weight) from 0 to 1, its standard error, and its error from lag. This uses the swarms up.
 
     Lag makes the integral too large on the way down in temperature, and too small on the way back.
     """
-    colds, count, works = swarms[0].colds, len(swarms), []
+    loss_weights, count, works = swarms[0].loss_weights, len(swarms), []
     heating = list(ordered_map(lambda swarm: swarm.sweep(-1), swarms))
     for residuals in map(np.array, ([swarm.cooling for swarm in swarms], heating)):
         # A swarm's residual times that of the others has no bias from their noise, as its square would.
-        areas = np.sum(residuals * (residuals.sum(axis=0) - residuals), axis=2) / (2 * (count - 1)) * colds
-        start = (dual.target @ dual.target / 2 * colds[0] + areas[:, 0]) / 2
-        works.append(start + np.trapezoid(areas, np.log(colds)))
+        areas = (
+            np.sum(residuals * (residuals.sum(axis=0) - residuals), axis=2) / (2 * (count - 1)) * loss_weights
+        )
+        start = (dual.target @ dual.target / 2 * loss_weights[0] + areas[:, 0]) / 2
+        works.append(start + np.trapezoid(areas, np.log(loss_weights)))
     middles = np.mean(works, axis=0)
     scatter = 2 * middles.std(ddof=1) / np.sqrt(count)
     return max(0.0, float(middles.mean())), float(scatter), abs(float(np.mean(works[0] - works[1]))) / 2
@@ -89,7 +93,7 @@ def _reweighted(dual: Dual, swarms: Sequence[_Annealed], tolerance: float) -> Ti
 
 def solve_with_particles(
     objective: Objective, temperature: float, tolerance: float | None, seed: int
-) -> Estimate:
+) -> GibbsSolution:
     """The minimiser, to `tolerance` relative to the scale of y."""
     tolerance, rng = tolerance or _TOLERANCE, np.random.default_rng(seed)
 
@@ -104,7 +108,7 @@ def solve_with_particles(
 
     effort, (dual, swarms, tilt) = 1, attempt(1)
     while True:
-        effort, earlier = 2 * effort, Mixture.of(tilt)
+        effort, earlier = 2 * effort, Expansion.of(tilt)
         dual, swarms, tilt = attempt(effort)
         replicates = [_reweighted(dual, [swarm], tolerance / 10) for swarm in swarms]
         spread = np.var([one.residual for one in replicates], axis=0, ddof=1).sum() / _SWARMS
@@ -122,14 +126,14 @@ def solve_with_particles(
         needed = effort * 2 ** np.ceil(np.log2(excess))
         if not (needed <= _MOST_EFFORT and len(dual.x) * needed**2 <= _MOST_WORK):
             raise UnresolvedError(f"Swarms of {_PARTICLES * effort:,} particles still {reason}; {TOO_COLD}.")
-    log_partition = max(0.0, -(energy + tilt.loss + float(tilt.residual @ dual.target)) / temperature)
-    return Estimate(
+    log_partition = max(0.0, -(energy + tilt.loss - float(tilt.residual @ dual.target)) / temperature)
+    return GibbsSolution(
         dual=dual,
         tilt=tilt._replace(free_energy=energy, log_partition=log_partition),
         mirrored=False,
-        log_prior_mass=log_prior_mass(dual),
+        log_prior_mass=dual.log_prior_mass,
         error=error,
         free_energy_error=float(np.hypot(scatter, lag)),
         others=(earlier,),
-        replicates=tuple(map(Mixture.of, replicates)),
+        replicates=tuple(map(Expansion.of, replicates)),
     )

@@ -8,9 +8,9 @@ from scipy.optimize import minimize
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.dynamics.objective import Objective, Potential, starting_point
 from widelimit.equilibrium.design import double_precision
-from widelimit.equilibrium.finite import Rows, State, hessian, projected_state, require_table
+from widelimit.equilibrium.finite import Iterate, hessian, in_blocks, projected_iterate, require_table
 from widelimit.problem.checks import real_number, whole_number
-from widelimit.problem.data import Table
+from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 from widelimit.runtime.arrays import Floats
@@ -46,7 +46,8 @@ def stationary(
         amplitude_decay: λ, above 0.
         hidden_decay: κ in V(z) = κ|z|²/2, above 0.
         width: The number of neurons, drawn from the neuron's default law with this `seed`.
-        start: A network, or its weights, to start from instead. Only its hidden parameters matter.
+        start: A network, or its weights (width, parameters), to start from instead. Only its hidden
+            parameters matter. Rows are (a, w, b) of a·act(w·x + b); negate b if yours is act(w·x − b).
         seed: Chooses the initial weights.
         neuron: `Dense("tanh")` by default. Its first parameter must be an amplitude.
         potential: Any V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
@@ -55,8 +56,18 @@ def stationary(
         steps: Stop after this many L-BFGS steps, stationary or not, and form no Hessian. The amplitudes
             are still those of kernel ridge regression, which is enough to compare penalties.
 
+    Returns:
+        The network, whose `weights` have one row (a, w, b) for each neuron a·act(w·x + b).
+
     Raises:
         UnresolvedError: `tolerance` was not reached, and `steps` was not given.
+
+    Example:
+        ```python
+        x = np.linspace(-1, 1, 32)
+        network = stationary(Table(x, x**3), width=20, amplitude_decay=0.01, hidden_decay=0.001)
+        network.predict([0.5])
+        ```
     """
     objective, theta = starting_point(
         require_table(data), width, start, seed, neuron, amplitude_decay, hidden_decay, potential
@@ -68,7 +79,7 @@ def stationary(
         require_memory(32 * theta.size**2, "Newton's method", "reduce width, or pass tolerance=1e-3")
     require_memory(32 * side * theta.shape[1], "The ridge solve", "reduce width")
     with double_precision():
-        search = _Search(objective, Rows.of(data.rule()), theta[1:])
+        search = _VariableProjection(objective, in_blocks(objective.data.rule()), theta[1:])
         if steps is not None:
             search.descend(tolerance, whole_number("steps", steps, least=0))
             return objective.network(search.best.theta)
@@ -84,10 +95,10 @@ def stationary(
     )
 
 
-class _Search:
+class _VariableProjection:
     """Minimises J over the hidden parameters, with the amplitudes always at their optimum."""
 
-    def __init__(self, objective: Objective, rows: Rows, z: Floats) -> None:
+    def __init__(self, objective: Objective, rows: Rule, z: Floats) -> None:
         self._form, self._decays, self._rows = objective.form, jax.device_put(objective.decays), rows
         self.best = self._at(z)
         if not np.isfinite(self.best.imbalance):
@@ -96,8 +107,8 @@ class _Search:
                 "about unit variance, raise amplitude_decay, or check the potential."
             )
 
-    def _at(self, z: Floats) -> State:
-        return State(*map(np.asarray, projected_state(self._form, self._rows, z, self._decays)))
+    def _at(self, z: Floats) -> Iterate:
+        return Iterate(*map(np.asarray, projected_iterate(self._form, self._rows, z, self._decays)))
 
     def descend(self, tolerance: float, steps: int) -> None:
         """L-BFGS, until the imbalance is within `tolerance`."""
@@ -106,10 +117,10 @@ class _Search:
         shape = self.best.theta[1:].shape
 
         def value_and_gradient(flat: Floats) -> tuple[float, Floats]:
-            state = self._at(flat.reshape(shape))
-            if state.objective <= self.best.objective:
-                self.best = state
-            return state.objective * shape[1], state.gradient[1:].ravel()
+            iterate = self._at(flat.reshape(shape))
+            if iterate.objective <= self.best.objective:
+                self.best = iterate
+            return iterate.objective * shape[1], iterate.gradient[1:].ravel()
 
         def stop_if_balanced(_: Floats) -> None:
             if self.best.imbalance <= tolerance:
@@ -126,7 +137,7 @@ class _Search:
 
     def polish(self, tolerance: float) -> None:
         """Damped Newton steps. A factorisation serves for as long as its steps cut the force fast."""
-        least_damping = 1e-4 * float(np.min(self._decays))
+        least_damping = 1e-4 * float(min(self._decays))
         damping, curvature = 0.0, None
         for _ in range(_MOST_FACTORISATIONS):
             if self.best.imbalance <= tolerance:

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from widelimit.dynamics.objective import Form
-from widelimit.equilibrium.design import Design, potential_at, traits
+from widelimit.equilibrium.design import potential_at
 from widelimit.equilibrium.dual import TOO_COLD, Dual
 from widelimit.numerics.resampling import log_sum_exp, systematic_sample
 from widelimit.runtime.arrays import Floats
@@ -28,7 +29,7 @@ _UNSEEN_FIELD, _UNSEEN_SLOPE = 1.25, 1.05
 # A cell that is this many nats above the cutoff, and was left out, spoils the solve that left it out.
 _SLACK = 3.0
 # Leaving out cells lighter than this still gives a fair start for a finer lattice.
-_LOG_SLIGHT = -9.0
+_LOG_SMALL_MASS = -9.0
 Coverage = Literal["all", "most", "poor"]
 
 
@@ -90,8 +91,8 @@ def _prior_reach(dual: Dual) -> Floats:
         return np.full(size, _FIRST_REACH * (dual.temperature / objective.hidden_decay) ** 0.5)
     directions = np.hstack([_unit_probes(size, False)[:, : _DIRECTIONS[size]], np.eye(size), -np.eye(size)])
     z = (directions[:, :, None] * np.logspace(-6, 5, 89)).reshape(size, -1)
-    heights = potential_at(objective, z) / dual.temperature
-    reach = np.abs(z[:, heights <= heights.min() + _FIRST_REACH**2 / 2]).max(axis=1)
+    energies = potential_at(objective, z) / dual.temperature
+    reach = np.abs(z[:, energies <= energies.min() + _FIRST_REACH**2 / 2]).max(axis=1)
     if reach.max() > 4e4:
         raise ValueError("potential must be confining, but it does not grow in every direction of z.")
     return np.maximum(1.4 * reach, reach.max() * 1e-6)
@@ -103,8 +104,7 @@ class _Box:
     def __init__(self, dual: Dual, reach: Floats, spacing: Floats, mirrored: bool, most_nodes: int) -> None:
         counts, size = np.ceil(reach / spacing - 1e-9), len(reach)
         if not (2 * counts + 2).prod() <= most_nodes * (1 + mirrored) or reach.max() > _FARTHEST:
-            bounded = traits(dual.objective.form, dual.objective.data.dim).bounded
-            raise TooManyNodesError(_TOO_WIDE + ("" if bounded else _UNBOUNDED))
+            raise TooManyNodesError(_TOO_WIDE + ("" if dual.traits.bounded else _UNBOUNDED))
         self.reach, self.spacing = counts * spacing, spacing
         self.first = -counts.astype(np.intp)[:, None]
         self.first[0] *= not mirrored
@@ -113,12 +113,24 @@ class _Box:
         mesh = (np.indices(self.shape).reshape(size, -1) + (self.first - 0.5)) * spacing[:, None]
         self.probes, self.inside = _unit_probes(size, mirrored) * self.reach[:, None], mesh.shape[1]
         z = np.hstack([mesh, self.probes])
-        self.design = Design(dual.objective.form, dual.x, z, reused=True)
-        heights = np.minimum(potential_at(dual.objective, z) / dual.temperature, 1e100)
-        self.log_prior = np.log(spacing.prod() * (1 + mirrored)) - heights
+        self.field = dual.field_on(z)
+        energies = np.minimum(potential_at(dual.objective, z) / dual.temperature, 1e100)
+        self.log_prior = np.log(spacing.prod() * (1 + mirrored)) - energies
+
+    def holding(self, points: Floats) -> NDArray[np.bool_]:
+        """Which cells hold one of these points."""
+        cells = np.zeros(np.subtract(self.shape, 2), bool)
+        cells[tuple(np.floor(points / self.spacing[:, None]).astype(np.intp) - self.first)] = True
+        return cells
+
+    def extent(self, cells: NDArray[np.bool_]) -> Floats:
+        """How far a box must reach along each axis to hold these cells with a margin."""
+        return (
+            np.abs(np.array(np.nonzero(cells)) + (self.first + 0.5)).max(axis=1, initial=0) + 1
+        ) * self.spacing
 
 
-class Survey:
+class Support:
     """The cells that hold more than `negligible` of the mass, under the latest field.
 
     Where the density is the same at z and −z, only cells with z₀ > 0 are used, and each counts twice.
@@ -127,18 +139,14 @@ class Survey:
     def __init__(self, dual: Dual, negligible: float, most_nodes: int) -> None:
         objective = dual.objective
         self._dual, self._cutoff, self._most_nodes = dual, np.log(negligible), most_nodes
-        self._bounded, mirrored = traits(objective.form, objective.data.dim)
+        self._bounded, mirrored = dual.traits
         self.mirrored = mirrored and objective.quadratic
         size, rows = objective.hidden_size, dual.x[systematic_sample(dual.root**2, 32, 0.5)]
         lengths = np.asarray(_feature_lengths(objective.form, rows, _trial_parameters(size)))
         self._widest = _CELL_IN_FEATURE_LENGTHS * lengths
         self._box = self._box_of(_prior_reach(dual))
         self._centres = np.empty((size, 0))
-
-    @property
-    def spacing(self) -> Floats:
-        """The sides of the chosen cells."""
-        return self._chosen[1]
+        self.spacing = self._box.spacing  # The sides of the chosen cells.
 
     def _box_of(self, reach: Floats) -> _Box:
         spacing = np.minimum(self._widest, reach / _FEWEST_CELLS)
@@ -155,39 +163,38 @@ class Survey:
         """
         while True:
             box = self._box
-            spacing = box.spacing[:, None]
-            ceiling, suspected = self._look(residual, log_mass)
-            earlier = np.zeros(ceiling.shape, bool)
-            earlier[tuple(np.floor(self._centres / spacing).astype(np.intp) - box.first)] = True
-            missed = ceiling[~earlier].max(initial=-np.inf)
-            coverage: Coverage = (
-                "all" if missed <= self._cutoff + _SLACK else "most" if missed < _LOG_SLIGHT else "poor"
-            )
-            heavy = ceiling > self._cutoff
-            edge = np.abs(np.array(np.nonzero(heavy)) + (box.first + 0.5)).max(axis=1, initial=0) + 1
-            short = np.maximum(edge * box.spacing, suspected) > box.reach
+            ceiling, suspected = self._mass_bounds(residual, log_mass)
+            earlier = box.holding(self._centres)
+            coverage = self._coverage(ceiling[~earlier].max(initial=-np.inf))
+            short = np.maximum(box.extent(ceiling > self._cutoff), suspected) > box.reach
             if short.any():
                 self._box = self._box_of(box.reach * np.where(short, _GROWTH, 1))
-                # A field that left much mass out is too wrong to size the box by: solve again first.
-                if coverage != "poor" or log_mass is None:
-                    continue
-            if coverage != "all":  # A solve on too few cells is wasted, and one on too many is cheap.
-                heavy = earlier | (heavy if coverage == "most" else ceiling > 1.5 * self._cutoff)
-            index = np.array(np.nonzero(heavy)) + box.first
-            self._chosen, self._centres = (index, box.spacing), (index + 0.5) * spacing
-            return coverage
+            # A field that left much mass out is too wrong to size the box by: solve again first.
+            if not short.any() or (coverage == "poor" and log_mass is not None):
+                break
+        # A solve on too few cells is wasted, and one on too many is cheap.
+        heavy = ceiling > (1.5 if coverage == "poor" else 1) * self._cutoff
+        self._cells = np.array(np.nonzero(heavy if coverage == "all" else heavy | earlier)) + box.first
+        self.spacing = box.spacing
+        self._centres = (self._cells + 0.5) * box.spacing[:, None]
+        return coverage
 
-    def _look(self, residual: Floats, log_mass: float | None) -> tuple[Floats, Floats]:
+    def _coverage(self, log_missed: float) -> Coverage:
+        if log_missed <= self._cutoff + _SLACK:
+            return "all"
+        return "most" if log_missed < _LOG_SMALL_MASS else "poor"
+
+    def _mass_bounds(self, residual: Floats, log_mass: float | None) -> tuple[Floats, Floats]:
         """The most log mass that each cell can hold, and how far out the probes suspect mass."""
         dual, box, densities = self._dual, self._box, []
         if log_mass is not None:
-            lift = dual.gain * box.design.over_rows(dual.root * residual) ** 2
+            log_tilt = dual.gain * box.field(residual) ** 2
             if self._bounded:
-                shells = lift[box.inside :].reshape(len(_SHELLS), -1)
+                shells = log_tilt[box.inside :].reshape(len(_SHELLS), -1)
                 shells[:] = _UNSEEN_FIELD * shells.max(axis=1, keepdims=True)
             else:  # Far out, s² and V may grow alike, and the slightest excess between probes wins.
-                lift[-box.probes.shape[1] // len(_SHELLS) :] *= _UNSEEN_SLOPE
-            densities.append(box.log_prior + lift - log_mass)
+                log_tilt[-box.probes.shape[1] // len(_SHELLS) :] *= _UNSEEN_SLOPE
+            densities.append(box.log_prior + log_tilt - log_mass)
         if log_mass is None or not dual.objective.quadratic:  # The prior's own mass must be integrated too.
             densities.append(box.log_prior - log_sum_exp(box.log_prior[: box.inside]))
         ceiling = reduce(np.maximum, (_ceiling(one[: box.inside].reshape(box.shape)) for one in densities))
@@ -196,7 +203,7 @@ class Survey:
 
     def nodes(self, step: Floats) -> Floats:
         """The points (k + ½)·`step`, for whole k, that fall in the chosen cells."""
-        index, spacing = self._chosen
+        index, spacing = self._cells, self.spacing
         size, fineness = len(index), spacing / step
         if index.shape[1] * fineness.prod() > self._most_nodes:
             raise TooManyNodesError(f"sharp; {TOO_COLD}")

@@ -1,0 +1,18 @@
+"""What a solver of the Gibbs problem hands to the result."""
+
+from typing import NamedTuple
+
+from widelimit.equilibrium.dual import Dual, Expansion, Tilt
+
+
+class GibbsSolution(NamedTuple):
+    """A solution, with what its error is judged from."""
+
+    dual: Dual
+    tilt: Tilt
+    mirrored: bool  # Each node stands for z and −z, with half its weight at each.
+    log_prior_mass: float | None  # log ∫exp(−V/β), where it is known.
+    error: float
+    free_energy_error: float
+    others: tuple[Expansion, ...]  # The same solution with less effort.
+    replicates: tuple[Expansion, ...]  # Independent solutions, of which `tilt` is the mean.
