@@ -5,11 +5,13 @@ import pytest
 from numpy.polynomial.legendre import leggauss
 from scipy.integrate import quad
 from scipy.special import logsumexp
+from scipy.stats import norm
 
 from widelimit.numerics.lowrank import spanning_rows
 from widelimit.numerics.quadrature import match_moments, sobol, tensor_rule
 from widelimit.numerics.resampling import log_sum_exp, systematic_sample
 from widelimit.numerics.spectral import leading_modes, relaxation
+from widelimit.numerics.tempering import tempered_sample
 
 
 @pytest.fixture(params=range(5))
@@ -81,3 +83,14 @@ def test_a_few_rows_span_the_rest_whatever_their_lengths(rng):
         np.linalg.norm(mix @ matrix[chosen] - matrix, axis=1) <= 1e-3 * np.linalg.norm(matrix, axis=1)
     ).all()
     assert not spanning_rows(np.zeros((3, 2)), 1e-3)[1].any()
+
+
+def test_tempering_weighs_two_distant_wells_of_unequal_width(rng):
+    def log_density(z):  # Masses 1 and 3.
+        wide, narrow = norm.logpdf(z, -4, 1).sum(axis=0), norm.logpdf(z, 5, 0.3).sum(axis=0)
+        return np.logaddexp(wide, np.log(3) + narrow)
+
+    z, log_mass = tempered_sample(log_density, 5.0, (2, 8000), rng)
+    assert log_mass == pytest.approx(np.log(4), abs=0.15)
+    assert np.mean(z[0] > 0.5) == pytest.approx(0.75, abs=0.05)
+    assert z[:, z[0] > 0.5].std() == pytest.approx(0.3, rel=0.05)

@@ -34,6 +34,36 @@ with single_blas_thread():
 
 
 @linux_only
+def test_a_forked_worker_works_before_jax_has_run_and_says_to_spawn_after():
+    lines = python("""
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+import widelimit as wl
+
+fork = multiprocessing.get_context("fork")
+def predict():
+    return wl.TrainedNetwork([[2.0, 0.0, 100.0]]).predict([0.0])[0]
+
+with fork.Pool(1) as pool:
+    print(pool.apply_async(predict).get(200))
+predict()
+with fork.Pool(1) as pool:
+    try:
+        pool.apply_async(predict).get(60)
+    except RuntimeError as error:
+        print(error)
+problem = wl.Problem(wl.Network(4), wl.Table([0.0, 1.0], [0.0, 1.0]), wl.SGD(0.1, 2, 1))
+with ProcessPoolExecutor(1, mp_context=fork) as executor:
+    try:
+        wl.ensemble(problem, [0.0], members=2, executor=executor)
+    except RuntimeError as error:
+        print(error)
+""").stdout.splitlines()
+    assert lines[0] == "2.0"
+    assert ["Start workers with spawn" in line for line in lines[1:]] == [True, True]
+
+
+@linux_only
 def test_a_truncated_entry_of_the_cache_is_replaced_in_silence(tmp_path):
     done = python(
         """

@@ -6,6 +6,8 @@ import numpy as np
 from scipy.special import erf
 
 from widelimit.equilibrium.design import Design
+from widelimit.equilibrium.dual import Dual, Tilt
+from widelimit.equilibrium.given import GivenField
 from widelimit.equilibrium.solution import GibbsSolution
 
 _FAR = 1e6
@@ -27,32 +29,40 @@ def amplitude_moments(solution: GibbsSolution) -> tuple[float, float]:
     return float(weights @ folded), float(weights @ means**2 + variance)
 
 
-def gibbs_bounds(solution: GibbsSolution) -> dict[str, Bound]:
-    """The bounds for |φ| ≤ 1, scaled by the largest |φ| of this neuron."""
-    dual, tilt = solution.dual, solution.tilt
-    form, decay, variance = dual.objective.form, dual.decay, dual.temperature / dual.decay
+def _largest_field(dual: Dual, tilt: Tilt) -> float:
+    """The C of |s| ≤ C. For the minimiser it is ‖y‖ times the largest |φ|, which the theory takes as 1."""
+    if isinstance(dual, GivenField):
+        return max(dual.largest, dual.decay * float(np.abs(tilt.amplitudes).max()))
     size = float(np.linalg.norm(dual.target))
-    most_field = np.inf if size else 0.0
-    if dual.traits.bounded:
-        sample = tilt.nodes[:, :: 1 + len(tilt.weights) // 256]
-        trials = np.hstack([sample, sample * _FAR, sample * -_FAR, sample * 0])
-        most_field = size * Design(form, dual.x, trials).largest()
-    most_log = dual.gain * most_field**2
+    if not dual.traits.bounded:
+        return np.inf if size else 0.0
+    sample = tilt.nodes[:, :: 1 + len(tilt.weights) // 256]
+    trials = np.hstack([sample, sample * _FAR, sample * -_FAR, sample * 0])
+    return size * Design(dual.objective.form, dual.x, trials).largest()
+
+
+def gibbs_bounds(solution: GibbsSolution) -> dict[str, Bound]:
+    """The bounds that hold for any bounded field, and for the minimiser those in terms of ‖y‖ too."""
+    dual, tilt = solution.dual, solution.tilt
+    decay, variance, most_field = dual.decay, dual.temperature / dual.decay, _largest_field(dual, tilt)
+    most_log, most_mean = dual.gain * most_field**2, most_field / decay
     largest = float(np.abs(tilt.amplitudes).max())
     mean_absolute, mean_square = amplitude_moments(solution)
     log_ratio = max(tilt.log_partition, dual.gain * (decay * largest) ** 2 - tilt.log_partition)
-    return {
-        "residual_norm": Bound((2 * tilt.loss) ** 0.5, size),
-        "loss": Bound(tilt.loss, size**2 / 2),
-        "largest_field": Bound(decay * largest, most_field),
-        "largest_mean_amplitude": Bound(largest, most_field / decay),
-        "mean_amplitude_norm": Bound(
-            float(tilt.weights @ tilt.amplitudes**2) ** 0.5, size / (2 * decay**0.5)
-        ),
-        "mean_absolute_amplitude": Bound(mean_absolute, most_field / decay + (2 * variance / np.pi) ** 0.5),
-        "mean_square_amplitude": Bound(
-            mean_square, min((most_field / decay) ** 2, size**2 / (4 * decay)) + variance
-        ),
+    of_minimiser, most_norm = {}, most_mean
+    if not isinstance(dual, GivenField):
+        size = float(np.linalg.norm(dual.target))
+        most_norm = size / (2 * decay**0.5)
+        of_minimiser = {
+            "residual_norm": Bound((2 * tilt.loss) ** 0.5, size),
+            "loss": Bound(tilt.loss, size**2 / 2),
+            "largest_field": Bound(decay * largest, most_field),
+            "largest_mean_amplitude": Bound(largest, most_mean),
+            "mean_amplitude_norm": Bound(float(tilt.weights @ tilt.amplitudes**2) ** 0.5, most_norm),
+        }
+    return of_minimiser | {
+        "mean_absolute_amplitude": Bound(mean_absolute, most_mean + (2 * variance / np.pi) ** 0.5),
+        "mean_square_amplitude": Bound(mean_square, min(most_mean, most_norm) ** 2 + variance),
         "log_partition": Bound(tilt.log_partition, most_log),
         "largest_log_density_ratio": Bound(log_ratio, most_log),
     }

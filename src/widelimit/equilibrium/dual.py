@@ -9,7 +9,7 @@ The free energy is −min D. The Hessian is I + Cov(aφ)/β, so no error exceeds
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
@@ -74,14 +74,21 @@ class Dual:
 
     # The error, relative to `scale`, that a lattice may be left with at its size limit.
     acceptable: ClassVar[float] = 1e-4
+    agreeing: ClassVar[int] = 2  # How many lattices in a row must agree.
 
     @classmethod
-    def on(cls, objective: Objective, rule: Rule, temperature: float) -> Self:
+    def on(cls, objective: Objective, rule: Rule, temperature: float, **more: Any) -> Self:
         """The dual on the rows of `rule` that have weight."""
         kept = rule.weights > 0
         root = np.sqrt(rule.weights[kept])
         return cls(
-            objective, rule.x[kept], root, root * rule.target[kept], objective.amplitude_decay, temperature
+            objective,
+            rule.x[kept],
+            root,
+            root * rule.target[kept],
+            objective.amplitude_decay,
+            temperature,
+            **more,
         )
 
     @property

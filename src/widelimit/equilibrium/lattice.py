@@ -4,6 +4,7 @@ The trapezoidal rule converges exponentially for a smooth density, so lattices a
 row agree. Their points differ, and each picks its own cells, so the agreement checks the domain too.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -92,27 +93,31 @@ class _Lattice:
 
 
 def _refinements(dual: Dual, aim: float) -> Iterator[tuple[float, GibbsSolution]]:
-    """Ever finer solutions, each with its change from the one before, until `TooManyNodesError`."""
+    """Ever finer solutions, each with its change from those before it, until `TooManyNodesError`."""
     lattice, accuracy = _Lattice(dual, min(aim, 1e-4) * 1e-3), min(aim / 30, 1e-5) * dual.scale
-    coarse = lattice.solve(None, 1e-3 * dual.scale)
+    coarser = deque([lattice.solve(None, 1e-3 * dual.scale)], maxlen=dual.agreeing - 1)
     step, close = lattice.step, False
     while True:
         step = step / (1.37 if close else 2.0)
         fine = lattice.solve(step, accuracy, keep_hessian=close)
-        change = _change(dual, coarse, fine)
+        change = max(_change(dual, coarse, fine) for coarse in coarser)
+        moved = max(float(np.linalg.norm(fine.residual - coarse.residual)) for coarse in coarser)
+        energy_gap = max(abs(fine.free_energy - coarse.free_energy) for coarse in coarser)
         # The tails that were cut off count as error too, and may not take Z* below 1.
         solution = GibbsSolution(
             dual=dual,
             tilt=fine._replace(log_partition=max(fine.log_partition, 0.0)),
             mirrored=lattice.support.mirrored,
             log_prior_mass=lattice.log_prior_mass,
-            error=float(np.linalg.norm(fine.residual - coarse.residual)) + accuracy,
-            free_energy_error=abs(fine.free_energy - coarse.free_energy) + aim * 1e-2 * dual.temperature,
-            others=(Expansion.of(coarse),),
+            error=moved + accuracy,
+            free_energy_error=energy_gap + aim * 1e-2 * dual.temperature,
+            others=tuple(map(Expansion.of, coarser)),
             replicates=(),
         )
-        yield change, solution
-        coarse, close = fine, change <= max(3e-3, 30 * aim)
+        if len(coarser) == coarser.maxlen:
+            yield change, solution
+        close = _change(dual, coarser[-1], fine) <= max(3e-3, 30 * aim)
+        coarser.append(fine)
 
 
 def _refine(dual: Dual, tolerance: float | None) -> GibbsSolution:

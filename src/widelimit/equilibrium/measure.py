@@ -12,6 +12,7 @@ from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.bounds import Bound, amplitude_moments, gibbs_bounds
 from widelimit.equilibrium.design import Design, double_precision, potential_at
 from widelimit.equilibrium.dual import Expansion
+from widelimit.equilibrium.given import GivenField
 from widelimit.equilibrium.solution import GibbsSolution
 from widelimit.problem.checks import input_rows, whole_number
 from widelimit.runtime.arrays import Floats, chunks
@@ -26,7 +27,11 @@ _EXACT_ROWS = 512
 class Gibbs:
     """The minimiser ρ*(da, dz) = ν*(dz)·N(−s*(z)/λ, β/λ)(da), from `gibbs`.
 
-    Methods take inputs `x` as (queries, inputs), and hidden parameters `z` as rows (w, b).
+    With `gibbs(field=s)` it is the measure ρ_s, and s takes the place of s* everywhere below.
+
+    Methods take inputs `x` as (queries, inputs), and hidden parameters `z` as (points, inputs + 1), and give
+    one number for each row unless they say otherwise. A row of `z` is (w, b) of φ_z(x) = act(w·x + b); negate
+    b, going in and coming out, if your neuron is act(w·x − b).
 
     Attributes:
         loss: ½E(ŷ − y)². For a population, y is the target without its noise.
@@ -71,15 +76,25 @@ class Gibbs:
         queries, replicates, prediction = self._inputs(x), self._solution.replicates, self.predict(x)
         square = sum((self._predict(other, queries) - prediction) ** 2 for other in self._solution.others)
         if replicates:
-            square += np.var([self._predict(one, queries) for one in replicates], axis=0, ddof=1) / len(
-                replicates
-            )
+            each = [self._predict(one, queries) for one in replicates]
+            square += np.var(each, axis=0, ddof=1) / len(each)
         return np.asarray(np.sqrt(square))
 
     def field(self, z: ArrayLike) -> Floats:
         """s*(z) = E[(ŷ − y)·φ_z(x)]."""
         with double_precision():
             return self._solution.dual.field(self._solution.tilt.residual, self._hidden(z))
+
+    def implied_field(self, z: ArrayLike) -> Floats:
+        """−λ·E[α·φ_z(x)] with α = (K + λ)⁻¹y: the field of ridge regression with this measure's `kernel`.
+
+        It equals `field` for the minimiser, and for no other bounded field.
+        """
+        dual, hidden = self._solution.dual, self._hidden(z)
+        gram = self._products(dual.x, dual.x, self._solution.tilt.weights) * np.outer(dual.root, dual.root)
+        with double_precision():
+            alpha = cho_solve(cho_factor(gram + dual.decay * np.eye(len(gram))), dual.target)
+            return Design(dual.objective.form, dual.x, hidden).over_rows(-dual.decay * dual.root * alpha)
 
     def amplitude_law(self, z: ArrayLike) -> tuple[Floats, float]:
         """The mean −s*(z)/λ, which is the ridgelet transform of y, and the variance β/λ of a given z."""
@@ -140,7 +155,9 @@ class Gibbs:
 
     def _products(self, x: Floats, other: Floats, masses: Floats) -> Floats:
         """Σ over nodes of mass·φ(x)·φ(other)."""
-        require_memory(32 * len(x) * len(other), "A matrix of queries by queries", "use fewer queries")
+        require_memory(
+            32 * len(x) * len(other), f"A matrix of {len(x):,} by {len(other):,} inputs", "use fewer"
+        )
         form, nodes = self._solution.dual.objective.form, self._solution.tilt.nodes
         total = np.zeros((len(x), len(other)))
         with double_precision():
@@ -160,13 +177,15 @@ class Gibbs:
         return self._products(queries, others, self._solution.tilt.weights)
 
     def covariance(self, x: ArrayLike, *, width: int) -> Floats:
-        """The covariance of ŷ at the queries, in the equilibrium of a network of this width.
+        """The covariance of ŷ, of shape (queries, queries), in the equilibrium of a network of this width.
 
         To leading order it is (C − C_·N (C_NN + NβI)⁻¹ C_N·)/width, where C = Cov(a·φ_z(x), a·φ_z(x'))
         under ρ*: the loss holds the neurons together, so it is far below C/width.
         """
         queries, width = self._inputs(x), whole_number("width", width)
         dual, tilt = self._solution.dual, self._solution.tilt
+        if isinstance(dual, GivenField):
+            raise ValueError("Networks fluctuate round the minimiser only; call gibbs without field.")
         masses = tilt.weights * (tilt.amplitudes**2 + dual.temperature / dual.decay)
         mean, form = self.predict(queries), dual.objective.form
         own = self._products(queries, queries, masses) - np.outer(mean, mean)
@@ -196,7 +215,7 @@ class Gibbs:
             return basis, fitted, cho_factor(gram - np.outer(fitted, fitted), lower=True)[0]
 
     def sample(self, width: int, *, seed: int = 0) -> TrainedNetwork:
-        """A network of independent neurons from ρ*, whose hidden parameters are drawn from `nodes`.
+        """A network of independent neurons a·act(w·x + b) from ρ*, with (w, b) drawn from `nodes`.
 
         Its error falls as 1/√width. Being independent, the neurons scatter ŷ more than `covariance` says.
         """

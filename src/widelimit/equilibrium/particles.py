@@ -92,10 +92,10 @@ def _reweighted(dual: Dual, swarms: Sequence[_Annealed], tolerance: float) -> Ti
 
 
 def solve_with_particles(
-    objective: Objective, temperature: float, tolerance: float | None, seed: int
+    objective: Objective, temperature: float, tolerance: float | None, rng: np.random.Generator
 ) -> GibbsSolution:
     """The minimiser, to `tolerance` relative to the scale of y."""
-    tolerance, rng = tolerance or _TOLERANCE, np.random.default_rng(seed)
+    tolerance = tolerance or _TOLERANCE
 
     def attempt(effort: int) -> tuple[Dual, list[_Annealed], Tilt]:
         dual = Dual.on(objective, objective.data.rule(_POPULATION_ROWS * effort, rng), temperature)
