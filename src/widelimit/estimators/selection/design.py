@@ -1,7 +1,7 @@
 """The matrix that networks train on: encoded inputs, in groups that each share a learnt scale."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -28,11 +28,11 @@ ROWS_IN_A_SUMMARY = 4  # A stored number is the mean of this many rows, so that 
 class Weights(NamedTuple):
     """One network while it trains: intercept + mean of amplitudes·silu(design·scale·hidden + biases)."""
 
-    hidden: Floats
-    biases: Floats
-    amplitudes: Floats
-    intercept: Floats
-    scales: Floats  # One for each group, padded to the number of columns.
+    hidden: Any
+    biases: Any
+    amplitudes: Any
+    intercept: Any
+    scales: Any  # One for each group, padded to the number of columns.
 
 
 @dataclass(frozen=True, eq=False)

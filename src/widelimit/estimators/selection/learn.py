@@ -12,7 +12,7 @@ from widelimit.estimators.networks.link import Link
 from widelimit.estimators.selection.design import Weights
 from widelimit.estimators.selection.retraining import Runs, assemble, relevance
 from widelimit.estimators.selection.search import Search, fold_job
-from widelimit.estimators.selection.training import INITIAL_SPREAD, STEP_SIZE, Job, Task, Workers
+from widelimit.estimators.selection.training import INITIAL_SPREAD, Job, Task, Workers, step_size
 from widelimit.estimators.uncertainty.rows import Rows, mean_and_error
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import whole_number
@@ -111,7 +111,7 @@ def _settings(rows: Rows, task: Task) -> dict[str, Any]:
     """What was chosen, in the words of the documentation."""
     recipe = task.recipe
     return {
-        "step_size": STEP_SIZE,
+        "step_size": step_size(recipe.steps),
         "steps": recipe.steps,
         "weight_decay": task.decay(np.arange(len(rows))),
         "ramps": task.design.ramps,

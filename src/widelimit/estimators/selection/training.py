@@ -25,13 +25,11 @@ from widelimit.runtime.executors import ordered_map
 # Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
 # They are in mean-field units, so they hold at any width.
 BATCH_SIZE = 128
-STEP_SIZE, INITIAL_SPREAD = 0.2, 2.0
-_RATES = {"hidden": 1.0, "biases": 1.0, "amplitudes": 2.0, "intercept": 0.1, "scales": 0.15}
-_INITIAL_BIAS, _INITIAL_AMPLITUDE = 1.4, 0.5
+_STEP_SIZE, _USUAL_STEPS, _STEP_EXPONENT, _WARM_UP = 0.2, 384, 0.4, 0.05
+_RATES = Weights(hidden=1.0, biases=1.0, amplitudes=2.0, intercept=0.1, scales=0.15)
+_MOMENTUM, _MEMORY, _POOLED = 0.9, 0.95, 0.6
+INITIAL_SPREAD, _INITIAL_BIAS, _INITIAL_AMPLITUDE = 2.0, 1.4, 0.5
 _SCALE_PENALTY = 4.0
-_SHRINKAGE = 0.01  # AdamW's own decay, which keeps the weights within reach of its steps.
-_WARM_UP = 0.05
-_ADAM = optax.scale_by_adam(b2=0.95, eps=1e-10)
 
 # A program takes this many steps on batches that NumPy has gathered, so no number of rows compiles it anew.
 STEPS_AT_ONCE = 32
@@ -46,6 +44,11 @@ class Job(NamedTuple):
     order: tuple[int, ...]
 
 
+def step_size(steps: Any) -> Any:
+    """The highest rate of a run. A longer one has time for smaller steps, which leave more neurons alive."""
+    return _STEP_SIZE * (_USUAL_STEPS / steps) ** _STEP_EXPONENT
+
+
 def _optimiser(decay: Any, steps: Any) -> optax.GradientTransformation:
     """Adam on the loss plus decay·|weights|²/2, at a rate that warms up and then falls linearly to zero.
 
@@ -53,17 +56,23 @@ def _optimiser(decay: Any, steps: Any) -> optax.GradientTransformation:
     """
 
     def update(gradient: Any, state: Any, weights: Any) -> tuple[Any, Any]:
-        done = (state.count + 0.5) / steps
-        rate, width = STEP_SIZE * jnp.minimum(done / _WARM_UP, 1) * (1 - done), len(weights.biases)
-        penalties = Weights(1 / width, 0, 1 / width, 0, _SCALE_PENALTY)  # type: ignore[arg-type]
+        count, width = state.count + 1, len(weights.biases)
+        done = (count - 0.5) / steps
+        rate = step_size(steps) * jnp.minimum(done / _WARM_UP, 1) * (1 - done)
+        penalties = Weights(1 / width, 0, 1 / width, 0, _SCALE_PENALTY)
         pulled = jax.tree.map(lambda g, w, penalty: g + decay * penalty * w, gradient, weights, penalties)
-        moves, state = _ADAM.update(pulled, state)
-        return jax.tree.map(
-            lambda move, w, own, penalty: -rate * (own * move + _SHRINKAGE * bool(penalty) * w),
-            *(moves, weights, Weights(**_RATES), penalties),  # type: ignore[arg-type]
-        ), state
+        first = optax.tree.update_moment(pulled, state.mu, _MOMENTUM, 1)
+        second = optax.tree.update_moment(pulled, state.nu, _MEMORY, 2)
+        rate *= jnp.sqrt(1 - _MEMORY**count) / (1 - _MOMENTUM**count)
 
-    return optax.GradientTransformation(_ADAM.init, update)
+        def move(first: Any, second: Any, own_rate: float) -> Any:
+            # Plain Adam gives a rare level or a fine ramp as large a step as a main input, and so overfits.
+            pooled = (1 - _POOLED) * second + _POOLED * second.mean() if second.ndim == 2 else second
+            return -rate * own_rate * first * jax.lax.rsqrt(pooled + 1e-20)
+
+        return jax.tree.map(move, first, second, _RATES), optax.ScaleByAdamState(count, first, second)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, update)
 
 
 @compiled()
