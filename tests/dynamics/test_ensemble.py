@@ -59,3 +59,26 @@ def test_ensembles_merge_only_when_they_are_independent_answers_to_one_question(
         both.merge(second)
     with pytest.raises(ValueError, match="differ in their problem"):
         first.merge(wl.ensemble(PROBLEM, X / 2, members=2))
+
+
+@pytest.mark.parametrize("members", [3, 16, 100])
+def test_the_stated_error_holds_for_few_members(members):
+    moments = Moments.of(np.random.default_rng(0).normal(size=(members, 4000)))
+    assert np.median(moments.error) == pytest.approx(np.sqrt(2 / (members - 1)), rel=0.04)
+    assert np.sqrt(np.mean(moments.mean_error**2)) == pytest.approx(moments.mean.std(), rel=0.04)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_labels_are_counted_and_survive_a_checkpoint(classes, tmp_path):
+    labels = np.array(["no", "yes", "perhaps"])[np.arange(30) * classes // 30]
+    problem = wl.Problem(wl.MLP((8,)), wl.Table(X, labels), wl.Adam(0.01, 3, 8), loss="cross_entropy")
+    wl.ensemble(problem, X, members=3, checkpoint=tmp_path / "runs")
+    runs = wl.ensemble(problem, X, members=9, checkpoint=tmp_path / "runs")
+    np.testing.assert_array_equal(runs.variance, wl.ensemble(problem, X, members=9).variance)
+    logits = np.array([wl.train(problem, member=member).predict(X) for member in range(9)])
+    if classes > 2:
+        logits -= logits.mean(axis=2, keepdims=True)
+    chosen = np.unique(labels)[logits.argmax(axis=2) if classes > 2 else (logits > 0) * 1]
+    np.testing.assert_allclose(runs.std, logits.std(axis=0, ddof=1), rtol=1e-4)
+    np.testing.assert_allclose(runs.flip_probability, (chosen != runs.labels).mean(axis=0))
+    assert 0 < runs.churn == pytest.approx((chosen[:, None] != chosen).mean() * 9 / 8)

@@ -123,3 +123,38 @@ def test_dask_survives_a_killed_worker_and_serves_solve(tmp_path, undisturbed):
         assert_same(running.result(), undisturbed)
         remote = wl.solve(PROBLEM, X, method="tangent", executor=client.get_executor())
     np.testing.assert_allclose(remote.variance, wl.solve(PROBLEM, X, method="tangent").variance, rtol=1e-6)
+
+
+def test_a_tables_checkpoint_of_version_1_resumes_and_then_holds_no_row(tmp_path):
+    rows, path = np.linspace(-1, 1, 24).reshape(12, 2) ** 3, tmp_path / "runs"
+    table = wl.Table(rows, np.sin(3 * rows[:, 0]))
+    problem = wl.Problem(wl.Network(16), table, wl.SGD(0.1, 40, 3))
+    call = {"x": rows[:2], "members": 30, "bootstrap": True, "seed": 1}
+
+    def values_held():
+        stored = np.concatenate([array.ravel() for array in read_archive(path, "checkpoint", 2)[1].values()])
+        return np.isin(np.r_[rows[1:-1].ravel(), table.y].astype(np.float32), stored.astype(np.float32)).sum()
+
+    path.write_bytes(Path(__file__).with_name("version-1-table.checkpoint").read_bytes())
+    assert values_held() == 32
+    with pytest.raises(ValueError, match="checkpoint of another problem"):
+        wl.ensemble(replace(problem, network=wl.Network(16, wl.Dense("erf"))), checkpoint=path, **call)
+    runs, fresh = wl.ensemble(problem, checkpoint=path, **call), wl.ensemble(problem, **call)
+    np.testing.assert_allclose([runs.variance, runs.error], [fresh.variance, fresh.error], rtol=1e-4)
+    assert values_held() == 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"training": wl.Momentum(0.01, 2, 4)},
+        {"training": wl.Adam(0.01, 2, 4, schedule="cosine")},
+        {"network": wl.MLP((8,), "leaky_relu")},
+        {"loss": "cross_entropy"},
+    ],
+)
+def test_another_recipes_checkpoint_is_refused(tmp_path, change):
+    problem = wl.Problem(wl.MLP((8,)), wl.Table(np.arange(8), np.arange(8) % 2), wl.Adam(0.01, 2, 4))
+    wl.ensemble(problem, X, members=2, checkpoint=tmp_path / "runs")
+    with pytest.raises(ValueError, match="checkpoint of another problem"):
+        wl.ensemble(replace(problem, **change), X, members=3, checkpoint=tmp_path / "runs")

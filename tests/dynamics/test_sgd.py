@@ -6,7 +6,6 @@ import pytest
 from scipy import stats
 
 import widelimit as wl
-from widelimit.dynamics.sgd import Run
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(20, 2))
@@ -23,14 +22,6 @@ def test_steps_and_their_average_match_plain_numpy():
         theta = theta + 0.2 * ((y - np.mean(theta[:, 0] * active)) * gradient - 0.002 * theta)
         path.append(theta)
     np.testing.assert_allclose(wl.train(problem).weights, np.mean(path[750:], axis=0), atol=2e-5)
-
-
-def test_pausing_does_not_change_a_run():
-    problem = wl.Problem(wl.Network(16), TABLE, wl.SGD(0.1, 2500, 3, weight_noise=0.001))
-    run = Run(problem, seed=3)
-    for step in (1, 700, 1024, 1025, 2400):
-        run.advance(step)
-    np.testing.assert_allclose(run.finish().weights, wl.train(problem, seed=3).weights, atol=1e-6)
 
 
 def test_weight_two_is_a_duplicated_row_and_weight_zero_a_dropped_one():

@@ -13,7 +13,7 @@ from widelimit.runtime.arrays import Floats
 from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError
 
-_ROWS = 128
+_ROWS = 64
 # The rise in the loss that is looked into; and that which is a blow-up, where no stable step is known.
 _SUSPECT_RISE, _BLOWN_RISE = 1.5, 1e3
 
@@ -36,7 +36,10 @@ def require_stable(problem: Problem, initial: Any, last: Any, steps: int) -> Non
         each = problem.criterion.value(np.concatenate(values), np.concatenate([y] * len(values)))
         return each.reshape(len(values), -1).mean(axis=1)
 
-    before, after = losses(initial), losses(last)
+    after = losses(last)
+    if problem.mean_field and (after <= np.mean(y**2) / 2).all():  # Better than an output of zero.
+        return
+    before = losses(initial)
     if not problem.mean_field:
         if not (after <= _BLOWN_RISE * before).all() and not problem.recipe.weight_noise:
             raise diverged(problem, steps)

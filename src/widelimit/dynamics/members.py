@@ -1,5 +1,6 @@
 """Real training runs in float32, batched where that is faster, and spread over cores or a cluster."""
 
+import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -31,7 +32,8 @@ Reading = TypeVar("Reading")
 # These two fix which rows a population gives each step, so seeded results depend on them.
 _MOST_STEPS_PER_BLOCK, _NUMBERS_PER_BLOCK = 1024, 2**19
 # On a CPU, batching pays while a step's fixed cost rivals its arithmetic, and all members stay in cache.
-_CPU_LANES, _CPU_ACTIVATIONS, _CPU_WEIGHTS = 16, 2048, 4096
+# An MLP's step has several times the fixed cost. Each entry is (lanes, most activations, most weights).
+_CPU_LANES, _CPU_MLP_LANES = (16, 2048, 4096), (4, 8192, 16384)
 _GPU_LANES, _GPU_NUMBERS = 256, 2**26
 # A job should outlast the milliseconds that it takes to hand out: about 0.1 s, in activations computed.
 _WORK_PER_JOB, _FEWEST_JOBS = 2e8, 32
@@ -58,7 +60,8 @@ def lanes_for(problem: Problem) -> int:
     activations, weights = step_sizes(problem)
     if jax.default_backend() != "cpu":
         return int(np.clip(_GPU_NUMBERS // (activations + weights + _NUMBERS_PER_BLOCK), 1, _GPU_LANES))
-    return _CPU_LANES if activations <= _CPU_ACTIVATIONS and weights <= _CPU_WEIGHTS else 1
+    lanes, most_activations, most_weights = _CPU_MLP_LANES if isinstance(problem.network, MLP) else _CPU_LANES
+    return lanes if activations <= most_activations and weights <= most_weights else 1
 
 
 @compiled("model", "loss", "recipe", "summing")
@@ -171,9 +174,7 @@ class Members:
             return recipe.weight_noise * np.array([g.standard_normal(shape, np.float32) for g in kick_rngs])
 
         def filled(array: Floats) -> Floats:
-            if array.shape[:2] == (self._lanes, self._block_steps):
-                return array
-            block = np.zeros((self._lanes, self._block_steps, *array.shape[2:]), np.float32)
+            block = _aligned((self._lanes, self._block_steps, *array.shape[2:]))
             block[: len(array), :steps], block[len(array) :, :steps] = array, array[-1]
             return block
 
@@ -253,6 +254,14 @@ class Members:
         weights = self.weights if weights is None else weights
         each = (jax.tree.map(itemgetter(lane), weights) for lane in range(len(self._members)))
         return [trained(self.problem.model, one, self.problem.data.dim) for one in each]
+
+
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    """An empty float32 array on a 64-byte boundary, which XLA on a CPU reads without a copy."""
+    size = math.prod(shape)
+    room = np.empty(size + 16, np.float32)
+    start = -room.ctypes.data % 64 // 4
+    return room[start : start + size].reshape(shape)
 
 
 def _add_block(steps: int, total: Floats, first: Floats, offsets: Floats) -> Floats:

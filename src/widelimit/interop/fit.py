@@ -111,7 +111,7 @@ class Fit:
             rows[:, pair] = rows[:, pair[::-1]]
             return rows
 
-        pairs = list(combinations(sorted(suspects), 2))
+        pairs = list(combinations(sorted(suspects.tolist()), 2))
         if not pairs:
             return ""
         best = min(pairs, key=lambda pair: self._losses(network.predict(swapped(pair))).mean())

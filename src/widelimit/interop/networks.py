@@ -87,7 +87,8 @@ def _on_first_inputs(copies: Sequence[ModelCopy], x: Floats) -> list[Trained]:
     """Each model scales its inputs by its own statistics; fold what differs from the first's into weights."""
     if (transform := copies[0].transform) is None:
         return [copy.network for copy in copies]
-    first, networks = transform(x), []
+    first = transform(x)
+    networks: list[Trained] = []
     centred = first - first.mean(axis=0)
     for copy in copies:
         assert copy.transform is not None and isinstance(copy.network, TrainedMLP)

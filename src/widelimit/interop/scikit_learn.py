@@ -65,7 +65,7 @@ def copy_estimator(model: Any, x: Floats) -> ModelCopy:
     if classifies:
         ours = np.exp(CrossEntropy().log_probabilities(ours))
     theirs = _on_array(model.predict_proba if classifies else model.predict, x)
-    require_same_outputs(ours, theirs, np.finfo(np.float32).eps)
+    require_same_outputs(ours, theirs, float(np.finfo(np.float32).eps))
     loss, classes = ("cross_entropy", mlp.classes_) if classifies else ("squared", None)
     return ModelCopy(network, transform, _departure(mlp), loss, classes)  # type: ignore[arg-type]
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -42,6 +43,23 @@ class Layer(NamedTuple):
 
     weight: Any  # (inputs, outputs)
     bias: Any  # (outputs,)
+
+
+@jax.custom_vjp
+def affine(x: Array, layer: Layer) -> Array:
+    """The layer at rows `x`, with a backward pass that suits XLA on a CPU."""
+    return x @ layer.weight + layer.bias
+
+
+def _affine_backward(saved: tuple[Array, Layer], signal: Array) -> tuple[Array, Layer]:
+    x, layer = saved
+    # A product that transposes its left side as it goes is several times slower than one that is handed it.
+    transposed = jax.lax.optimization_barrier(jnp.concatenate([x.T, jnp.ones_like(x.T[:1])]))
+    gradient = transposed @ signal
+    return signal @ layer.weight.T, Layer(gradient[:-1], gradient[-1])
+
+
+affine.defvjp(lambda x, layer: (affine(x, layer), (x, layer)), _affine_backward)
 
 
 @dataclass(frozen=True)
@@ -104,9 +122,9 @@ class MLP:
         def output(layers: Sequence[Layer]) -> Array:
             signal = x
             for layer, activation in zip(layers, self.activations, strict=False):
-                signal = as_function(activation)(signal @ layer.weight + layer.bias)
+                signal = as_function(activation)(affine(signal, layer))
             weight, bias = layers[-1]
-            return signal @ weight + bias if len(bias) > 1 else signal @ weight[:, 0] + bias[0]
+            return affine(signal, layers[-1]) if len(bias) > 1 else signal @ weight[:, 0] + bias[0]
 
         outputs, pullback = jax.vjp(output, layers)
         return outputs, lambda coefficients: pullback(coefficients)[0]

@@ -1,0 +1,83 @@
+"""What one real run costs, beside a bare vmapped JAX loop and eager PyTorch."""
+
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+
+import widelimit as wl
+
+ROWS, INPUTS = 900, 8
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(ROWS, INPUTS)).astype(np.float32)
+Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
+
+
+def seconds_each(call, count):
+    """Warm CPU seconds for each of the `count` members that one call trains."""
+    call()
+    calls, start = 0, time.process_time()
+    while time.process_time() - start < 0.5:
+        call()
+        calls += 1
+    return (time.process_time() - start) / (calls * count)
+
+
+def bare_loop(width, steps, batch, members):
+    """Members under vmap, with every batch drawn before the loop, which is the fastest plain way."""
+
+    def member(key):
+        start, rows = jax.random.split(key)
+        theta = jax.random.normal(start, (INPUTS + 2, width)) / jnp.array([1] + [3] * (INPUTS + 1))[:, None]
+
+        def output(theta, x):
+            return jnp.tanh(x @ theta[1:-1] + theta[-1]) @ theta[0] / width
+
+        def step(theta, rows):
+            x, y = jnp.asarray(X)[rows], jnp.asarray(Y)[rows]
+            gradient = jax.grad(lambda theta: jnp.mean((y - output(theta, x)) ** 2) / 2)(theta)
+            return theta - 0.1 * width * gradient, None
+
+        return output(jax.lax.scan(step, theta, jax.random.randint(rows, (steps, batch), 0, ROWS))[0], X[:5])
+
+    run, keys = jax.jit(jax.vmap(member)), jax.random.split(jax.random.key(0), members)
+    return lambda: run(keys).block_until_ready()
+
+
+def eager_pytorch(hidden, epochs, batch):
+    layers = []
+    for inputs, outputs in zip((INPUTS, *hidden), (*hidden, 1), strict=True):
+        layers += [torch.nn.Linear(inputs, outputs), torch.nn.ReLU()]
+    model, x, y = torch.nn.Sequential(*layers[:-1]), torch.tensor(X), torch.tensor(Y)
+    optimiser = torch.optim.AdamW(model.parameters(), 3e-3)
+    for _ in range(epochs):
+        for rows in torch.randperm(ROWS).split(batch):
+            optimiser.zero_grad()
+            torch.nn.functional.mse_loss(model(x[rows])[:, 0], y[rows]).backward()
+            optimiser.step()
+
+
+def ours(problem, members):
+    return seconds_each(lambda: wl.ensemble(problem, X[:5], members=members), members)
+
+
+def main():
+    torch.set_num_threads(1)
+    table = wl.Table(X, Y)
+    print("| Member | Ours, CPU ms | Peer | Its CPU ms | Ours over the peer |\n|---|---|---|---|---|")
+    for width, steps, batch, members in [(64, 100, 8, 1024), (256, 1000, 32, 16)]:
+        mine = ours(wl.Problem(wl.Network(width), table, wl.SGD(0.1, steps, batch)), members)
+        peer = seconds_each(bare_loop(width, steps, batch, members), members)
+        name = f"Width {width}, {steps:,} steps, batches of {batch}"
+        print(f"| {name} | {1e3 * mine:.3g} | Bare vmapped JAX | {1e3 * peer:.3g} | {mine / peer:.2g} |")
+    for hidden, epochs, batch in [((128,), 50, 32), ((64, 64), 50, 32), ((100,), 200, 200)]:
+        mine = ours(wl.Problem(wl.MLP(hidden), table, wl.Adam(3e-3, epochs, batch, 0.01)), 16)
+        peer = seconds_each(lambda job=(hidden, epochs, batch): eager_pytorch(*job), 1)
+        name = f"MLP {hidden}, Adam, {epochs} epochs, batches of {batch}"
+        print(f"| {name} | {1e3 * mine:.3g} | Eager PyTorch | {1e3 * peer:.3g} | {mine / peer:.2g} |")
+
+
+if __name__ == "__main__":
+    main()
