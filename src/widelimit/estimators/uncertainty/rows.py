@@ -67,8 +67,9 @@ class Rows:
         classes: How many classes there are; 0 for a regression.
         source: The user's column behind each input.
         dependence: What was stated or found about subjects and time.
-        units: Rows with the same number are not independent of each other; by default, none share one.
-        values: The user's columns, as `Dependence` reads them.
+        subjects: Each row's subject or set of replicates, if rows share any.
+        times: Each row's time, if the rows drift.
+        values: The user's columns, with NaN for gaps.
     """
 
     x: Floats
@@ -78,7 +79,8 @@ class Rows:
     source: Indices
     folds: tuple[Fold, ...]
     dependence: Dependence = field(default_factory=Dependence)
-    units: Indices | None = None
+    subjects: Indices | None = None
+    times: Floats | None = None
     values: Floats | None = None
 
     def __len__(self) -> int:

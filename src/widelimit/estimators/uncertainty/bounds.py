@@ -1,0 +1,178 @@
+"""The values that a target can take, and how a law is kept within them."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from widelimit.estimators.uncertainty.rows import Scaling
+from widelimit.runtime.arrays import Floats
+
+_SEVERAL = 5
+# A cap of 100 is believed when this share of the rows sits exactly on it.
+_SHARE_AT_CAP = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """A target's range and scaling. Methods take standardised values unless they say otherwise.
+
+    Attributes:
+        low: The least value, in the target's units, or −∞.
+        high: The greatest, or ∞.
+        centre: Standardised values are (target − centre)/scale.
+        scale: 0 for a constant target.
+        margins: How near each bound a mean may come.
+        typical: A usual value, which is as far as doubt can push a mean away from a bound.
+    """
+
+    low: float
+    high: float
+    centre: float
+    scale: float
+    margins: Floats
+    typical: float
+
+    @classmethod
+    def fit(cls, y: Floats, scaling: Scaling, stated: Any = "auto") -> Self:
+        """For standardised targets `y`. `stated` is "auto", None, or a pair of numbers, None or "auto"."""
+        zero, one, hundred = (scaling(np.float64(value)) for value in (0, 1, 100))
+        least, most = y.min(), y.max()
+        found = [-np.inf, np.inf]
+        if least >= zero:
+            capped = most == hundred and np.sum(y == hundred) >= max(_SEVERAL, _SHARE_AT_CAP * len(y))
+            found = [0.0, 1.0 if most <= one else 100.0 if capped else np.inf]
+        elif most <= zero:
+            found[1] = 0.0
+        if not scaling.scale:
+            found = [-np.inf, np.inf]
+        low, high = (
+            inferred if isinstance(end, str) else lifted if end is None else float(end)
+            for end, inferred, lifted in zip(checked_bounds(stated), found, (-np.inf, np.inf), strict=True)
+        )
+        bounds = cls(low, high, float(scaling.centre), float(scaling.scale), np.zeros(2), float(y.mean()))
+        if least < scaling(np.float64(low)) or most > scaling(np.float64(high)):
+            ends = " to ".join(f"{bounds.centre + bounds.scale * end:.6g}" for end in (least, most))
+            raise ValueError(f"The target runs from {ends}, beyond the bounds {low:g} and {high:g}.")
+        return bounds
+
+    @property
+    def scaled(self) -> Floats:
+        """Both bounds, standardised."""
+        return (
+            self.standardise(np.array([self.low, self.high])) if self.scale else np.array([-np.inf, np.inf])
+        )
+
+    def standardise(self, y: Floats) -> Floats:
+        """From the target's units."""
+        return (y - self.centre) / (self.scale or 1)
+
+    def restore(self, values: Floats) -> Floats:
+        """To the target's units."""
+        return np.clip(self.centre + self.scale * values, self.low, self.high)
+
+    def touched(self, y: Floats) -> Floats:
+        """Whether each of the targets `y`, which `Scaling` has rounded, is at each bound: (rows, 2)."""
+        with np.errstate(over="ignore"):
+            return y[:, None] == self.scaled.astype(np.float32)
+
+    def with_margins(self, predictions: Floats, y: Floats, weights: Floats) -> Self:
+        """Held-out rows predicted at or past a bound show how far inside it such rows really are."""
+        margins = np.zeros(2)
+        for side, (end, sign) in enumerate(zip(self.scaled, (1, -1), strict=True)):
+            if np.isfinite(end):
+                order = np.argsort(sign * predictions, kind="stable")
+                gaps = np.where(self.touched(y)[order, side], 0, sign * (y[order] - end))
+                positive = np.sort(gaps[gaps > 0]) if (gaps > 0).any() else np.ones(1)
+                # A quarter of a small value is added, so that a run of rows at the bound is no certainty.
+                unseen = positive[: max(len(positive) // 4, _SEVERAL)].mean() / 4
+                means = (np.cumsum(weights[order] * gaps) + unseen) / (np.cumsum(weights[order]) + 0.25)
+                least = means[min(_SEVERAL, len(y)) - 1 :].min()
+                crowded = np.sum(sign * (predictions - end) < least / 2) >= 3
+                margins[side] = min(least if crowded else least / 20, abs(self.typical - end))
+        return replace(self, margins=margins)
+
+    def confine(self, predictions: Floats, doubt: Floats | float = 0.0) -> Floats:
+        """The means for these predictions. One that is uncertain by `doubt` stays clear of the bounds."""
+        low, high = self.scaled
+        least = np.minimum(low + np.maximum(self.margins[0], doubt / 2), max(self.typical, low))
+        most = np.maximum(high - np.maximum(self.margins[1], doubt / 2), min(self.typical, high))
+        return np.clip(predictions, least if np.isfinite(low) else low, most if np.isfinite(high) else high)
+
+    def split(self, means: Floats, atoms: Floats) -> tuple[Floats, Floats]:
+        """Masses at the bounds near `atoms`, and the mean of the rest, that together have these `means`."""
+        if not atoms.any():
+            return atoms, means
+        (low, high), total = self.scaled, atoms.sum(axis=1)
+        rest = np.maximum(1 - total, 0)
+        middle = (means - atoms @ np.where(np.isfinite(self.scaled), self.scaled, 0)) / np.maximum(
+            rest, 1e-12
+        )
+        if not np.isfinite(high - low):
+            return atoms, middle
+        middle = np.clip(
+            middle, min(low + self.margins[0], self.typical), max(high - self.margins[1], self.typical)
+        )
+        upper = np.clip((means - low - rest * (middle - low)) / (high - low), 0, total)
+        exact = (means - upper * high - (total - upper) * low) / np.maximum(rest, 1e-12)
+        return np.column_stack([total - upper, upper]), np.where(
+            rest > 1e-9, np.clip(exact, low, high), middle
+        )
+
+    def _rooms(self, means: Floats) -> list[tuple[int, Floats]]:
+        """For each finite bound, its direction and its distance from each mean, as a column."""
+        pairs = zip((-1, 1), self.scaled, strict=True)
+        return [
+            (sign, np.maximum(sign * (end - means[:, None]), 1e-30))
+            for sign, end in pairs
+            if np.isfinite(end)
+        ]
+
+    def squash(self, errors: Floats, means: Floats) -> Floats:
+        """`errors`, (rows, any), as they are until halfway to a bound, which they then near exponentially."""
+        for sign, room in self._rooms(means):
+            excess = np.maximum(errors * (2 * sign / room) - 1, 0)
+            if excess.any():
+                errors = np.where(
+                    excess > 0, (sign * room) * (1 - np.exp(-np.minimum(excess, 50)) / 2), errors
+                )
+        return errors
+
+    def unsquash(self, errors: Floats, means: Floats) -> Floats:
+        """The inverse of `squash`."""
+        for sign, room in self._rooms(means):
+            left = np.clip(2 * (1 - sign * errors / room), 1e-6, 1)
+            errors = np.where(left < 1, sign * room / 2 * (1 - np.log(left)), errors)
+        return errors
+
+    def centred(self, errors: Floats, means: Floats, weights: Floats) -> Floats:
+        """Rising `errors` within the bounds, stretched about the nearer bound until their mean is zero."""
+        rooms = self._rooms(means)
+        if not rooms:
+            return errors - (errors @ weights)[:, None]
+        pivots = [sign * room for sign, room in rooms]
+        pivot = pivots[0] if len(rooms) == 1 else np.where(-pivots[0] < pivots[1], *pivots)
+        errors = _stretched(errors, pivot, weights)
+        if len(rooms) == 2:  # That may have crossed the farther bound. Shrinking towards either one cannot.
+            errors = np.clip(errors, *pivots)
+            errors = _stretched(errors, np.where((errors @ weights)[:, None] > 0, *pivots), weights)
+        return errors
+
+
+def _stretched(errors: Floats, pivot: Floats, weights: Floats) -> Floats:
+    bias = (errors @ weights)[:, None]
+    return (errors - bias) / np.maximum(1 - bias / pivot, 1e-12)
+
+
+def checked_bounds(bounds: Any) -> tuple[Any, Any]:
+    """The lower and the upper end of a `bounds` argument: each a number, None or "auto"."""
+    ends = [bounds] * 2 if bounds is None or isinstance(bounds, str) else bounds
+    valid = np.iterable(ends) and len(ends := list(ends)) == 2
+    if not valid or not all(end is None or end == (end if isinstance(end, Real) else "auto") for end in ends):
+        raise ValueError(
+            f'bounds must be "auto", None, or a pair such as (0, 100) or (0, None); it is {bounds!r}.'
+        )
+    if all(isinstance(end, Real) for end in ends) and ends[0] >= ends[1]:
+        raise ValueError(f"bounds must be (low, high) with low below high; it is {bounds!r}.")
+    return ends[0], ends[1]

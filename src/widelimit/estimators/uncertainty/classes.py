@@ -1,0 +1,187 @@
+"""A classifier's fitted error bars: calibrated probabilities, sets of labels, and the causes of doubt."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widelimit.estimators.uncertainty.distribution import PARTS, UNKNOWN_PART
+from widelimit.estimators.uncertainty.normal import normal_cdf
+from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON, Dependence
+from widelimit.estimators.uncertainty.rows import Mask
+from widelimit.estimators.uncertainty.support import Support
+from widelimit.runtime.arrays import Floats
+
+# The levels at which thresholds are kept, closer together towards 1.
+LEVELS = 1 - np.linspace(1, 0, 101) ** 2
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
+_MOST_RIVALS = 4
+_MOST_OWN_SHARE = 0.8
+
+
+def softmax(logits: Floats) -> Floats:
+    exponentials = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return exponentials / exponentials.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassDistribution:
+    """The laws of new labels at some rows.
+
+    Attributes:
+        probabilities: (rows, classes).
+        familiar: What they would be at a row like the training rows, with no input unknown.
+        own: The init, sgd and data variances of the calibrated logits, (rows, 3, classes).
+        thresholds: For each kind of row, the least probability of a label in a set at each of `LEVELS`.
+        kinds: Each row's weights on those kinds, (rows, kinds).
+        outside: Whether each row lies outside the training data.
+        unknown: The variance of the probabilities over stand-ins for unknown inputs, if any were tried.
+    """
+
+    probabilities: Floats
+    familiar: Floats
+    own: Floats
+    thresholds: Floats
+    kinds: Floats
+    outside: Mask
+    unknown: Floats | None = None
+
+    def take(self, rows: Any) -> Self:
+        """The laws of some of the rows."""
+        names = ("probabilities", "familiar", "own", "kinds", "outside", "unknown")
+        return replace(
+            self, **{name: getattr(self, name)[rows] for name in names if getattr(self, name) is not None}
+        )
+
+    def pooled(self, count: int) -> Self:
+        """One law for each `count` consecutive rows, which try stand-ins for one row's unknown inputs."""
+
+        def groups(name: str) -> Floats:
+            return getattr(self, name).reshape(-1, count, *getattr(self, name).shape[1:])
+
+        means = {name: groups(name).mean(axis=1) for name in ("probabilities", "familiar", "own", "kinds")}
+        unknown = groups("probabilities").var(axis=1).sum(axis=1)
+        return replace(self, **means, outside=groups("outside").all(axis=1), unknown=unknown)
+
+    @property
+    def doubt(self) -> Floats:
+        """The chance that two new labels of the row differ: the total variance of the label's indicators."""
+        return _gini(self.probabilities)
+
+    @cached_property
+    def parts(self) -> dict[str, Floats]:
+        """`doubt` by cause. All but the noise are variances of the probabilities, summed over the classes."""
+        doubt, chances = self.doubt, self.familiar
+        unknown = np.minimum(0 if self.unknown is None else self.unknown, doubt)
+        distance = np.clip(doubt - _gini(chances), 0, doubt - unknown)
+        # The squared length of each column of the softmax's Jacobian. Centring took a share of the variance.
+        classes = chances.shape[1]
+        gains = (
+            chances**2 * (1 - 2 * chances + (chances**2).sum(axis=1, keepdims=True)) * classes / (classes - 1)
+        )
+        own, rest = np.einsum("rpc,rc->pr", self.own, gains), doubt - unknown - distance
+        room = _MOST_OWN_SHARE * rest
+        init, sgd, data = own * room / np.maximum(np.hypot(own.sum(axis=0), room), 1e-300)
+        names = PARTS if self.unknown is None else (*PARTS, UNKNOWN_PART)
+        return dict(zip(names, [rest - init - sgd - data, data, init, sgd, distance, unknown], strict=False))
+
+    @property
+    def flip_probability(self) -> Floats:
+        """The chance that training again on the same rows, from another seed, changes the likeliest label."""
+        classes = self.familiar.shape[1]
+        best = np.argsort(-self.probabilities, axis=1, kind="stable")[:, : 1 + _MOST_RIVALS]
+        logits = np.log(np.take_along_axis(self.familiar, best, axis=1) + 1e-300)
+        variances = np.take_along_axis(self.own[:, :2].sum(axis=1), best, axis=1) * classes / (classes - 1)
+        # These networks are themselves one draw, so a new draw differs from them by twice the variance.
+        spreads, leads = np.sqrt(2 * variances) + 1e-30, logits[:, :1] - logits[:, 1:]
+        if classes == 2:
+            return normal_cdf(-leads[:, 0] / np.hypot(*spreads.T))
+        beaten = normal_cdf((leads[..., None] + spreads[:, :1, None] * _NODES) / spreads[:, 1:, None])
+        return (1 - beaten.prod(axis=1)) @ _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+
+    def sets(self, level: float) -> Mask:
+        """The members of sets that hold a share `level` of new labels, (rows, classes). None is empty."""
+        least = self.kinds @ [np.interp(level, LEVELS, each) for each in self.thresholds]
+        return self.probabilities >= np.minimum(least, self.probabilities.max(axis=1))[:, None]
+
+    def covering_level(self, y: ArrayLike) -> Floats:
+        """For each row, the least level whose set holds its class number `y`."""
+        rows, labels = np.arange(len(self.kinds)), np.asarray(y, np.intp)
+        chances, thresholds = self.probabilities[rows, labels], self.kinds @ self.thresholds
+        knot = np.clip((thresholds > chances[:, None]).sum(axis=1), 1, len(LEVELS) - 1)
+        above, below = thresholds[rows, knot - 1], thresholds[rows, knot]
+        share = np.clip((above - chances) / np.maximum(above - below, 1e-300), 0, 1)
+        levels = LEVELS[knot - 1] + share * np.diff(LEVELS)[knot - 1]
+        return np.where(chances >= self.probabilities.max(axis=1), 0, levels)
+
+
+def _gini(probabilities: Floats) -> Floats:
+    return (probabilities * (1 - probabilities)).sum(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassBars:
+    """Takes standardised inputs `x`, the networks' logits there, and the user's columns `values`.
+
+    Attributes:
+        gain: The factor on the logits of a familiar row: one over the temperature.
+        biases: Added to them.
+        shares: Each class's share of the training rows, to which a wholly unfamiliar row tends.
+        softening: What a new subject, and a row `USUAL_HORIZON` ahead, add to the squared temperature.
+        thresholds: Of sets for a familiar row, a new subject and a later row, (3, levels).
+    """
+
+    gain: float
+    biases: Floats
+    shares: Floats
+    softening: Floats
+    thresholds: Floats
+    support: Support
+    dependence: Dependence
+
+    @property
+    def findings(self) -> list[str]:
+        """What the fit found about the rows' dependence, in sentences."""
+        return self.dependence.findings
+
+    def shareable(self) -> Self:
+        """With nothing that is about fewer than several rows."""
+        return replace(self, dependence=self.dependence.shareable())
+
+    def law(
+        self, logits: Floats, own: Floats, novelty: Floats, distance: Floats | float = 0.0
+    ) -> ClassDistribution:
+        """`novelty` is 1 for a new subject, then the time ahead over `USUAL_HORIZON`: (rows, 2)."""
+        prior = np.log(self.shares)
+        evidence = self.gain * logits + self.biases - prior
+        # A normal doubt in a logit acts nearly as a higher temperature does.
+        warmth = np.sqrt(1 + novelty @ self.softening + np.pi / 4 * self.gain**2 * distance)
+        kinds = np.minimum(novelty, 1) / np.maximum(np.minimum(novelty, 1).sum(axis=1, keepdims=True), 1)
+        return ClassDistribution(
+            softmax(prior + evidence / warmth[:, None]),
+            softmax(prior + evidence),
+            self.gain**2 * own,
+            self.thresholds,
+            np.column_stack([1 - kinds.sum(axis=1), kinds]),
+            np.zeros(len(logits), bool),
+        )
+
+    def _law(self, x: Floats, logits: Floats, own: Floats, values: Floats) -> ClassDistribution:
+        logits, novelty = logits.astype(np.float64), np.zeros((len(x), 2))
+        distance, outside = self.support(x, logits)
+        if len(self.dependence.subject_columns):
+            novelty[:, 0] = self.dependence.new_subject(values)
+        novelty[:, 1] = self.dependence.horizon(values) / USUAL_HORIZON
+        return replace(self.law(logits, own, novelty, distance.mean(axis=1)), outside=outside)
+
+    def mean(self, x: Floats, logits: Floats, values: Floats) -> Floats:
+        """The probabilities of `distribution`, with no need of the networks' variances."""
+        return self._law(x, logits, np.zeros(0), values).probabilities
+
+    def distribution(self, x: Floats, moments: Any, values: Floats) -> ClassDistribution:
+        """`moments` has the networks' logits as `prediction`, and their `variances`, (3, rows, classes)."""
+        return self._law(
+            x, moments.prediction, np.moveaxis(moments.variances, 0, 1).astype(np.float64), values
+        )

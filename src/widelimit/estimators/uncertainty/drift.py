@@ -1,0 +1,104 @@
+"""Finding drift: a column of times, or the order of the rows, along which the errors wander."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from widelimit.estimators.uncertainty.pilot import MOST_ROWS, Pilot, tamed
+from widelimit.estimators.uncertainty.rows import Indices
+from widelimit.runtime.arrays import Floats
+
+_TIME_NAME = re.compile(r"(?i)t|yr|year|time|timestamp|period|step|epoch|wave|(.*[\W_])?(date|datetime)")
+# These also name places in a cycle, which has no later rows.
+_CALENDAR_NAME, _LONGEST_CYCLE = re.compile(r"(?i)(day|week|month|quarter|hour)([\W_]?(number|index))?"), 53
+_FEWEST_TIMES, _FEWEST_UNNAMED_TIMES, _MOST_TRIED = 4, 32, 3
+# Fitted constants; benchmarks/error_bars.py --dependent scores a change to them.
+_WORSE_AHEAD = 1.2
+_LEAST_CORRELATION = 0.12
+
+
+def _rising(values: Floats) -> float:
+    """The share of the changes from row to row that go up."""
+    steps = np.diff(values)
+    return float((np.sum(steps > 0) + 1) / (np.sum(steps > 0) + np.sum(steps < 0) + 2))
+
+
+def _hint(values: Floats, column: Any, in_order: Floats) -> int:
+    """3 for a date, 2 for the name or the values of a time, 1 for what counts up like one, and else 0."""
+    times, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    kind, name = getattr(column, "kind", "number"), str(getattr(column, "name", ""))
+    if len(times) < _FEWEST_TIMES or kind not in ("date", "number") or getattr(column, "identifier", False):
+        return 0
+    if kind == "date":
+        return 3
+    steps, sorted_rows = np.diff(times), abs(_rising(in_order) - 0.5) > 0.45
+    regular = np.quantile(steps, 0.6) < 1.01 * steps.min() and counts.max() <= 4 * np.median(counts)
+    years = regular and steps.min() == 1 and times[0] >= 1900 and times[-1] <= 2100
+    calendar = _CALENDAR_NAME.fullmatch(name) and (times[-1] > _LONGEST_CYCLE or sorted_rows)
+    if years or calendar or _TIME_NAME.fullmatch(name):
+        return 2
+    return int(len(times) >= _FEWEST_UNNAMED_TIMES and (sorted_rows or regular))
+
+
+def _wanders(residuals: Floats, times: Floats) -> bool:
+    """Whether the mean residual moves roughly in time, as a random walk does and a smooth curve does not.
+
+    When the lag doubles, a walk's squared second differences double, and a curve's grow sixteenfold.
+    """
+    _, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
+    path = np.column_stack([np.bincount(moment, column) / counts for column in residuals.T])
+    lags = 2 ** np.arange(int(np.log2(len(path) / 4)) + 1)
+    bends = np.array(
+        [np.mean((path[2 * lag :] - 2 * path[lag:-lag] + path[: -2 * lag]) ** 2) for lag in lags]
+    )
+    risen = np.flatnonzero(bends[:-1] > (1.25 + 4 / np.sqrt(len(path))) * bends[0])
+    return bool(len(risen) and bends[risen[0] + 1] - bends[0] < 6 * (bends[risen[0]] - bends[0]))
+
+
+def _worse_ahead(pilot: Pilot, times: Floats) -> bool:
+    """Whether a fit to the early rows errs clearly more on the late ones than a fit to random rows does."""
+    late = [times > cut for cut in np.quantile(times, [0.55, 0.75], method="lower") if cut < times.max()]
+    if not late:
+        return False
+    ahead = np.vstack([tamed(each) for each in pilot.residuals(pilot.sample, late)])
+    usual = np.vstack([pilot.usual[mask] for mask in late])
+    return bool(np.mean(ahead**2) > (_WORSE_AHEAD + 4 / np.sqrt(len(times))) * np.mean(usual**2) + 1e-12)
+
+
+def _correlated(residuals: Floats) -> bool:
+    """Whether residuals a few rows apart go together."""
+    centred = residuals - residuals.mean(axis=0)
+    products = np.array([np.mean(centred[lag:] * centred[:-lag]) for lag in range(1, 9)])
+    means = np.cumsum(products) / np.arange(1, 9) / (np.mean(centred**2) + 1e-30)
+    return bool((means > np.maximum(_LEAST_CORRELATION, 4.5 / np.sqrt(np.arange(1, 9) * len(centred)))).any())
+
+
+def find_time(values: Floats, columns: Sequence[Any], order: Indices, pilot: Pilot) -> int:
+    """The column along which the rows drift, or −1. `order` lists the rows as the user gave them."""
+    sample, middle = values[pilot.sample], values[_middle(order)]
+    hints = [
+        _hint(*each) for each in zip(values[:: -(-len(values) // 50_000)].T, columns, middle.T, strict=True)
+    ]
+    for index in np.argsort(np.negative(hints), kind="stable")[: min(np.count_nonzero(hints), _MOST_TRIED)]:
+        times = np.nan_to_num(sample[:, index], nan=np.nanmin(values[:, index]))
+        rough = len(np.unique(times)) >= _FEWEST_UNNAMED_TIMES and _wanders(pilot.usual, times)
+        if rough or (hints[index] > 1 and _worse_ahead(pilot, times)):
+            return int(index)
+    return -1
+
+
+def drifts_in_order(values: Floats, y: Floats, classes: int, order: Indices, pilot: Pilot) -> bool:
+    """Whether neighbouring rows err alike, and not just because the table was sorted by a column."""
+    rows = _middle(order)
+    if classes:
+        by_target = np.count_nonzero(np.diff(y[order])) < 3 * classes
+    else:
+        by_target = abs(_rising(y[rows]) - 0.5) > 0.2
+    by_input = any(abs(_rising(column) - 0.5) > 0.35 for column in values[rows].T)
+    return not by_target and not by_input and _correlated(pilot.cross_residuals(rows, rows))
+
+
+def _middle(order: Indices) -> Indices:
+    return order[max(len(order) - MOST_ROWS, 0) // 2 :][:MOST_ROWS]

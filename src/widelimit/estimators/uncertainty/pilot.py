@@ -1,0 +1,73 @@
+"""A quick linear fit, whose held-out residuals show which rows err together before any network is trained."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from widelimit.estimators.uncertainty.normal import normal_score
+from widelimit.estimators.uncertainty.rows import Indices, Mask, spaced
+from widelimit.runtime.arrays import Floats
+
+MOST_ROWS = 4000
+_MOST_INPUTS, _MOST_BENT, _MOST_CLASSES = 160, 16, 8
+_BENDS = np.linspace(0, 1, 6)
+_PARTS = 4
+
+
+class Pilot:
+    """Ridge regression on the inputs and on ramps in the strongest, for a target with its outliers tamed."""
+
+    def __init__(self, x: Floats, y: Floats, classes: int) -> None:
+        self.x, self.sample = x, spaced(len(y), MOST_ROWS)
+        if classes:
+            self.y = (y[:, None] == np.argsort(-np.bincount(y.astype(np.intp)))[:_MOST_CLASSES]).astype(
+                np.float32
+            )
+        else:
+            # Ranks would flatten the newest rows of a trend, so only a skewed target is replaced by them.
+            low, middle, high = np.quantile(y, [0.01, 0.5, 0.99])
+            _, level, counts = np.unique(y, return_inverse=True, return_counts=True)
+            ranks = normal_score((np.cumsum(counts) - counts / 2) / len(y))[level]
+            even = (high - middle) / 3 < middle - low < 3 * (high - middle)
+            self.y = (np.clip(y, 2 * low - middle, 2 * high - middle) if even else ranks)[:, None]
+        inputs, targets = (each[self.sample] - each[self.sample].mean(axis=0) for each in (x, self.y))
+        strength = np.abs(inputs.T @ targets).sum(axis=1) / (inputs.std(axis=0) + 1e-9)
+        self._inputs = np.argsort(-strength, kind="stable")[:_MOST_INPUTS]
+        knots = [
+            np.unique(column) for column in np.quantile(x[self.sample][:, self._inputs], _BENDS, axis=0).T
+        ]
+        self._bent = [(index, each) for index, each in enumerate(knots) if len(each) > 2][:_MOST_BENT]
+
+    def _design(self, rows: Indices) -> Floats:
+        x = self.x[rows][:, self._inputs].astype(np.float64)
+        ramps = [np.clip((x[:, [index]] - knots[:-1]) / np.diff(knots), 0, 1) for index, knots in self._bent]
+        return np.hstack([np.full((len(x), 1), 100.0), np.clip(x, -5, 5), *ramps])
+
+    def residuals(self, rows: Indices, held: Iterable[Mask]) -> Iterable[Floats]:
+        """For each mask over `rows`, the residuals there of a fit to the rest: (held rows, targets)."""
+        design, y = self._design(rows), self.y[rows]
+        gram, moments = design.T @ design + np.eye(design.shape[1]), design.T @ y
+        for mask in held:
+            part = design[mask]
+            yield y[mask] - part @ np.linalg.solve(gram - part.T @ part, moments - part.T @ y[mask])
+
+    def cross_residuals(self, rows: Indices, labels: Indices) -> Floats:
+        """At each of `rows`, from a fit without any row that has its label."""
+        numbers = np.unique(labels, return_inverse=True)[1]
+        part = (np.random.default_rng(0).permutation(numbers.max() + 1) % _PARTS)[numbers]
+        masks, residuals = [part == index for index in range(_PARTS)], np.empty((len(rows), self.y.shape[1]))
+        for mask, values in zip(masks, self.residuals(rows, masks), strict=True):
+            residuals[mask] = values
+        return tamed(residuals)
+
+    @cached_property
+    def usual(self) -> Floats:
+        """The residuals of `sample` on random folds."""
+        return self.cross_residuals(self.sample, self.sample)
+
+
+def tamed(residuals: Floats) -> Floats:
+    """Clipped, so that no few rows decide a correlation."""
+    limit = 2 * np.quantile(np.abs(residuals), 0.95, axis=0)
+    return np.clip(residuals, -limit, limit)

@@ -1,0 +1,149 @@
+"""The shape of the errors once their scale is divided out, as it changes with the prediction and the scale.
+
+Histograms of held-out errors are smoothed, and drawn towards the pooled one, which is drawn towards Student's
+law. Cross-validated likelihood chooses how much, so few rows get a plain shape and many get their own.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
+
+import numpy as np
+
+from widelimit.estimators.uncertainty.additive import knots
+from widelimit.estimators.uncertainty.distribution import SCORES
+from widelimit.estimators.uncertainty.normal import normal_cdf
+from widelimit.estimators.uncertainty.rows import Indices, effective_count
+from widelimit.runtime.arrays import Floats
+
+# Histograms are of asinh(error), which gives the tails wide bins.
+_EDGES = np.linspace(-6, 6, 401)
+_BINS = (_EDGES[1:] + _EDGES[:-1]) / 2
+_LAYOUTS = ((1, 1), (3, 1), (6, 1), (5, 3), (9, 4), (17, 5))
+_ROWS_PER_CELL = 40
+_BANDWIDTHS = (0.03, 0.06, 0.12, 0.24)
+_PRIOR_ROWS, _POOLED_ROWS = (20.0, 100.0, 500.0), (10.0, 40.0, 160.0)
+_DEGREES_OF_FREEDOM = np.array([3.0, 5.0, 10.0, 40.0])
+_SCALES = np.exp(np.linspace(-1.5, 1.5, 121))
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """Quantiles at `SCORES`, interpolated on a grid of two indices.
+
+    Attributes:
+        means: Knots in the predicted mean.
+        usual: The usual log scale at each of them.
+        spreads: Knots in the log scale minus the usual one.
+        table: (means × spreads, scores).
+    """
+
+    means: Floats
+    usual: Floats
+    spreads: Floats
+    table: Floats
+
+    def __call__(self, means: Floats, log_scales: Floats) -> Floats:
+        """(rows, scores)."""
+        return self._cells(means, log_scales) @ self.table
+
+    def _cells(self, means: Floats, log_scales: Floats) -> Floats:
+        """Each row's weight on each cell."""
+        first, second = _hats(means, self.means), _hats(self._spread(means, log_scales), self.spreads)
+        return (first[:, :, None] * second[:, None, :]).reshape(
+            len(means), len(self.means) * len(self.spreads)
+        )
+
+    def _spread(self, means: Floats, log_scales: Floats) -> Floats:
+        return log_scales - np.interp(means, self.means, self.usual)
+
+    @classmethod
+    def _grid(cls, means: Floats, log_scales: Floats, layout: tuple[int, int]) -> Self:
+        places = knots(means, 4 * layout[0] - 1)
+        places = np.unique(
+            places[np.linspace(0.03, 0.97, layout[0]).__mul__(len(places) - 1).round().astype(int)]
+        )
+        hats = _hats(means, places)
+        usual = log_scales @ hats / (hats.sum(axis=0) + 1e-9)
+        spreads = log_scales - np.interp(means, places, usual)
+        return cls(places, usual, np.unique(spreads.std() * np.linspace(-1.8, 1.8, layout[1])), np.empty(0))
+
+    @classmethod
+    def fit(
+        cls, errors: Floats, means: Floats, log_scales: Floats, weights: Floats, part: Indices
+    ) -> tuple[Self, list[Self]]:
+        """The shape of `errors`, whose scale is about 1, and for each `part` the shape fitted without it."""
+        weights = weights * effective_count(weights) / weights.sum()
+        bins = np.clip(np.searchsorted(_EDGES, np.arcsinh(errors)) - 1, 0, len(_BINS) - 1)
+        parts = int(part.max()) + 1
+        smoothers = {width: _smoother(width) for width in _BANDWIDTHS}
+        best: tuple[float, Self, Floats, float] | None = None
+        for layout in _LAYOUTS:
+            if best and np.prod(layout) * _ROWS_PER_CELL > weights.sum():
+                break
+            grid = cls._grid(means, log_scales, layout)
+            cells = grid._cells(means, log_scales) * weights[:, None]
+            counts = np.array(
+                [np.bincount(part * len(_BINS) + bins, cell, (parts + 1) * len(_BINS)) for cell in cells.T]
+            )
+            counts = counts.reshape(-1, parts + 1, len(_BINS)).swapaxes(0, 1)  # The last part is empty.
+            others, filled = counts.sum(axis=0) - counts, np.nonzero(counts)
+            if best is None:
+                prior = _student(others[:, 0])
+                loss, pooled, width = min(
+                    (
+                        (-counts[filled] @ np.log(masses[filled]), masses, width)
+                        for width, rows in product(_BANDWIDTHS, _PRIOR_ROWS)
+                        for masses in [
+                            _blend(others @ smoothers[width], (prior @ smoothers[width])[:, None], rows)
+                        ]
+                    ),
+                    key=lambda fit: fit[0],
+                )
+                best = (loss, grid, pooled, width)
+                continue
+            for width, smoother in smoothers.items():
+                smooth = others @ smoother
+                for rows in _POOLED_ROWS:
+                    masses = _blend(smooth, pooled, rows)
+                    if (loss := -counts[filled] @ np.log(masses[filled])) < best[0] - 2:
+                        best = (loss, grid, masses, width)
+        assert best is not None
+        _, grid, masses, width = best
+        *held, whole = (cls(grid.means, grid.usual, grid.spreads, _quantiles(each, width)) for each in masses)
+        return whole, held
+
+
+def _hats(values: Floats, places: Floats) -> Floats:
+    """The weights of linear interpolation, (values, places)."""
+    position = np.interp(values, places, np.arange(len(places)))
+    return np.maximum(1 - np.abs(position[:, None] - np.arange(len(places))), 0)
+
+
+def _smoother(width: float) -> Floats:
+    kernel = np.exp(-np.minimum(((_BINS[:, None] - _BINS) / width) ** 2 / 2, 60))
+    return kernel / kernel.sum(axis=1, keepdims=True)
+
+
+def _blend(counts: Floats, prior: Floats, rows: float) -> Floats:
+    return (counts + rows * prior) / (counts.sum(axis=-1, keepdims=True) + rows)
+
+
+def _student(counts: Floats) -> Floats:
+    """For each histogram, the bin masses of the likeliest centred law of Student."""
+    degrees, ratios = _DEGREES_OF_FREEDOM[:, None, None], np.sinh(_BINS) / _SCALES[:, None]
+    logs = np.log(np.cosh(_BINS)) - (degrees + 1) / 2 * np.log1p(ratios**2 / degrees)
+    logs -= np.log(np.exp(logs).sum(axis=-1, keepdims=True))
+    # A few rows cannot show that the tails are heavy, and the variance would hang on the guess.
+    scores = (counts @ logs.reshape(-1, len(_BINS)).T) - np.repeat(6 / _DEGREES_OF_FREEDOM, len(_SCALES))
+    return np.exp(logs.reshape(-1, len(_BINS))[scores.argmax(axis=1)])
+
+
+def _quantiles(masses: Floats, width: float) -> Floats:
+    """Of each histogram at `SCORES`, with the spread that smoothing added taken back out."""
+    levels, table = normal_cdf(SCORES), []
+    for mass in masses:
+        mean = mass @ _BINS
+        kept = np.sqrt(max(1 - width**2 / (mass @ (_BINS - mean) ** 2), 0.5))
+        table.append(mean + kept * (np.interp(levels, np.r_[0, np.cumsum(mass)], _EDGES) - mean))
+    return np.sinh(table)

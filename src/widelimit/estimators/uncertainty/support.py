@@ -1,0 +1,151 @@
+"""How far a row lies from the training data. A network's own variance does not grow enough out there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from widelimit.estimators.uncertainty.additive import knots
+from widelimit.estimators.uncertainty.novelty import row_hashes
+from widelimit.estimators.uncertainty.rows import Indices, Mask, spaced
+from widelimit.runtime.arrays import Floats
+
+_MOST_SAMPLED, _MOST_CENTRES = 8192, 192
+# A centre is the mean of at least this many distinct rows, so that it gives none of them away.
+_FEWEST_MEMBERS = 5
+_LLOYD_STEPS = 3
+# Fitted constants; tests/estimators/uncertainty/test_support.py holds the cases that set them.
+# An input that seems not to matter still counts this much: it may matter where no row has been.
+_LEAST_RELEVANCE = 0.15
+_MARGIN, _RANGE_MARGIN = 0.1, 0.25
+_UNSEEN_CHANGE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Where the training rows lie. Distances weigh inputs by importance, so that the rows' spread is 1.
+
+    Attributes:
+        metric: The factor on each standardised input.
+        centres: Means of clusters of training rows, times `metric`.
+        profiles: The prediction at each, and its slope and curvature on the way there from the rows' mean.
+        reach: Near the 98th and the 99.5th percentile of a row's distance to the nearest centre.
+        limits: The means of each input's few least and few greatest values.
+        constant: Which inputs never varied.
+        excused: The inputs that tell the time, for which held-out late rows have measured the error.
+        unit: The spread of the target.
+    """
+
+    metric: Floats
+    centres: Floats
+    profiles: Floats
+    reach: Floats
+    limits: Floats
+    constant: Mask
+    excused: Mask
+    unit: float
+
+    @classmethod
+    def fit(
+        cls,
+        x: Floats,
+        predict: Callable[[Floats], Floats],
+        relevance: Floats,
+        unit: float,
+        excused: Mask | None = None,
+    ) -> Self:
+        """`predict` gives (rows,) or (rows, outputs); `relevance` is each input's effect on it."""
+        constant, sample = np.ptp(x, axis=0) == 0, x[spaced(len(x), _MOST_SAMPLED)].astype(np.float64)
+        metric = np.maximum(relevance / (relevance.max() or 1), _LEAST_RELEVANCE) * ~constant
+        metric /= np.sqrt(max(metric**2 @ sample.var(axis=0), 0.25))
+        sample = sample[np.sort(np.unique(row_hashes(sample), return_index=True)[1])]
+        cluster = _clusters(sample * metric)
+        means, sizes = _means(sample, cluster), np.bincount(cluster)[cluster]
+        # A row has drawn its own centre towards it, which a new row will not have done.
+        gaps = np.linalg.norm((sample - means[cluster]) * metric, axis=1) * sizes / np.maximum(sizes - 1, 1)
+        reach = np.interp([0.98, 0.995], np.linspace(0, 1, len(tops := knots(gaps, 201))), tops)
+        there, halfway, middle = (
+            predict(each).reshape(len(means), -1) for each in (means, means / 2, 0 * means)
+        )
+        stride = np.maximum(np.linalg.norm(means * metric, axis=1, keepdims=True), 1) / 2
+        profiles = np.array([there, (there - halfway) / stride, (there - 2 * halfway + middle) / stride**2])
+        limits = np.array([_limits(column) for column in x.T]).T
+        excused = np.zeros(len(metric), bool) if excused is None else excused
+        return cls(metric, means * metric, profiles, reach, limits, constant, excused, unit)
+
+    def __call__(self, x: Floats, predictions: Floats) -> tuple[Floats, Mask]:
+        """The variance to add to `predictions`, in their shape, and whether each row is outside the data."""
+        (low, high), outputs = self.limits, predictions.reshape(len(x), self.profiles.shape[2])
+        overshoot = np.maximum(low - x, x - high)
+        allowed = np.minimum((high - low) / 2, _RANGE_MARGIN / np.maximum(self.metric, 1e-12))
+        beyond = overshoot > np.where(high > low, allowed, np.where(self.constant, 0, np.inf))
+        points = (np.where(self.excused, np.clip(x, low, high), x) if self.excused.any() else x) * self.metric
+        nearest = _nearest(points, self.centres)
+        offsets = points - self.centres[nearest]
+        distance = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
+        variance, far = np.zeros(outputs.shape), np.flatnonzero(distance > self.reach[0])
+        # The network's trend beyond the rows may be wholly wrong, and the target may go on as it came.
+        excess, (height, slope, curvature) = (
+            distance[far, None] - self.reach[0],
+            self.profiles[:, nearest[far]],
+        )
+        trend = (outputs[far] - height) / distance[far, None]
+        variance[far] = excess**2 * (
+            trend**2 + np.maximum(slope**2, self.unit**2) + (curvature * excess / 2) ** 2
+        )
+        # No row says what happens when an input that was constant changes.
+        variance[beyond[:, self.constant].any(axis=1)] += (_UNSEEN_CHANGE * self.unit) ** 2
+        return variance.reshape(predictions.shape), beyond.any(axis=1) | (distance > self.reach[1] + _MARGIN)
+
+    def correlation(self, x: Floats) -> Floats:
+        """Rows near one another drift together."""
+        squares = np.zeros((len(x), len(x)))
+        for column in (x * self.metric)[:, self.metric > 0].T:
+            squares += np.subtract.outer(column, column) ** 2
+        return np.exp(-squares / 2)
+
+
+def _limits(column: Floats) -> Floats:
+    """An extreme that several rows share is kept, as are both values of an indicator."""
+    count = min(_FEWEST_MEMBERS, -(-len(column) // 2))
+    ordered = np.partition(column.astype(np.float64), [count - 1, len(column) - count])
+    least, most = ordered[:count], ordered[len(column) - count :]
+    if abs(most.max() - least.min() - 1) < 1e-6 and len(np.unique(column)) == 2 < len(column):
+        return np.array([least.min(), most.max()])
+    # The mean of the last few falls short of the last by about their spread.
+    return np.array([least.mean() - least.std() / 2, most.mean() + most.std() / 2])
+
+
+def _nearest(points: Floats, centres: Floats) -> Indices:
+    scores = points @ centres.T
+    scores -= (centres**2).sum(axis=1) / 2
+    return scores.argmax(axis=1)
+
+
+def _means(points: Floats, cluster: Indices) -> Floats:
+    order, sizes = np.argsort(cluster, kind="stable"), np.bincount(cluster)
+    return np.add.reduceat(points[order], np.cumsum(sizes) - sizes) / sizes[:, None]
+
+
+def _clusters(points: Floats) -> Indices:
+    """k-means, less the clusters of so few rows, or of such near copies, that their mean would show a row."""
+    centres = points[
+        spaced(len(points), int(np.clip(len(points) // (2 * _FEWEST_MEMBERS), 2, _MOST_CENTRES)))
+    ]
+    for _ in range(_LLOYD_STEPS):
+        centres = _means(points, np.unique(_nearest(points, centres), return_inverse=True)[1])
+    while True:
+        cluster = np.unique(_nearest(points, centres), return_inverse=True)[1]
+        centres, sizes = _means(points, cluster), np.bincount(cluster)
+        radii = np.bincount(cluster, ((points - centres[cluster]) ** 2).sum(axis=1)) / sizes
+        norms = (centres**2).sum(axis=1)
+        apart = norms[:, None] + norms - 2 * centres @ centres.T + np.diag(np.full(len(centres), np.inf))
+        tight = radii < 1e-3 * apart.min(axis=1)
+        bad = np.flatnonzero((sizes < _FEWEST_MEMBERS) | tight)
+        if len(centres) == 1 or not len(bad):
+            return cluster
+        # Half at a time, so that the others can take in their rows.
+        centres = np.delete(
+            centres, bad[np.argsort(sizes[bad], kind="stable")][: max(len(bad) // 2, 1)], axis=0
+        )
