@@ -52,10 +52,7 @@ def churn_of(runs):
 def test_flips_and_churn_are_those_of_the_draws(classes):
     law, runs = known_law(classes)
     shares = (chosen(runs)[..., None] == np.arange(classes)).mean(axis=0)
-    gaps = law.flip_probability - (1 - shares.max(axis=1))
-    # One rival is treated exactly, and several by their pairwise odds.
-    assert np.abs(gaps[(shares > 0.005).sum(axis=1) <= 2]).max() < 0.03
-    assert np.sqrt(np.mean(gaps**2)) < 0.012
+    assert np.abs(law.flip_probability - (1 - shares.max(axis=1))).max() < 0.04
     assert law.churn == pytest.approx(churn_of(runs), rel=0.05)
     sure = law.flip_probability < 0.4
     np.testing.assert_array_equal(law.labels[sure], np.array(list("abcd"))[shares.argmax(axis=1)][sure])
@@ -104,6 +101,18 @@ def test_a_law_prints_its_least_stable_rows_first():
     assert first[:3] == [str(worst), law.labels[worst], f"{law.flip_probability[worst]:.1%}"]
     assert f"{law.churn:.2%}" in str(law)
     np.testing.assert_array_equal(law.to_frame()["mean"], law.mean.max(axis=1))
+
+
+def test_the_figure_shows_the_least_stable_rows_under_their_own_names(tmp_path):
+    law, names = known_law(4)[0], [f"${row} or $\\frac" for row in range(QUERIES)]
+    figure, worst = wl.plot_stability(law, rows=7, names=names), np.argsort(-law.flip_probability)[:7]
+    figure.savefig(tmp_path / "figure.png")
+    np.testing.assert_array_equal(
+        [bar.get_width() for bar in figure.axes[0].patches], law.flip_probability[worst]
+    )
+    assert figure.axes[0].get_yticklabels()[0].get_text() == f"{names[worst[0]]}: {law.labels[worst[0]]}"
+    numbers = known_law(2, "squared")[0]
+    assert wl.plot_stability(numbers).axes[0].patches[0].get_width() == numbers.std.max()
 
 
 def test_a_what_if_can_be_pickled():

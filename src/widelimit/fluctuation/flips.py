@@ -1,6 +1,8 @@
 """How often a retraining changes the label, from a normal law of the logits."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri, softmax
@@ -8,16 +10,62 @@ from scipy.special import log_ndtr, ndtri, softmax
 from widelimit.runtime.arrays import Floats
 
 _NODES = ndtri((np.arange(32) + 0.5) / 32)
-_SURE = 40.0  # Standard deviations past which nothing flips.
+_CLASSES = 5  # The others at a query almost never win.
+_SURE = 30.0  # Standard deviations past which nothing flips.
+_TINY = 1e-150
+
+
+def _log_orthant(mean: Floats, covariance: Floats) -> Floats:
+    """log P(every coordinate > 0), by Mendell and Elston's sequential conditioning. Exact for one."""
+    total = np.zeros(len(mean))
+    for index in range(mean.shape[1]):
+        std = np.sqrt(np.maximum(covariance[:, index, index], _TINY))
+        lead = np.clip(mean[:, index] / std, -_SURE, _SURE)
+        total += (chance := log_ndtr(lead))
+        mills, slope = (
+            np.exp(-(lead**2) / 2 - chance) / np.sqrt(2 * np.pi),
+            covariance[:, index] / std[:, None],
+        )
+        mean = mean + slope * mills[:, None]
+        covariance = covariance - slope[:, :, None] * slope[:, None] * (mills * (mills + lead))[:, None, None]
+    return total
 
 
 @dataclass(frozen=True, eq=False)
-class Margins:
-    """The lead of each query's top class over each other class, as arrays of shape (queries, classes − 1)."""
+class LeadingLogits:
+    """The largest few logits of each query, in falling order.
+
+    Attributes:
+        mean: Of shape (queries, classes).
+        covariance: Between them, over retrainings: (queries, classes, classes).
+        shift: How they move when the top one's lead is off by one standard error.
+    """
 
     mean: Floats
-    std: Floats
-    mean_error: Floats
+    covariance: Floats
+    shift: Floats
+
+    @classmethod
+    def of(cls, mean: Floats, std: Floats, mean_error: Floats, draws: Iterable[Floats]) -> Self:
+        """From logits (queries, outputs). Blocks of joint `draws` give their correlations, past two."""
+        if mean.shape[1] == 1:
+            mean, std, mean_error = (
+                np.hstack([mean, -mean]) / 2,
+                std.repeat(2, 1) / 2,
+                mean_error.repeat(2, 1) / 2,
+            )
+        order = np.argsort(-mean, axis=1)[:, :_CLASSES]
+        correlation = np.array([[1.0, -1], [-1, 1]])
+        if mean.shape[1] > 2:
+            blocks = (np.take_along_axis(block.reshape(-1, *mean.shape), order[None], 2) for block in draws)
+            products = sum(block.transpose(1, 2, 0) @ block.transpose(1, 0, 2) for block in blocks)
+            lengths = np.sqrt(np.maximum(np.einsum("qcc->qc", products), _TINY))
+            correlation = products / lengths[:, :, None] / lengths[:, None]
+        mean, std, mean_error = (np.take_along_axis(array, order, 1) for array in (mean, std, mean_error))
+        covariance, errors = (correlation * scale[:, :, None] * scale[:, None] for scale in (std, mean_error))
+        with_lead = errors[:, 0] - errors[:, 1]
+        lead_error = np.sqrt(np.maximum(with_lead[:, 0] - with_lead[:, 1], _TINY))
+        return cls(mean, covariance, with_lead / lead_error[:, None])
 
     def flips(self, networks: int = 1) -> tuple[Floats, Floats]:
         """For each query, the chance of another label than the commonest, and that two retrainings disagree.
@@ -25,30 +73,14 @@ class Margins:
         Each retraining averages the logits of this many `networks`. Both chances are averaged over what the
         true mean may be: from three runs, a query that seems safe may lie on the boundary.
         """
+        unit = np.eye(self.mean.shape[1])
+        leads = [np.delete(unit[winner] - unit, winner, axis=0) for winner in range(len(unit))]
+        covariances = [lead @ self.covariance @ lead.T / networks for lead in leads]
         flip, disagreement = np.zeros((2, len(self.mean)))
-        varies = self.std > 0
         for node in _NODES:
-            lead = (self.mean + node * self.mean_error) * np.sqrt(networks) / np.where(varies, self.std, 1)
-            lead = np.clip(np.where(varies, lead, _SURE), -_SURE, _SURE)
-            # Each class has its pairwise odds against the top one, which is exact with one rival.
-            odds = log_ndtr(-lead) - log_ndtr(lead)
-            shares = softmax(np.column_stack([np.zeros(len(odds)), odds]), axis=1)
-            flip += 1 - shares.max(axis=1)
-            disagreement += 1 - (shares**2).sum(axis=1)
+            mean = self.mean + node * self.shift
+            wins = [_log_orthant(mean @ lead.T, each) for lead, each in zip(leads, covariances, strict=True)]
+            shares = softmax(wins, axis=0)
+            flip += 1 - shares.max(axis=0)
+            disagreement += 1 - (shares**2).sum(axis=0)
         return flip / len(_NODES), disagreement / len(_NODES)
-
-
-def margins(mean: Floats, variance: Floats, mean_error: Floats, with_top: Floats) -> Margins:
-    """The margins of logits (queries, classes), whose correlations with the top logit are `with_top`."""
-    top = np.arange(mean.shape[1]) == mean.argmax(axis=1)[:, None]
-
-    def rivals(array: Floats) -> Floats:
-        return array[~top].reshape(len(mean), -1)
-
-    def of_difference(std: Floats) -> Floats:
-        first, others = std[top][:, None], rivals(std)
-        return np.sqrt(np.maximum(first**2 + others**2 - 2 * rivals(with_top) * first * others, 0))
-
-    return Margins(
-        mean[top][:, None] - rivals(mean), of_difference(np.sqrt(variance)), of_difference(mean_error)
-    )

@@ -1,5 +1,6 @@
 """The result of every fluctuation method."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from widelimit.dynamics.summary import printed, to_frame
-from widelimit.fluctuation.flips import Margins, margins
+from widelimit.fluctuation.flips import LeadingLogits
 from widelimit.fluctuation.metrics import Metric, Spread, scorer
 from widelimit.fluctuation.what_if import WhatIf, count_for, least_count
 from widelimit.problem.checks import real_number, whole_number
@@ -25,8 +26,7 @@ from widelimit.runtime.memory import require_memory
 if TYPE_CHECKING:
     import pandas as pd
 
-# Draws that estimate the correlations between logits to 6%, and a metric's spread to 2%.
-_CORRELATION_DRAWS, _METRIC_DRAWS = 256, 1024
+_DRAWS = 1024  # They give the correlations between logits to 3%, and a metric's spread to 2%.
 _NUMBERS_AT_ONCE = 2**24
 
 
@@ -162,35 +162,27 @@ class Law:
         )
 
     @property
-    def _query_axis(self) -> int:
+    def _query_shape(self) -> tuple[int, ...]:
         if not self.details.of_outputs:
             raise ValueError("This needs the law of predictions; solve for queries, not a test function.")
-        return self.mean.ndim - 1 - (self.problem.outputs > 1)
+        return self.mean.shape[:-1] if self.problem.outputs > 1 else self.mean.shape
 
     @property
     def labels(self) -> NDArray[Any]:
         """The commonest label at each query."""
-        return self.problem.classes[chosen_classes(self.mean, self._query_axis + 1)]
+        return self.problem.classes[chosen_classes(self.mean, len(self._query_shape))]
 
     @cached_property
-    def _margins(self) -> Margins:
+    def _leading(self) -> LeadingLogits:
         self.problem.require_classes("The chance that a label changes")
-        classes = self.mean[(0,) * (self._query_axis + 1)].size
-        mean, variance, error = (a.reshape(-1, classes) for a in (self.mean, self.variance, self.mean_error))
-        if classes == 1:
-            return Margins(np.abs(mean), np.sqrt(variance), error)
-        top, (products, squares) = mean.argmax(axis=1)[:, None], np.zeros((2, *mean.shape))
-        for block in self._deviations(_CORRELATION_DRAWS):
-            draws = block.reshape(-1, *mean.shape)
-            products += (draws * np.take_along_axis(draws, top[None], axis=2)).sum(axis=0)
-            squares += (draws**2).sum(axis=0)
-        scale = np.sqrt(squares * np.take_along_axis(squares, top, axis=1))
-        return margins(mean, variance, error, products / np.where(scale > 0, scale, 1))
+        shape = math.prod(self._query_shape), -1
+        mean, std, error = (array.reshape(shape) for array in (self.mean, self.std, self.mean_error))
+        return LeadingLogits.of(mean, std, error, self._deviations(_DRAWS))
 
     @cached_property
     def flip_probability(self) -> Floats:
         """For each query, the chance that a retraining gives another label than the commonest."""
-        return self._margins.flips()[0].reshape(self.mean.shape[: self._query_axis + 1])
+        return self._leading.flips()[0].reshape(self._query_shape)
 
     @cached_property
     def churn(self) -> Any:
@@ -198,7 +190,7 @@ class Law:
         return self._churn(1)
 
     def _churn(self, networks: int) -> Any:
-        return self._margins.flips(networks)[1].reshape(self.mean.shape[: self._query_axis + 1]).mean(axis=-1)
+        return self._leading.flips(networks)[1].reshape(self._query_shape).mean(axis=-1)
 
     def spread(self, metric: Metric, y: ArrayLike, *, networks: int = 1) -> Spread:
         """The mean and the standard deviation over seeds of a test metric, with the queries as test rows.
@@ -209,7 +201,7 @@ class Law:
             y: The true target or label of each query.
             networks: The outputs or logits are the mean of this many networks.
         """
-        if self._query_axis:
+        if len(self._query_shape) > 1:
             raise ValueError("spread is about one time; solve again without times.")
         score, share = (
             scorer(self.problem, metric, y, self.mean.shape),
@@ -220,7 +212,7 @@ class Law:
             self.mean_error**2, self.variance, out=np.zeros_like(self.mean), where=self.variance > 0
         )
         scales = np.sqrt(np.maximum(share - met, 0)), np.sqrt(share)
-        blocks = self._deviations(_METRIC_DRAWS)
+        blocks = self._deviations(_DRAWS)
         scores = np.array(
             [[score(self.mean + s * draw) for s in scales] for block in blocks for draw in block]
         )
