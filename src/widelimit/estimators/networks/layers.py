@@ -35,6 +35,11 @@ def _sine(z: Floats) -> Floats:
 ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {"silu": silu, "gelu": _gelu, "sine": _sine}
 
 
+def product(rows: Floats, matrix: Floats) -> Floats:
+    """`rows @ matrix`, with the rows along BLAS's vector lanes, where each is rounded as any other is."""
+    return (matrix.T @ rows.T).T
+
+
 def in_blocks(*arrays: Floats) -> Iterator[tuple[slice, int, list[Floats]]]:
     """Each block's rows, their number, and that part of each array, padded."""
     for part in chunks(len(arrays[0]), _BLOCK_ROWS):
@@ -83,7 +88,7 @@ class Networks:
 
     def preactivations(self, columns: Floats) -> Floats:
         """(rows, neurons)."""
-        z = columns @ self.hidden
+        z = product(columns, self.hidden)
         z += self.biases
         return z
 
@@ -93,7 +98,7 @@ class Networks:
 
     def read_out(self, features: Floats) -> Floats:
         """The outputs, in float64: (rows, outputs)."""
-        return (features @ self.amplitudes).astype(np.float64) / len(self.biases) + self.intercept
+        return product(features, self.amplitudes).astype(np.float64) / len(self.biases) + self.intercept
 
     def __call__(self, x: Floats) -> Floats:
         """The outputs at standardised inputs, in flat memory: (rows, outputs)."""
