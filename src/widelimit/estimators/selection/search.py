@@ -116,8 +116,13 @@ class Search:
         else:
             losses = (y - predictions[:, 0]) ** 2
             squares = losses / (link.factor or 1) ** 2
-        loss, noise = (float(np.average(each, weights=shares)) for each in (losses, squares))
-        return Trial(task, weights, predictions, loss, noise)
+        return Trial(task, weights, predictions, self._pooled(losses, shares), self._pooled(squares, shares))
+
+    def _pooled(self, values: Floats, shares: Floats) -> float:
+        """The geometric mean over schemes of their means, so that the hardest does not decide alone."""
+        schemes = np.repeat([fold.scheme for fold in self.folds], [len(fold.held) for fold in self.folds])
+        means = [np.average(values, weights=shares * (schemes == scheme)) for scheme in np.unique(schemes)]
+        return float(np.prod(means) ** (1 / len(means)))
 
     def _challenge(self, **changes: Any) -> bool:
         trial = self._trial(replace(self.best.recipe, **changes))
