@@ -13,6 +13,7 @@ from .equilibrium.gibbs import gibbs as gibbs
 from .equilibrium.measure import Gibbs as Gibbs
 from .equilibrium.stationary import stationary as stationary
 from .estimators import AdaptiveKernelRegressor as AdaptiveKernelRegressor
+from .estimators import MeanFieldClassifier as MeanFieldClassifier
 from .estimators import MeanFieldRegressor as MeanFieldRegressor
 from .estimators import load as load
 from .fluctuation.adjoint.backward import Backward as Backward

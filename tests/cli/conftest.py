@@ -4,11 +4,11 @@ from contextlib import redirect_stderr, redirect_stdout
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from widelimit.cli import main
-from widelimit.cli.reading.settings import Settings
-from widelimit.cli.training import Roles, read_training
 
 
 @pytest.fixture(scope="session")
@@ -51,12 +51,16 @@ def write(tmp_path):
     return file
 
 
-@pytest.fixture
-def read(write):
-    """Reads text, bytes or a path as a training table with the target y."""
-
-    def training(content, target="y", roles=None, **settings):
-        path = content if hasattr(content, "open") else write(content)
-        return read_training(path, Roles(target, **(roles or {})), Settings(**settings))
-
-    return training
+@pytest.fixture(scope="session")
+def loans(run, tmp_path_factory):
+    """A table whose target has three classes, later rows like it, a model, and what `fit` printed."""
+    folder, rng = tmp_path_factory.mktemp("loans"), np.random.default_rng(0)
+    table = pd.DataFrame({"debt": rng.normal(size=900).round(3), "job": rng.choice(["yes", "no"], 900)})
+    risk = 2 * table["debt"] + (table["job"] == "no") + 0.5 * rng.logistic(size=900)
+    table["fate"] = pd.cut(risk, [-np.inf, 0, 2, np.inf], labels=["repaid", "late, once", "=lost"])
+    train, later, model = folder / "loans.csv", folder / "later.csv", folder / "loans.model"
+    table[:300].to_csv(train, index=False)
+    table[300:].to_csv(later, index=False)
+    fitted = run("fit", train, "--target", "fate", "--output", model, "--plot", folder / "fit.svg")
+    assert fitted.status == 0, fitted.err
+    return SimpleNamespace(train=train, later=later, model=model, report=fitted.out)

@@ -4,15 +4,16 @@ import csv
 import io
 import json
 import os
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from widelimit.cli.model import TableModel
-from widelimit.cli.reading import table
+import widelimit as wl
 from widelimit.cli.report import advice
-from widelimit.estimators import load
+from widelimit.estimators.model import TableModel
+from widelimit.tables.files import table
 
 HEADER = "sold,district,area,age,garden\n"
 ROW = "2023-06-01,Riverside,85.5,20,yes\n"
@@ -32,8 +33,9 @@ def predict(run, houses, write):
 def test_fit_reports_what_it_did(houses):
     for words in (
         "from 400 rows",
-        "'id': it is an identifier",
-        "missing values in 'age'",
+        "'id': left out, as it is an identifier",
+        "'age': numbers, gaps marked; 24 missing values",
+        "What the predictions depend on",
         "RMSE",
         "coverage",
     ):
@@ -45,9 +47,9 @@ def test_fit_reports_what_it_did(houses):
 def test_a_fit_repeats_from_a_file_saved_another_way(run, houses, write, tmp_path):
     text = "Verkäufe;;\r\n\r\n" + houses.train.read_text().replace(",", ";").replace("\n", ",0 €\r\n")
     train, model = write(text.replace("price,0 €", "Price ").encode("cp1252")), tmp_path / "again.model"
-    summary = json.loads(run("fit", train, "--target", "price", "-o", model, "--json").out)
+    summary = json.loads(run("fit", train, "--target", "price", "-o", model, "--json", "--store-rows").out)
     assert run("predict", model, houses.new).out == run("predict", houses.model, houses.new).out
-    held_out = load(model).validation_
+    held_out = wl.load(model).validation_
     scores = summary["cross_validation"]
     assert scores["rmse"] == pytest.approx(np.sqrt(((held_out.target - held_out.prediction) ** 2).mean()))
     assert scores["r2"] > 0.85 and scores["training_rmse"] < scores["rmse"]
@@ -71,13 +73,53 @@ def test_a_headerless_weighted_table(run, write, tmp_path):
         assert row["target"] == pytest.approx(3 * x[row["line"] - 1])
 
 
-def test_predictions_are_the_regressors(predict, houses):
-    day = (pd.Timestamp("2023-06-01") - pd.Timestamp(0)).days
-    model = TableModel.load(houses.model)
-    expected = model.regressor.explain(model.schema.encode(np.array([[day, 3, 85.5, 20, 1]])), 0.8)
-    found = predict(HEADER + ROW, "--level", 0.8, "--parts")
-    np.testing.assert_allclose(found[RESULTS], expected[RESULTS], rtol=1e-5)
-    assert found.filter(like="_variance").sum(axis=1)[0] == pytest.approx(found["std"][0] ** 2, rel=1e-4)
+def test_python_a_loaded_model_and_the_command_agree(run, houses, tmp_path):
+    sales, new = pd.read_csv(houses.train, parse_dates=["sold"]), pd.read_csv(houses.new)
+    fitted = wl.MeanFieldRegressor(random_state=0).fit(sales.drop(columns="price"), sales["price"])
+    words = ("predict", houses.model, houses.new, "--level", 0.8, "--parts", "--quantiles", "0.1,0.975")
+    printed = pd.read_csv(io.StringIO(run(*words).out))
+    for model in (fitted, wl.load(houses.model)):
+        expected = model.explain(new, 0.8)
+        last_digit = 10 ** (np.floor(np.log10(expected[["std"]].to_numpy())) - 5)
+        assert (abs(printed[RESULTS] - expected[RESULTS]) <= 0.501 * last_digit).all(axis=None)
+        np.testing.assert_allclose(printed["prediction"], model.predict(new), rtol=1e-5)
+        np.testing.assert_allclose(printed[["quantile_0.975"]], model.predict_quantiles(new, [0.975]), 1e-5)
+        assert printed["outside"].equals(expected["outside"])
+    assert printed["quantile_0.1"].equals(printed["lower"])
+    np.testing.assert_allclose(printed.filter(like="_variance").sum(axis=1), printed["std"] ** 2, rtol=1e-4)
+    assert wl.load(houses.model).metadata_ is None
+
+    fitted.save(tmp_path / "python.model")
+    assert run("predict", tmp_path / "python.model", *words[2:]).out == run(*words).out
+    assert "'area'" in run("explain", tmp_path / "python.model", houses.new).out
+    assert "not written by `widelimit fit`" in run("evaluate", tmp_path / "python.model", houses.train).err
+
+
+def test_groups_times_and_codes_for_gaps(run, tmp_path):
+    rng, train = np.random.default_rng(0), tmp_path / "visits.csv"
+    visits = pd.DataFrame(
+        {"person": np.repeat([*"ABCDEFGHIJKLMNOPQRST"], 8), "week": np.tile(np.arange(8), 20)}
+    )
+    visits["score"] = 10 + np.repeat(rng.normal(size=20), 8) + 0.1 * rng.normal(size=160)
+    visits.loc[::40, "score"] = -999
+    visits.to_csv(train, index=False)
+    fit = ("fit", train, "--target", "score", "-o", tmp_path / "m", "--width", 16, "--json")
+    assert "--missing -999" in run(*fit).err
+    summary = json.loads(run(*fit, "--missing", -999, "--group", "person", "--time", "week").out)
+    errors = {scheme: scores["rmse"] for scheme, scores in summary["held_out"].items()}
+    assert summary["rows_without_target"] == 4 and summary["dependence"]
+    assert errors["later"] < 0.4 < 0.6 < errors["new subject"]
+
+
+def test_the_report_names_every_column_and_an_odd_row(run, tmp_path):
+    x = np.random.default_rng(0).normal(size=(120, 30)).round(3)
+    wide = pd.DataFrame(x).add_prefix("gauge ").assign(y=x[:, 7] + 0.1 * x[::-1, 0])
+    wide.loc[40, "y"] = 300
+    wide.to_csv(tmp_path / "wide.csv", index=False)
+    report = run("fit", tmp_path / "wide.csv", "--target", "y", "-o", tmp_path / "m", "--width", 16).out
+    reading, importances = " ".join(report.split()).split("What the predictions depend on")
+    assert all(f"'gauge {number}'" in reading for number in range(30)) and "Line 42:" in reading
+    assert importances.split("'")[1] == "gauge 7"
 
 
 @pytest.mark.parametrize(
@@ -167,16 +209,32 @@ def test_explain(run, predict, houses, row):
     for mover in account["influential_rows"]:
         assert float(lines[mover["line"] - 1].split(",")[-1]) == pytest.approx(mover["target"])
     assert f"line {mover['line']}" in run("explain", houses.model, houses.new, "--row", row).out
+    assert account["baseline"] + sum(account["attributions"].values()) == pytest.approx(account["prediction"])
+
+
+def test_explain_finds_the_training_file_by_its_digest(run, houses, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    explain = ("explain", shutil.copy(houses.model, tmp_path), houses.new, "--json")
+    expected = json.loads(run("explain", houses.model, houses.new, "--json").out)
+    changed = houses.train.read_text().replace("194400", "194500")
+    for text in (None, changed):
+        if text:
+            (tmp_path / "houses.csv").write_text(text)
+        done = run(*explain)
+        assert json.loads(done.out) == expected | {"influential_rows": None} and "--train FILE" in done.err
+    assert "not the rows" in run(*explain, "--train", "houses.csv").err
+    (tmp_path / "moved.csv").write_text("Sales\n" + houses.train.read_text().replace(",", ";"))
+    found = json.loads(run(*explain, "--train", "moved.csv").out)["influential_rows"]
+    assert found == [mover | {"line": mover["line"] + 1} for mover in expected["influential_rows"]]
 
 
 def test_failures_are_one_line(run, houses, write, tmp_path):
-    plain = tmp_path / "plain.model"
-    load(houses.model).save(plain, metadata={"made": "in Python"})
     fit = ("fit", houses.train, "--target", "price", "-o")
     for words, message in [
         (("predict", houses.model, tmp_path / "absent.csv"), "No such file"),
         (("predict", houses.new, houses.model), "not a widelimit"),
-        (("predict", plain, houses.new), "not written by `widelimit fit`"),
+        (("predict", houses.model, houses.new, "--quantiles", "5,95"), "--quantiles"),
+        (("explain", houses.model, houses.new, "--train", houses.new), "cannot stand for the training file"),
         (("predict", houses.model, write("sold,district,areas\n", "a.csv")), "lacks 'area', 'age', 'garden'"),
         (("predict", houses.model, write(HEADER + ROW.replace("20,", "[/old],"))), "line 2, column 'age'"),
         (("predict", houses.model, houses.new, "--level", 90), "between 0 and 1"),
@@ -184,7 +242,10 @@ def test_failures_are_one_line(run, houses, write, tmp_path):
         (("evaluate", houses.model, houses.new), "no column 'price'"),
         (("explain", houses.model, houses.new, "--row", 6), "has 5 rows"),
         (("fit", houses.train), "--target"),
-        (("fit", houses.train, "--target", "district", "-o", tmp_path / "m"), "a target must be a number"),
+        (("fit", houses.train, "--target", "district", "-o", tmp_path / "m", "--bounds", "0,1"), "classes"),
+        ((*fit, tmp_path / "m", "--bounds", "positive"), "--bounds"),
+        ((*fit, tmp_path / "m", "--bounds", "0,1000"), "beyond the bounds"),
+        ((*fit, tmp_path / "m", "--group", "street"), "no column 'street'"),
         ((*fit, tmp_path / "m", "--target", "area"), "one --target"),
         ((*fit, tmp_path / "absent" / "m"), "does not exist"),
         ((*fit, tmp_path), "folder"),
@@ -210,13 +271,22 @@ def test_no_input_is_overwritten(run, houses, write, tmp_path, link):
 def test_an_interrupted_run_leaves_the_old_output(run, houses, write, tmp_path, monkeypatch):
     output = write("old", "out.csv")
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(TableModel, "explain", interrupt)
     done = run("predict", houses.model, houses.new, "-o", output)
     assert (done.status, done.err) == (130, "widelimit: interrupted.\n")
     assert (output.read_text(), list(tmp_path.iterdir())) == ("old", [output])
+
+
+def test_our_own_mistake_is_not_blamed_on_the_user(run, houses, monkeypatch):
+    monkeypatch.setattr(TableModel, "standardised", lambda _, values: np.ones((1, 2)) + np.ones((1, 3)))
+    monkeypatch.setattr(TableModel, "sample_accounts", lambda *_: [{}])
+    done = run("predict", houses.model, houses.new)
+    assert (done.status, done.err.count("\n")) == (70, 1) and "WIDELIMIT_TRACEBACK=1" in done.err
+    monkeypatch.setenv("WIDELIMIT_TRACEBACK", "1")
+    assert "in write_predictions" in run("predict", houses.model, houses.new).err
 
 
 @pytest.mark.parametrize(

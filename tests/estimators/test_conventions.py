@@ -1,72 +1,68 @@
 """Living among scikit-learn's tools."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
 from mapie.regression import SplitConformalRegressor
-from sklearn.compose import make_column_transformer
+from sklearn import clone, config_context
 from sklearn.exceptions import NotFittedError
-from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widelimit as wl
 
 
-@parametrize_with_checks([wl.MeanFieldRegressor(width=8), wl.AdaptiveKernelRegressor(width=8, steps=2)])
+@parametrize_with_checks(
+    [
+        wl.MeanFieldRegressor(width=8),
+        wl.AdaptiveKernelRegressor(width=8, steps=2),
+        wl.MeanFieldClassifier(width=8),
+    ]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@pytest.fixture(scope="module")
-def frame(table):
-    return pd.DataFrame(table[0], columns=["size", "age"], index=np.arange(200) + 1000)
+def test_groups_and_times_are_routed_as_metadata():
+    rng, people = np.random.default_rng(0), np.repeat(np.arange(20), 6)
+    X = rng.normal(size=(120, 2))
+    y = X[:, 0] + rng.normal(size=20)[people]
+    with config_context(enable_metadata_routing=True):
+        regressor = wl.MeanFieldRegressor(width=8, members=1).set_fit_request(groups=True, times=True)
+        days = pd.Series(pd.date_range("2024-01-01", periods=6)).to_numpy()[np.tile(np.arange(6), 20)]
+        routed = {"groups": [f"person {number}" for number in people], "times": days}
+        pipeline = make_pipeline(StandardScaler(), regressor)
+        results = cross_validate(pipeline, X, y, cv=GroupKFold(2), params=routed, return_estimator=True)
+    for fitted in results["estimator"]:
+        assert {"new subject", "later"} <= fitted[-1].dependence_["scores"].keys()
 
 
-@pytest.fixture(scope="module")
-def named(frame, table):
-    return wl.MeanFieldRegressor(random_state=0).fit(frame, table[1])
+class CountingExecutor(ThreadPoolExecutor):
+    jobs = 0
+
+    def submit(self, *job):
+        self.jobs += 1
+        return super().submit(*job)
 
 
-def test_a_frame_gives_what_an_array_gives_and_keeps_its_index(named, frame, model, table):
-    explained = named.explain(frame)
-    np.testing.assert_array_equal(explained["prediction"], model.predict(table[0]))
-    assert explained.index.equals(frame.index)
+def test_an_executor_does_the_training_and_survives_cloning(model, table, tmp_path):
+    with CountingExecutor(2) as pool:
+        fitted = clone(wl.MeanFieldRegressor(random_state=0, executor=pool)).fit(*table[:2])
+    assert pool.jobs >= 2 and fitted.executor is pool
+    fitted.save(tmp_path / "model")
+    for again in (pickle.loads(pickle.dumps(fitted)), wl.load(tmp_path / "model")):
+        assert again.executor is None
+        np.testing.assert_allclose(again.predict(table[2]), model.predict(table[2]), atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda frame: frame.assign(age="old"), "text or dates in column 'age'"),
-        (lambda frame: frame.assign(age=pd.Timestamp("2020-01-01")), "text or dates in column 'age'"),
-        (lambda frame: frame.assign(size=frame["size"].where(frame["age"] < 2)), "missing.*column 'size'"),
-        (lambda frame: frame.assign(age=pd.array([None, *range(199)], "Int64")), "missing.*column 'age'"),
-    ],
-)
-def test_errors_name_the_column(named, frame, table, spoil, message):
-    with pytest.raises(ValueError, match=message):
-        wl.MeanFieldRegressor().fit(spoil(frame), table[1])
-    with pytest.raises(ValueError, match=message):
-        named.predict(spoil(frame))
-
-
-def test_reordered_columns_are_refused_by_name(named, frame):
-    with pytest.raises(ValueError, match="Column 0 is 'age' and was 'size'"):
-        named.predict(frame[["age", "size"]])
-
-
-def test_a_pipeline_handles_text_gaps_and_order(frame, table):
-    kind = np.resize(["flat", "house"], 200)
-    messy = frame.assign(kind=kind, age=frame["age"].where(frame["age"] < 2))
-    columns = make_column_transformer((OneHotEncoder(), ["kind"]), (SimpleImputer(), ["size", "age"]))
-    pipeline = make_pipeline(columns, wl.MeanFieldRegressor(random_state=0))
-    pipeline.fit(messy, table[1] + 3 * (kind == "house"))
-    flats, _ = pipeline.predict(messy.assign(kind="flat")[["kind", "age", "size"]], return_std=True)
-    assert np.mean(pipeline.predict(messy.assign(kind="house")) - flats) == pytest.approx(3, abs=0.2)
+def test_one_job_gives_the_same_model(model, table):
+    alone = wl.MeanFieldRegressor(random_state=0, n_jobs=1).fit(*table[:2])
+    np.testing.assert_allclose(alone.predict(table[2], True), model.predict(table[2], True), atol=1e-6)
 
 
 def test_grid_search(table):
@@ -103,6 +99,16 @@ def test_bad_arguments_are_named(model, table):
         (lambda: wl.MeanFieldRegressor(members=0).fit(X, y), "members"),
         (lambda: wl.AdaptiveKernelRegressor(steps=-1).fit(X, y), "steps"),
         (lambda: wl.MeanFieldRegressor().fit(X, y, sample_weight=-np.ones(200)), "negative"),
+        (lambda: wl.MeanFieldRegressor(n_jobs=0).fit(X, y), "n_jobs"),
+        (lambda: wl.MeanFieldRegressor(bounds=(1, 0)).fit(X, y), "bounds"),
+        (lambda: wl.MeanFieldRegressor().fit(X, y, groups=[1, 2]), "groups must have one entry"),
+        (lambda: wl.MeanFieldRegressor().fit(X, y, groups="id"), "not a name"),
+        (
+            lambda: wl.MeanFieldRegressor().fit(X, y, times=np.r_[np.nan, y[1:]]),
+            "times has no value in row 0",
+        ),
+        (lambda: model.predict_quantiles(X, [0.5, 1.0]), "levels"),
+        (lambda: model.predict_log_density(X, y[:3]), "y must have one entry"),
         (lambda: model.predict_interval(X, level=90), "level"),
         (lambda: model.predict_interval(X, level=1), "level"),
         (lambda: model.influential_rows(X, count=0), "count"),

@@ -1,8 +1,8 @@
 """`widelimit evaluate`."""
 
 from widelimit.cli import options
-from widelimit.cli.output import check_figure, check_outputs, print_json
-from widelimit.cli.reading.settings import Settings
+from widelimit.cli.output import check_figure, check_outputs, print_json, tell
+from widelimit.tables.settings import Settings
 
 
 @options.reads_a_table
@@ -22,34 +22,44 @@ def evaluate(
     import pandas as pd
 
     from widelimit.cli import report
-    from widelimit.cli.model import TableModel
-    from widelimit.cli.reading.names import counted, quote
+    from widelimit.cli.model import open_rows
+    from widelimit.estimators.model_file.layout import read_model
+    from widelimit.estimators.scores import score
+    from widelimit.tables.names import counted, listing, quote
 
-    fitted = TableModel.load(model)
-    schema, pieces, unlabelled = fitted.schema, [], 0
-    with fitted.open_rows(rows, settings) as reader:
-        weight = schema.weight if schema.weight and reader.table.matches(schema.weight) else None
-        for batch in reader.table.batches:
-            target = reader.target(batch, schema.target)
-            labelled = np.flatnonzero(~np.isnan(target))
+    file, pieces, unlabelled = read_model(model), [], 0
+    if (source := file.source) is None:
+        raise ValueError(
+            f"{model} was not written by `widelimit fit`, so it does not name its target's column."
+        )
+    schema, classes = file.model.schema, file.model.classes
+    with open_rows(file, rows, settings) as table:
+        weight = source.weight if source.weight and table.matches(source.weight) else None
+        for batch in table.batches:
+            target = source.targets(batch)
+            labelled = np.flatnonzero(~np.isnan(target) if classes is None else target != "")
             unlabelled += len(batch) - len(labelled)
             if len(labelled):
-                batch = batch.take(labelled)
-                values, weights = reader.inputs(batch, schema), reader.weights(batch, weight)
-                results = fitted.explain(values, level)
-                pieces.append(results.assign(target=target[labelled], weight=weights, first=values[:, 0]))
+                frame = batch.take(labelled)
+                values = schema.values(frame)
+                results = file.model.explain(values, level, y=target[labelled, None])[0]
+                pieces.append(
+                    results.assign(weight=source.weights(frame), x=report.plotted_input(schema, values))
+                )
     if not any(piece["weight"].any() for piece in pieces):
-        raise ValueError(f"{rows} has no row with a value of {quote(schema.target.name)} to score against.")
+        raise ValueError(f"{rows} has no row with a value of {quote(source.target.name)} to score against.")
     results = pd.concat(pieces, ignore_index=True)
-    scores = report.score(results, results["weight"].to_numpy(), level)
+    scores = score(results, results["weight"].to_numpy(), level)
     outside = int(results["outside"].sum())
+    if classes is not None and (unseen := sorted(set(results["target"]) - set(classes))):
+        tell(f"Training had no row of the class {listing(unseen)}, so the model gives it no chance.")
     if plot:
-        report.save_plot(plot, results, results[["first"]].to_numpy(), schema, level)
+        report.save_plot(plot, results, schema, source.target.name, level)
     if json:
         print_json({**scores, "weight": weight, "rows_outside": outside, "rows_without_target": unlabelled})
         return
     weighted = f", weighted by {quote(weight)}" if weight else ""
-    report.print_scores(f"{quote(schema.target.name)} on {counted(len(results), 'row')}{weighted}", scores)
+    report.print_scores(f"{quote(source.target.name)} on {counted(len(results), 'row')}{weighted}", scores)
     print(f"Outside the training data: {counted(outside, 'row')}.")
     if unlabelled:
         print(f"Left out: {counted(unlabelled, 'row')} with no target.")

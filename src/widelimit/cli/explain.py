@@ -1,17 +1,13 @@
 """`widelimit explain`."""
 
-import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Option
 
 from widelimit.cli import options
-from widelimit.cli.output import print_json
-from widelimit.cli.reading.settings import Settings
-
-if TYPE_CHECKING:
-    from widelimit.cli.model import TableModel
-    from widelimit.runtime.arrays import Floats
+from widelimit.cli.output import print_json, tell
+from widelimit.tables.settings import Settings
 
 
 @options.reads_a_table
@@ -20,81 +16,108 @@ def explain(
     rows: options.Rows,
     row: Annotated[int, Option(min=1, metavar="N", help="Which row; 1 is the first below the header.")] = 1,
     count: Annotated[int, Option(min=1, metavar="N", help="How many training rows to list.")] = 5,
+    train: Annotated[Path | None, Option(metavar="FILE", help="The training file, if it has moved.")] = None,
     level: options.Level = 0.9,
     json: options.Json = False,
     *,
     settings: Settings,
 ) -> None:
-    """Show why one row's prediction is uncertain, and which training rows moved it most."""
-    from widelimit.cli.model import TableModel
-    from widelimit.cli.reading.names import counted
+    """Show which columns and training rows made one row's prediction, and why it is uncertain."""
+    from widelimit.cli.model import open_rows, source_of
     from widelimit.cli.report import MEANINGS
+    from widelimit.estimators.model_file.layout import read_model
+    from widelimit.tables.names import counted
 
-    fitted, passed = TableModel.load(model), 0
-    with fitted.open_rows(rows, settings) as reader:
-        for batch in reader.table.batches:
-            # Earlier rows may be what settles the decimal mark or the order of a date.
-            values = reader.inputs(batch, fitted.schema)
+    file, passed = read_model(model), 0
+    fitted, source = file.model, source_of(file)
+    with open_rows(file, rows, settings) as table:
+        for batch in table.batches:
+            # Other rows may be what settles the decimal mark or the order of a date.
+            values = fitted.schema.values(batch)
             if row <= passed + len(batch):
                 break
             passed += len(batch)
         else:
             raise ValueError(f"{rows} has {counted(passed, 'row')}, so there is no --row {row}.")
-    at = row - 1 - passed
-    result = fitted.explain(values[[at]], level).to_dict("records")[0]
+    at = slice(row - 1 - passed, row - passed)
+    result = fitted.explain(values[at], level)[0].to_dict("records")[0]
+    output = 0 if fitted.classes is None else list(fitted.classes).index(result["prediction"])
+    effects = fitted.attributions(values[at])[0][0, fitted.schema.positions, output]
     account = {
         "row": row,
-        "line": int(batch.lines[at]),
-        **{name: result[name] for name in ("prediction", "std", "lower", "upper", "outside")},
+        "line": int(batch.lines[at][0]),
+        **{name: value for name, value in result.items() if name not in MEANINGS},
         "level": level,
-        "unknown_inputs": fitted.unknown_inputs(reader, batch, values)[at],
+        "unknown_inputs": fitted.schema.unknown_inputs(batch[at], values[at])[0],
         "parts": {part: result[part] for part in MEANINGS},
-        "training_file": fitted.schema.source,
-        "influential_rows": _influential(fitted, values[[at]], count),
+        "baseline": float(fitted.targets[0].baseline.flat[output]),
+        "attributions": {
+            it.name: float(effect) for it, effect in zip(fitted.schema.inputs, effects, strict=True)
+        },
+        "training_file": source.name,
+        "influential_rows": _influential(file, model, train, values[at], count),
     }
     if json:
         print_json(account)
     else:
-        _print(account, fitted.schema.target.name)
+        _print(account, source.target.name or "target")
 
 
-def _influential(model: "TableModel", values: "Floats", count: int) -> list[dict[str, Any]]:
-    import numpy as np
+def _influential(file: Any, model: Path, train: Path | None, values: Any, count: int) -> list[Any] | None:
+    from widelimit.cli.model import read_rows_again
+    from widelimit.tables.names import quote
 
-    known = model.regressor.targets_
-    # With an unknown input the prediction is a mean over stand-ins, and so are the effects on it.
-    trials = model.stand_in(values) if model.schema.unknown(values).any() else values
-    wanted = sys.maxsize if len(trials) > 1 else count
-    rows, effects = model.regressor.influential_rows(model.schema.encode(trials), wanted)
-    mean = np.bincount(rows.ravel(), effects.ravel()) / len(trials)
-    rows = np.unique(rows)
-    rows = rows[np.argsort(-np.abs(mean[rows]), kind="stable")[:count]]
-    return [
-        {"line": int(line), "target": float(known[row]), "effect": float(mean[row])}
-        for row, line in zip(rows, model.schema.lines(rows), strict=True)
-    ]
+    rows, source = file.rows, file.source
+    if source is None:
+        tell("The model was fitted in Python, so its influential_rows method lists the training rows.")
+        return None
+    if rows is None:
+        rows, source = read_rows_again(file, model, train)
+    if rows is None:
+        tell(
+            f"The training file {quote(source.name)} is gone or has changed, and the model holds no rows. "
+            "To list the rows that moved the prediction, give --train FILE with the file as it was."
+        )
+        return None
+    (numbers,), (effects,) = rows.influential(file.model, values, count)[0]
+    targets = rows.targets(file.model.classes)[0][numbers]
+    found = zip(source.lines(numbers).tolist(), targets.tolist(), effects.tolist(), strict=True)
+    return [{"line": line, "target": target, "effect": effect} for line, target, effect in found]
 
 
 def _print(account: dict[str, Any], target: str) -> None:
-    from widelimit.cli.reading.names import quote
-    from widelimit.cli.report import figure, print_rows, print_shares
+    from widelimit.cli.report import figure, print_rows, print_shares, ranked_columns, signed
+    from widelimit.tables.names import listing, quote
 
-    prediction, std, lower, upper = (
-        figure(account[name], like=account["std"]) for name in ("prediction", "std", "lower", "upper")
-    )
-    place = "outside" if account["outside"] else "inside"
-    rows = [
-        ("prediction", f"{prediction} with std {std}"),
-        (f"{100 * account['level']:g}% interval", f"{lower} to {upper}"),
-        ("inputs", "; ".join(filter(None, [f"{place} the training data", account["unknown_inputs"]]))),
-    ]
+    level, classes = f"{100 * account['level']:g}%", "set" in account
+    if classes:
+        size, moved = 0.1, f"the probability of {quote(str(account['prediction']))}"
+        rows = [
+            (
+                "prediction",
+                f"{quote(str(account['prediction']))} with probability {account['probability']:.3f}",
+            ),
+            (f"{level} set", listing([*map(str, account["set"])], len(account["set"])) or "empty"),
+            ("retraining", f"{account['flip_probability']:.1%} chance of another label"),
+        ]
+    else:
+        size, moved = account["std"], "it"
+        prediction, std, lower, upper = (
+            figure(account[it], size) for it in ("prediction", "std", "lower", "upper")
+        )
+        rows = [("prediction", f"{prediction} with std {std}"), (f"{level} interval", f"{lower} to {upper}")]
+    place = f"{'outside' if account['outside'] else 'inside'} the training data"
+    rows.append(("inputs", "; ".join(filter(None, [place, account["unknown_inputs"]]))))
     print_rows(f"{quote(target)} for row {account['row']}", rows)
+    columns = [(signed(effect, size), name) for effect, name in ranked_columns(account["attributions"])]
+    print_rows(
+        f"How its columns move {moved} from a typical row's {figure(account['baseline'], size)}", columns
+    )
     total = sum(account["parts"].values()) or 1.0
     print_shares("Where its uncertainty comes from", {p: v / total for p, v in account["parts"].items()})
     movers = []
-    for mover in account["influential_rows"]:
-        label = f" (its target is {mover['target']:,.10g})"
-        movers.append(
-            (f"line {mover['line']}", "+" * (mover["effect"] > 0) + figure(mover["effect"]) + label)
-        )
-    print_rows(f"The rows of {quote(account['training_file'])} that moved it most", movers)
+    for mover in account["influential_rows"] or ():
+        label = quote(mover["target"]) if classes else f"{mover['target']:,.10g}"
+        movers.append((f"line {mover['line']}", f"{signed(mover['effect'])} (its target is {label})"))
+    if movers:
+        print_rows(f"The rows of {quote(account['training_file'])} that moved it most", movers)

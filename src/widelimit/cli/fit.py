@@ -1,18 +1,16 @@
 """`widelimit fit`."""
 
 import sys
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from widelimit.cli import options
+from widelimit.cli.interrupts import stop_if_interrupted
 from widelimit.cli.output import check_figure, check_outputs, print_json
-from widelimit.cli.reading.settings import Settings
-
-if TYPE_CHECKING:
-    from widelimit.cli.training import TrainingData
+from widelimit.tables.settings import Settings
 
 _REGRESSORS = {"mean-field": "MeanFieldRegressor", "adaptive-kernel": "AdaptiveKernelRegressor"}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -25,14 +23,28 @@ def fit(
     target: Annotated[list[str], Option(metavar="COLUMN", help="The column to predict.")],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
     ignore: Annotated[Columns, Option(metavar="COLUMN", help="Leave a column out. Repeat for more.")] = None,
-    category: Annotated[Columns, Option(metavar="COLUMN", help="Use a column as categories.")] = None,
+    category: Annotated[
+        Columns, Option(metavar="COLUMN", help="Use a column as categories, or the target as classes.")
+    ] = None,
     number: Annotated[Columns, Option(metavar="COLUMN", help="Use a column as numbers.")] = None,
     weight: Annotated[str | None, Option(metavar="COLUMN", help="How many times each row counts.")] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Which subject, site or sample each row belongs to.")
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COLUMN", help="When each row is, to predict later ones.")
+    ] = None,
+    bounds: Annotated[
+        str, Option(metavar="LOW,HIGH", help="What the target can take, as in 0,100 or 0,none; or none.")
+    ] = "auto",
     regressor: Annotated[
         Literal["mean-field", "adaptive-kernel"], Option(help="The kind of model.")
     ] = "mean-field",
     width: Annotated[int | None, Option(min=2, metavar="N", help="Neurons in each network.")] = None,
     seed: options.Seed = 0,
+    store_rows: Annotated[
+        bool, Option("--store-rows", help="Keep the training rows in the model file.")
+    ] = False,
     plot: options.Plot = None,
     json: options.Json = False,
     *,
@@ -41,78 +53,45 @@ def fit(
     """Fit a model to a table, and say how good it is."""
     if len(target) > 1:
         raise ValueError("a model has one --target; fit one for each, and --ignore the other targets.")
+    limits = options.bounds(bounds)
     check_figure(plot)
     check_outputs([output, plot], [train])
     if output.suffix.lower() in _TABLE_SUFFIXES:
         raise ValueError(
             f"--output names the model file, and {output} is a table's name; try {output.stem}.model."
         )
-    from widelimit.cli import report
-    from widelimit.cli.training import Roles, read_training
+    from widelimit.tables.training import Roles, read_training
 
-    roles = Roles(target[0], weight, ignore or (), category or (), number or ())
+    roles = Roles(target[0], weight, group, time, ignore or (), category or (), number or ())
     data = read_training(train, roles, settings)
-    from widelimit import (
-        estimators,
-    )  # Only now, so that a fault in the file is reported without waiting for JAX.
+    kind, parameters = _REGRESSORS[regressor], {"bounds": limits}
+    if data.file.target.kind == "category":
+        if limits != "auto" or regressor != "mean-field":
+            raise ValueError("the target has classes, and --bounds and --regressor are for numbers.")
+        kind, parameters = "MeanFieldClassifier", {}
+    # Only now, so that a fault in the file is reported without waiting for JAX.
+    from widelimit import estimators
+    from widelimit.cli import fit_report, report
+    from widelimit.cli.model import path_from_model
+    from widelimit.estimators.base import file_contents
+    from widelimit.estimators.model_file.layout import write_model
+    from widelimit.estimators.scores import VALIDATION_LEVEL
 
-    sizes = {} if width is None else {"width": width}
-    model = getattr(estimators, _REGRESSORS[regressor])(
-        random_state=seed, progress=sys.stderr.isatty(), **sizes
-    )
-    inputs = data.schema.encode(data.values)
-    model.fit(inputs, data.target, sample_weight=data.weights if weight else None)
-    model.save(output, metadata=data.schema.to_json())
-    scores = report.score_fit(model, inputs, data.weights)
+    parameters |= {} if width is None else {"width": width}
+    estimator = getattr(estimators, kind)(random_state=seed, progress=sys.stderr.isatty(), **parameters)
+    estimator.fit(data.frame, data.target, data.weights, data.groups, data.times)
+    file = file_contents(estimator, store_rows=True)
+    file = replace(file, source=data.file, source_path=path_from_model(train, output))
+    stop_if_interrupted()
+    write_model(output, file if store_rows else replace(file, rows=None))
+    values = file.model.schema.values(data.frame)
     if plot:
-        held_out = model.validation_
-        report.save_plot(plot, held_out, data.values[held_out.index], data.schema, report.VALIDATION_LEVEL)
-    summary = {
-        **_contents(data),
-        "cross_validation": scores,
-        "advice": report.advice(scores, *data.values.shape),
-    }
+        held_out = estimator.validation_
+        held_out["x"] = report.plotted_input(file.model.schema, values[held_out.index])
+        report.save_plot(plot, held_out, file.model.schema, data.file.target.name, VALIDATION_LEVEL)
+    summary = fit_report.summary(file, data, values)
     if json:
         print_json(summary)
     else:
-        _print_contents(summary)
-        report.print_scores(f"On {scores['rows']:,} rows held out in cross-validation", scores)
-        report.print_shares("Where the uncertainty comes from", scores["variance_shares"])
-        print(*summary["advice"], f"Saved the model to {output}.", sep="\n")
-
-
-def _contents(data: "TrainingData") -> dict[str, Any]:
-    import numpy as np
-
-    inputs = []
-    for column, values in zip(data.schema.inputs, data.values.T, strict=True):
-        gaps = values == column.levels.index("") if "" in column.levels else np.isnan(values)
-        counts = {"categories": sum(map(bool, column.levels)), "missing": int(gaps.sum())}
-        inputs.append({"name": column.name, "kind": column.kind, **counts})
-    return {
-        "target": data.schema.target.name,
-        "rows": len(data.target),
-        "rows_without_target": data.rows_without_target,
-        "inputs": inputs,
-        "left_out": [asdict(column) for column in data.left_out],
-        "notes": data.notes,
-    }
-
-
-def _print_contents(summary: dict[str, Any]) -> None:
-    from widelimit.cli.reading.names import counted, listing, quote
-    from widelimit.cli.report import print_rows
-
-    inputs, rows = summary["inputs"], []
-    for kind, label in (("number", "numbers"), ("date", "dates"), ("category", "categories")):
-        if names := [column["name"] for column in inputs if column["kind"] == kind]:
-            rows.append((label, listing(names)))
-    if gapped := [column["name"] for column in inputs if column["missing"]]:
-        rows.append(
-            ("imputed", f"{counted(sum(c['missing'] for c in inputs), 'missing value')} in {listing(gapped)}")
-        )
-    rows += [("left out", f"{quote(column['name'])}: {column['reason']}") for column in summary["left_out"]]
-    if summary["rows_without_target"]:
-        rows.append(("left out", f"{counted(summary['rows_without_target'], 'row')} with no target"))
-    rows += [("note", note) for note in summary["notes"]]
-    print_rows(f"Predicting {quote(summary['target'])} from {counted(summary['rows'], 'row')}", rows)
+        fit_report.print_summary(summary)
+        print(f"Saved the model to {output}{', with the training rows' if store_rows else ''}.")

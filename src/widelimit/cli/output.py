@@ -1,12 +1,13 @@
 """Where results go: checks on output paths, JSON, and remarks on standard error."""
 
 import errno
+import io
 import json
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -68,8 +69,13 @@ def open_output(path: Path | None) -> Iterator[BinaryIO]:
             stop_if_interrupted()
         return
     try:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+        # Under PYTHONUNBUFFERED the stream is raw, and a write to a full disk would stop short in silence.
+        raw = isinstance(sys.stdout.buffer, io.RawIOBase)
+        with (
+            open(sys.stdout.fileno(), "wb", closefd=False) if raw else nullcontext(sys.stdout.buffer) as file
+        ):
+            yield file
+            file.flush()
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
             error.filename = "standard output"

@@ -1,56 +1,38 @@
-"""Scores of predictions, and the plain words that go with them."""
+"""The plain words that go with a model's numbers."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from widelimit.cli.output import save_figure
-from widelimit.cli.schema import Schema
 from widelimit.runtime.arrays import Floats
+from widelimit.tables.names import counted, quote
+from widelimit.tables.schema import Schema
 
 MEANINGS = {
-    "noise_variance": "noise: scatter that the inputs do not explain",
+    "noise_variance": "unexplained: chance, and any pattern that this model missed",
     "data_variance": "data: having only so many rows",
     "init_variance": "initial weights: where training happened to start",
     "sgd_variance": "batch order: how training happened to go",
-    "distance_variance": "distance: being far from the training rows",
+    "distance_variance": "distance: being unlike the training rows, a new subject or a later date",
     "unknown_input_variance": "unknown inputs: missing values and unseen categories",
 }
-VALIDATION_LEVEL = 0.9  # Of the intervals in a regressor's `validation_`.
 # Narrowing the error bars by less than this is lost in the luck of one fit.
 _WORTHWHILE = 0.03
 _AMPLE_ROWS_PER_COLUMN = 50
-_TINY = np.finfo(float).tiny
+_MOST_COLUMNS_RANKED = 10
 
 
-def score(results: pd.DataFrame, weights: Floats, level: float) -> dict[str, Any]:
-    """Errors and coverage of `results`, which has a `target` column. An undefined score is `None`."""
+def label_set(labels: Iterable[Any]) -> str:
+    return " | ".join(map(str, labels))
 
-    def mean(values: Any) -> float:
-        return float(np.average(values, weights=weights))
 
-    target, error = results["target"], results["target"] - results["prediction"]
-    spread = math.sqrt(mean((target - mean(target)) ** 2)) if target.nunique() > 1 else 0.0
-    rmse, variance = math.sqrt(mean(error**2)), results["std"] ** 2
-    nll = mean(np.log(2 * np.pi * variance) + error**2 / variance) / 2 if variance.all() else None
-    return {
-        "rows": len(results),
-        "rmse": rmse,
-        "mae": mean(error.abs()),
-        "r2": 1 - (rmse / spread) ** 2 if spread else None,
-        "target_std": spread,
-        "nll": nll,
-        "level": level,
-        "coverage": mean(target.between(results["lower"], results["upper"])),
-        "interval_width": mean(results["upper"] - results["lower"]),
-        "variance_shares": {
-            part: mean(results[part] / variance.clip(lower=_TINY)) for part in MEANINGS if part in results
-        },
-    }
+def signed(value: float, like: float | None = None) -> str:
+    text = figure(abs(value), like)
+    return text if not text.strip("0.") else "+-"[value < 0] + text
 
 
 def figure(value: float, like: float | None = None) -> str:
@@ -70,20 +52,33 @@ def print_rows(title: str, rows: Iterable[tuple[str, str]]) -> None:
 
 
 def print_scores(title: str, scores: dict[str, Any]) -> None:
-    error = f"{figure(scores['rmse'])} (mean absolute error {figure(scores['mae'])})"
-    rows = [("RMSE", error)]
-    if scores["r2"] is not None:
-        rows.append(
-            ("R2", f"{scores['r2']:.3f} (always guessing the mean has RMSE {figure(scores['target_std'])})")
-        )
-    width = figure(scores["interval_width"])
-    rows.append(
-        (
-            "coverage",
-            f"{scores['coverage']:.1%} for {100 * scores['level']:g}% intervals, {width} wide on average",
-        )
-    )
+    coverage = f"{scores['coverage']:.1%} for {100 * scores['level']:g}%"
+    if "accuracy" in scores:
+        loss = "infinite" if scores["log_loss"] is None else f"{scores['log_loss']:.3f}"
+        rows = [
+            (
+                "accuracy",
+                f"{scores['accuracy']:.1%} (the commonest class is {scores['commonest_share']:.1%})",
+            ),
+            ("log loss", f"{loss} (always giving the classes' shares has {scores['target_entropy']:.3f})"),
+            ("coverage", f"{coverage} sets, of {scores['set_size']:.2f} labels on average"),
+        ]
+    else:
+        rows = [("RMSE", f"{figure(scores['rmse'])} (mean absolute error {figure(scores['mae'])})")]
+        if scores["r2"] is not None:
+            guess = f"always guessing the mean has RMSE {figure(scores['target_std'])}"
+            rows.append(("R2", f"{scores['r2']:.3f} ({guess})"))
+        rows.append(("coverage", f"{coverage} intervals, {figure(scores['interval_width'])} wide on average"))
     print_rows(title, rows)
+
+
+def ranked_columns(sizes: Mapping[str, float]) -> list[tuple[float, str]]:
+    """The few columns of the largest size, quoted, and then the sum of the others."""
+    ranked = sorted(sizes, key=lambda name: -abs(sizes[name]))
+    rest = ranked[_MOST_COLUMNS_RANKED:] if len(ranked) > _MOST_COLUMNS_RANKED + 1 else []
+    rows = [(sizes[name], quote(name)) for name in ranked[: len(ranked) - len(rest)]]
+    others = sum(map(sizes.__getitem__, rest)), f"the other {counted(len(rest), 'column')} together"
+    return [*rows, others] if rest else rows
 
 
 def print_shares(title: str, shares: dict[str, float]) -> None:
@@ -93,25 +88,13 @@ def print_shares(title: str, shares: dict[str, float]) -> None:
     print_rows(title, ((f"{shares[part]:6.1%}", MEANINGS[part]) for part in listed))
 
 
-def score_fit(regressor: Any, inputs: Floats, weights: Floats) -> dict[str, Any]:
-    """Cross-validated scores, and the shares by which four times the rows or width would narrow the bars."""
-    held_out = regressor.validation_
-    weights = weights[held_out.index]
-    scores = score(held_out, weights, VALIDATION_LEVEL)
-    errors = regressor.predict(inputs[held_out.index]) - held_out["target"]
-    scores["training_rmse"] = math.sqrt(np.average(errors**2, weights=weights))
-    # In a linear fit the noise variance is about the product of the two RMSEs, and the rest falls as 1/rows.
-    overfit = 1 - scores["training_rmse"] / scores["rmse"] if scores["rmse"] else 0.0
-    shares = scores["variance_shares"]
-    parts = {
-        "gain_from_rows": max(shares["data_variance"], overfit),
-        "gain_from_width": shares["init_variance"],
-    }
-    return scores | {name: 1 - math.sqrt(1 - 0.75 * share) for name, share in parts.items()}
-
-
 def advice(scores: dict[str, Any], rows: int, columns: int) -> list[str]:
     """What would help, in words."""
+    if "accuracy" in scores:
+        lines = [f"Fitting again would change the label of about {scores['flip_probability']:.1%} of rows."]
+        if scores["log_loss"] is None or scores["log_loss"] > 0.97 * scores["target_entropy"]:
+            lines.append("So far these inputs predict the target hardly better than its classes' shares do.")
+        return lines
     more, wider = scores["gain_from_rows"], scores["gain_from_width"]
     # A pattern that the model has not found yet counts as noise, so the gain from rows errs low.
     if more >= _WORTHWHILE:
@@ -131,10 +114,15 @@ def advice(scores: dict[str, Any], rows: int, columns: int) -> list[str]:
     return lines
 
 
-def save_plot(path: Path, results: pd.DataFrame, values: Floats, schema: Schema, level: float) -> None:
-    """Draw `results` against the model's input if it has just one, a number, and else in rising order."""
+def plotted_input(schema: Schema, values: Floats) -> Floats | None:
+    """The values of the model's input if it has just one, a number: a figure then goes by that."""
+    first, *others = schema.inputs
+    return values[:, 0] if first.kind == "number" and not others else None
+
+
+def save_plot(path: Path, results: pd.DataFrame, schema: Schema, target: str, level: float) -> None:
+    """Draw `results` against their column `x`, from `plotted_input`, or else in rising order."""
     from widelimit.plots.predictions import plot_predictions
 
-    first, *others = schema.inputs
-    x = pd.Series(values[:, 0], name=first.name) if first.kind == "number" and not others else None
-    save_figure(plot_predictions(results, x=x, name=schema.target.name, level=level), path)
+    x = results["x"].rename(schema.inputs[0].name) if results["x"].notna().any() else None
+    save_figure(plot_predictions(results, x=x, name=target or "target", level=level), path)

@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widelimit.cli.reading.cells import mask, matching
+from widelimit.cli.report import MEANINGS, label_set
+from widelimit.tables.arrow import mask, matching
 
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _SIGNED_NUMBER = r"\s*(-+|[-+]\p{Sc}?[\d.,'\p{Zs}]*\d\.?([eE][-+]?\d+)?\p{Zs}?[%\p{Sc}]?)\s*"
@@ -30,13 +31,20 @@ def text_cells(text: pa.Array) -> pa.Array:
 
 def result_cells(results: pd.DataFrame) -> list[pa.Array]:
     """Our own columns as CSV cells."""
-    with np.errstate(divide="ignore"):
-        places = _STD_DIGITS - 1 - np.floor(np.log10(results["std"].to_numpy()))
+    classes, places = "set" in results, np.full(len(results), _STD_DIGITS)
+    if not classes:
+        with np.errstate(divide="ignore"):
+            places = _STD_DIGITS - 1 - np.floor(np.log10(results["std"].to_numpy()))
     scale = 10.0 ** np.clip(places, 0, 22)  # Larger powers of ten are not exact.
     cells = []
     for name, column in results.items():
         values = column.to_numpy()
-        if name in ("prediction", "std", "lower", "upper"):
+        if classes and name in ("prediction", "set"):
+            which, distinct = pd.factorize(values)
+            words = [label_set(it) if name == "set" else str(it) for it in distinct]
+            cells.append(text_cells(pa.array(words, pa.string())).take(which))
+            continue
+        if name != "outside" and name not in MEANINGS:
             values = np.where(places > 22, values, np.round(values * scale) / scale)
         cells.append(pa.array(values).cast(pa.string()))
     return cells

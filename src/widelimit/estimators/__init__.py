@@ -1,7 +1,5 @@
-"""scikit-learn regressors: model selection, the noise model and intervals, on top of the core."""
+"""Models of tables: scikit-learn shells round one fitted model, which itself needs only NumPy and pandas."""
 
-from widelimit.estimators.adaptive_kernel import AdaptiveKernelRegressor
-from widelimit.estimators.base import TableRegressor, load
-from widelimit.estimators.mean_field import MeanFieldRegressor
+import lazy_loader
 
-__all__ = ["AdaptiveKernelRegressor", "MeanFieldRegressor", "TableRegressor", "load"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,274 +1,306 @@
-"""What both regressors share: scikit-learn's conventions, error bars and the model file."""
+"""What the regressors and the classifier share: scikit-learn's conventions round one fitted model."""
 
+import copy
 import os
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
-from numbers import Integral
+from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from widelimit.estimators.committee import Learnt
-from widelimit.estimators.inputs import check_frame, checked_weights
-from widelimit.estimators.rows import Indices, Rows, Scaling, TrainingRows, deal_folds, distinct_rows
-from widelimit.estimators.storage import flatten, restore
-from widelimit.estimators.target import COLUMNS, TargetModel
-from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import real_number, whole_number
-from widelimit.runtime.archive import read_archive, write_archive
-from widelimit.runtime.arrays import Floats, chunks
-from widelimit.runtime.memory import require_memory
-from widelimit.runtime.progress import progress_bar
-
-FORMAT_VERSION = 1
-_ROWS_AT_ONCE = 4096
-_ENTRIES_AT_ONCE = 2**21
-_BYTES_PER_ENTRY = 160
-_PROGRESS_STEPS = 100
-Advance = Callable[[float], None]
+from widelimit import estimators
+from widelimit.estimators import arguments
+from widelimit.estimators.model import TableModel
+from widelimit.estimators.model_file.contents import ModelFile
+from widelimit.estimators.model_file.layout import read_model, write_model
+from widelimit.estimators.training_rows import GivenRows, TrainingRows
+from widelimit.estimators.uncertainty.rows import Indices, Rows
+from widelimit.problem.checks import whole_number
+from widelimit.runtime.arrays import Floats
 
 
-class TableRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, metaclass=ABCMeta):
-    """The methods of both regressors. With several targets, each gets a model of its own.
+class TableEstimator(BaseEstimator, metaclass=ABCMeta):
+    """The methods of every estimator.
 
     Attributes:
         settings_: What the fit chose, as a dict; with several targets, a list of them.
         metadata_: What `save` was given, on a loaded model.
-        n_features_in_: The number of inputs.
+        n_features_in_: The number of columns of `X`.
         feature_names_in_: Their names, if `X` had any.
     """
 
-    _kinds: ClassVar[dict[str, type["TableRegressor"]]] = {}
+    _kind: ClassVar[str]  # Its name in a model file, which users' subclasses inherit.
+    _file: ModelFile
     random_state: Any
     progress: bool
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if TableRegressor in cls.__bases__:
-            cls._kinds[cls.__name__] = cls
+    n_jobs: int | None
+    executor: Executor | None
 
     @abstractmethod
-    def _learn(self, rows: Rows, seed: int, advance: Advance) -> Learnt:
-        """Fit one standardised target, telling `advance` the share of the work that each stage was."""
+    def _read_target(self, y: Any, weights: Floats) -> tuple[Floats, NDArray[Any] | None]:
+        """`y` as numbers, of shape (rows,) or (rows, targets); and the classes that they stand for."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Choose the settings out of fold, train on all rows, and calibrate the error bars.
+    @abstractmethod
+    def _learn(self, rows: Rows, **running: Any) -> Any:
+        """Choose and train the networks for one target."""
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Self:
+        """Choose the settings on held-out rows, train on all rows, and calibrate the error bars.
 
         Args:
-            X: Numeric inputs, of shape (rows, inputs). Columns of 0s and 1s are taken for categories.
-            y: Targets, of shape (rows,) or (rows, targets).
+            X: A pandas, Polars or Arrow table, with numbers, text, categories, dates, durations, booleans and
+                gaps; or an array or a sparse matrix of shape (rows, columns).
+            y: The targets, of shape (rows,). A regressor also takes (rows, targets).
             sample_weight: Only ratios matter: weight 2 is a duplicated row, and weight 0 a dropped one.
+            groups: A label for each row, shared by rows of one subject, site or sample. By default,
+                such groups are looked for in `X`.
+            times: A number or date for each row, if later rows are to be predicted. By default, drift
+                is looked for in `X` and in the order of the rows.
         """
-        self._models: list[TargetModel] = []  # A failed refit must not leave the old model under new names.
-        check_frame(X)
-        inputs, y = validate_data(
-            self, X, y, dtype=np.float64, multi_output=True, y_numeric=True, ensure_min_samples=2
-        )
-        require_memory(_BYTES_PER_ENTRY * inputs.size, "Fitting", "use fewer rows or inputs")
-        training, weights = distinct_rows(
-            inputs, np.asarray(y, np.float64), checked_weights(sample_weight, len(inputs))
-        )
+        from widelimit.estimators.fitting import (
+            fit_model,
+        )  # It imports JAX, which a loaded model does without.
+
+        vars(self).pop("_file", None)  # A failed refit must not leave the old model in place.
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        targets, x = training.y.reshape(len(weights), -1).T, training.x.astype(np.float64)
-        models, settings = [], []
-        with (
-            single_blas_thread(),
-            progress_bar("Fitting", _PROGRESS_STEPS * len(targets), show=self.progress) as bar,
-        ):
-            for target in targets:
-                scaling = Scaling.fit(target, weights, inputs=False)
-                rows = Rows(x, scaling(target), weights, deal_folds(scaling(target)))
-                learnt = self._learn(rows, seed, _in_whole_steps(bar))
-                models.append(TargetModel.fit(rows, scaling, learnt))
-                settings.append(learnt.settings)
-        self._training, self._models = training, models
-        self.settings_, self.metadata_ = settings if training.y.ndim == 2 else settings[0], None
+        running = {"seed": seed, "executor": self.executor, "n_jobs": self.n_jobs}
+        given, classes, target_axis = self._given(X, y, sample_weight, groups, times)
+        model, rows = fit_model(
+            given,
+            lambda rows, advance: self._learn(rows, advance=advance, **running),
+            classes=classes,
+            target_axis=target_axis,
+            bounds=getattr(self, "bounds", None),
+            progress=self.progress,
+        )
+        return self._holding(ModelFile(self._kind, {}, model, rows))
+
+    def _given(self, X: Any, y: Any, weights: Any, groups: Any, times: Any) -> tuple[GivenRows, Any, bool]:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        frame = arguments.table(X, least_rows=2)
+        weights = arguments.weights(weights, len(frame))
+        y, classes = self._read_target(y, weights)
+        groups, times = arguments.groups(groups, len(frame)), arguments.times(times, len(frame))
+        return GivenRows.read(frame, y.reshape(len(y), -1), weights, groups, times), classes, y.ndim == 2
+
+    def _holding(self, file: ModelFile) -> Self:
+        schema, settings = file.model.schema, [target.settings for target in file.model.targets]
+        self._file, self.metadata_, self.n_features_in_ = file, file.metadata, len(schema.names)
+        self.settings_ = settings if file.model.target_axis else settings[0]
+        vars(self).pop("feature_names_in_", None)
+        if schema.named:
+            self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return bool(getattr(self, "_models", None))
+        return hasattr(self, "_file")
 
-    def _checked(self, X: ArrayLike) -> Floats:
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An executor belongs to its process: a pickle leaves it out, and a clone shares it."""
+        return {**super().__getstate__(), "executor": None}
+
+    def __sklearn_clone__(self) -> Self:
+        return BaseEstimator.__sklearn_clone__(copy.copy(self)).set_params(executor=self.executor)
+
+    @property
+    def _model(self) -> TableModel:
         check_is_fitted(self)
-        check_frame(X, getattr(self, "feature_names_in_", None))
-        return validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
+        return self._file.model
 
-    def _streamed(self, X: Floats, columns: int, answer: Callable[[int, Floats], Floats]) -> Floats:
-        """`answer(target, standardised rows)` for all rows, in flat memory: (columns, rows, targets)."""
-        result = np.empty((columns, len(X), len(self._models)))
-        with single_blas_thread():
-            for part in chunks(len(X), int(np.clip(_ENTRIES_AT_ONCE // X.shape[1], 256, _ROWS_AT_ONCE))):
-                x = self._training.scaling(X[part])
-                for target in range(len(self._models)):
-                    result[:, part, target] = answer(target, x)
-        return result
+    def _queries(self, X: Any) -> Any:
+        frame, schema = arguments.table(X), self._model.schema
+        if (
+            self._file.source
+            and not (self._model.digest or frame.origin.named)
+            and frame.shape[1] == schema.width
+        ):
+            from widelimit.estimators.model_file.migrations import values_of_inputs
 
-    def _explained(self, X: Floats, level: float, columns: slice) -> Floats:
-        if real_number("level", level, positive=True, most=1) == 1:
-            raise ValueError("level must be below 1; for a 90% interval it is 0.9.")
-        factors = [model.calibration.factors(level) for model in self._models]
-        count = len(range(len(COLUMNS) + 1)[columns])
-        return self._streamed(
-            X, count, lambda target, x: self._models[target].explain(x, factors[target])[columns]
-        )
+            return values_of_inputs(schema, np.asarray(X, np.float64))
+        if not (frame.origin.named and schema.named) and frame.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return frame
 
-    def _shaped(self, array: Any) -> Any:
-        """Drop the last axis, which is the targets', if `y` had none."""
-        return array if self._training.y.ndim == 2 else array[..., 0]
+    def _stacked(self, answers: Any) -> NDArray[Any]:
+        """One array for each target as one array, whose last axis is the targets' if `y` had such an axis."""
+        return np.stack(answers, axis=-1) if self._model.target_axis else answers[0]
 
-    def _framed(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
-        return pd.concat(dict(enumerate(frames)), axis=1) if self._training.y.ndim == 2 else frames[0]
+    def _framed(self, frames: list[pd.DataFrame], X: Any = None) -> pd.DataFrame:
+        frame = pd.concat(dict(enumerate(frames)), axis=1) if self._model.target_axis else frames[0]
+        return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
 
-    def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False) -> Any:
-        """The predictions, of shape (rows,) or (rows, targets).
+    def _explain(self, X: Any, level: float, y: Any) -> pd.DataFrame:
+        return self._framed(self._model.explain(self._queries(X), arguments.level(level), y=y), X)
 
-        Args:
-            X: Inputs, of shape (rows, inputs).
-            return_std: Also return the standard deviation of a new label round each, noise included.
-            return_cov: Also return the covariance of new labels, (rows, rows) or (rows, rows, targets).
+    def attributions(self, X: Any) -> pd.DataFrame:
+        """How far each column moves each row's prediction from `baseline_`; a row's entries sum to that.
+
+        They are integrated gradients, averaged over made-up rows that are spread as the training rows are.
+        They say what the model uses, which need not be what causes the target.
+
+        Returns:
+            A table with the columns given to `fit`. With several targets, `attributions(X)[k]` is the kth's.
+            For classes, `attributions(X)[label]` is that of the label's probability.
         """
-        if return_std and return_cov:
-            raise ValueError("Ask for return_std or return_cov, not both; std² is the covariance's diagonal.")
-        rows = self._checked(X)
-        if return_std:
-            return tuple(self._shaped(self._explained(rows, 0.9, slice(0, 2))))
-        mean = self._shaped(self._streamed(rows, 1, lambda target, x: self._models[target].predict(x))[0])
-        if not return_cov:
-            return mean
-        require_memory((48 + 16 * len(self._models)) * len(rows) ** 2, "The covariance", "use return_std")
-        x = self._training.scaling(rows)
-        return mean, self._shaped(np.stack([model.covariance(x) for model in self._models], axis=-1))
+        model, shares = self._model, self._model.attributions(self._queries(X))
+        names = model.schema.names if model.schema.named else None
+        frames = [pd.DataFrame(output.T, columns=names) for target in shares for output in target.T]
+        if model.classes is not None:
+            frames = [pd.concat(frames, axis=1, keys=model.classes)]
+        return self._framed(frames, X)
 
-    def predict_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[Floats, Floats]:
-        """The lower and upper ends of intervals that hold a share `level` of new labels."""
-        lower, upper = self._shaped(self._explained(self._checked(X), level, slice(2, 4)))
-        return lower, upper
+    @property
+    def baseline_(self) -> Any:
+        """What `attributions` start from: the mean prediction, or probabilities, over typical rows."""
+        return self._stacked([target.baseline for target in self._model.targets])[()]
 
-    def explain(self, X: ArrayLike, level: float = 0.9) -> pd.DataFrame:
-        """A table with a row for each row of `X`; with several targets, `explain(X)[k]` is the kth's.
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each column of `X`, its share of the mean absolute attribution; they sum to 1."""
+        return self._model.importances()
 
-        Its columns are `prediction`, `std`, `lower` and `upper`; then `noise_variance`, `data_variance`,
-        `init_variance`, `sgd_variance` and `distance_variance`, which sum to `std`²; and `outside`.
+    def _rows(self, wanted: str) -> TrainingRows:
+        check_is_fitted(self)
+        if self._file.rows is None:
+            raise arguments.RowsNotStoredError(
+                f"{wanted} needs the training rows, which this model's file left out. Give them again with "
+                "restore_rows(X, y), or save the model with store_rows=True."
+            )
+        return self._file.rows
+
+    def restore_rows(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Self:
+        """Give a loaded model what `fit` was given, so that `influential_rows` and `targets_` work again.
+
+        Raises:
+            ValueError: These rows do not have the digest that the model holds.
         """
-        index = X.index if isinstance(X, pd.DataFrame) else None
-        tables = self._explained(self._checked(X), level, slice(None)).T
-        return self._framed(
-            [pd.DataFrame(table, index, [*COLUMNS, "outside"]).astype({"outside": bool}) for table in tables]
-        )
+        rows = TrainingRows.again(self._model, self._given(X, y, sample_weight, groups, times)[0])
+        self._file = replace(self._file, rows=self._file.rows or rows)
+        return self
 
-    def influential_rows(self, X: ArrayLike, count: int = 5) -> tuple[Indices, Floats]:
+    def influential_rows(self, X: Any, count: int = 5) -> tuple[Indices, Floats]:
         """The training rows that move each prediction most, strongest first.
 
         Returns:
             Their numbers in the `X` given to `fit`, and their effects: to first order, the prediction minus
-            what it would be without that row and its copies. Each is (rows, count) or (rows, count, targets).
+            what it would be without that row and its copies. For classes, the effect is on the probability of
+            the likeliest one. Each is (rows, count) or (rows, count, targets).
         """
-        rows, training = self._checked(X), self._training
-        count, x = min(whole_number("count", count), len(training.x)), training.scaling(rows)
-        with single_blas_thread():
-            found = [
-                model.committee.influential(x, training.x.astype(np.float64), count) for model in self._models
-            ]
-        numbers, effects = (np.stack(part, axis=-1) for part in zip(*found, strict=True))
-        scales = [model.scaling.scale for model in self._models]
-        return self._shaped(training.first[numbers]), self._shaped(effects * scales)
+        rows = self._rows("influential_rows")
+        found = rows.influential(self._model, self._queries(X), whole_number("count", count))
+        numbers, effects = map(self._stacked, zip(*found, strict=True))
+        return numbers, effects
 
     @property
     def targets_(self) -> pd.Series | pd.DataFrame:
         """The training targets, indexed by row number; rows of weight 0 are absent."""
-        check_is_fitted(self)
-        targets = self._training.y[self._training.distinct]
-        return (pd.Series if targets.ndim == 1 else pd.DataFrame)(targets, self._training.given)
+        targets = self._rows("targets_").targets(self._model.classes)
+        return targets if self._model.target_axis else targets[0].rename(None)
 
     @property
     def validation_(self) -> pd.DataFrame:
-        """Out-of-fold results, indexed by row number: `target`, then as in `explain` at level 0.9.
+        """Results on held-out rows, indexed by row number, as `explain` gives them at level 0.9 with `y`.
 
         Each comes from one network that never saw the row, so it is a little worse than the final model.
-        Past 12,000 distinct rows, only a sample is held out.
+        On a large table, only a sample is held out. `dependence_` says how they were chosen.
         """
         check_is_fitted(self)
-        training, frames = self._training, []
-        for target, model in zip(training.y.reshape(len(training.y), -1).T, self._models, strict=True):
-            table = np.vstack([target[model.held], model.validation]).T
-            listed = np.isin(training.distinct, model.held)
-            places = np.searchsorted(model.held, training.distinct[listed])
-            frames.append(pd.DataFrame(table[places], training.given[listed], ["target", *COLUMNS]))
-        return self._framed(frames)
+        if (rows := self._file.rows) is None or not rows.held_out:
+            raise arguments.RowsNotStoredError(
+                "validation_ has a result for each training row, so only a file saved with store_rows=True "
+                "holds it. The overall errors are in dependence_."
+            )
+        return self._framed([rows.validation(target) for target in range(len(rows.held_out))])
 
-    def save(self, path: str | os.PathLike[str], metadata: Any = None) -> None:
-        """Write one file, atomically and with no pickle in it. It holds the training rows.
+    @property
+    def dependence_(self) -> Any:
+        """How the rows depend on each other, as a dict; with several targets, a list of them.
+
+        `findings` says in words what was stated or found. `scores` has the error and the coverage for each
+        way of holding rows out: "random", "new subject" or "later". The first is that of `validation_`.
+        """
+        found = [{"findings": it.bars.findings, "scores": it.scores} for it in self._model.targets]
+        return found if self._model.target_axis else found[0]
+
+    def save(self, path: str | os.PathLike[str], metadata: Any = None, *, store_rows: bool = False) -> None:
+        """Write one file, atomically and with no pickle in it. By default it holds no training row.
 
         Args:
             path: Where to write.
             metadata: Any JSON value, which comes back as `metadata_`; by default the model's own.
+            store_rows: Also store the training rows and their held-out results, for `influential_rows`,
+                `targets_` and `validation_`. Share such a file only with those who may see the table.
         """
-        check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", None)
-        kind = next(name for name, kind in self._kinds.items() if isinstance(self, kind))
-        parameters = {name: getattr(self, name) for name in self._kinds[kind]().get_params()}
-        header = {
-            "estimator": kind,
-            "parameters": {name: _plain(value) for name, value in parameters.items()},
-            "feature_names": None if names is None else list(names),
-            "settings": self.settings_,
-            "metadata": self.metadata_ if metadata is None else metadata,
-        }
-        parts = {"training": self._training, **{f"target{k}": model for k, model in enumerate(self._models)}}
-        write_archive(path, "model", FORMAT_VERSION, header, flatten(parts))
+        write_model(path, file_contents(self, metadata, store_rows))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a file that `save` wrote. It runs no code from the file.
+        """Read a file that `save` or `widelimit fit` wrote. It runs no code from the file.
 
         Raises:
             ValueError: The file is damaged, is not a model of this class, or comes from a newer version.
         """
-        header, arrays = read_archive(path, "model", FORMAT_VERSION)
-        try:
-            model = cls._kinds[header["estimator"]](**header["parameters"])
-            model._training = training = restore(TrainingRows, arrays, "training")
-            targets = training.y.shape[1] if training.y.ndim == 2 else 1
-            model._models = [restore(TargetModel, arrays, f"target{k}") for k in range(targets)]
-            model.settings_, model.metadata_ = header["settings"], header["metadata"]
-            model.n_features_in_ = training.x.shape[1]
-            if header["feature_names"] is not None:
-                model.feature_names_in_ = np.array(header["feature_names"], dtype=object)
-            model._explained(training.scaling.centre[None], 0.9, slice(None))  # Do the arrays fit together?
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is damaged: a part of the model is missing or malformed.") from error
-        if not isinstance(model, cls):
-            raise ValueError(f"{path} holds a model of class {type(model).__name__}; use widelimit.load.")
-        return model
+        estimator = from_contents(read_model(path))
+        if not isinstance(estimator, cls):
+            raise ValueError(f"{path} holds a model of class {type(estimator).__name__}; use widelimit.load.")
+        return estimator
 
 
-def _in_whole_steps(bar: Callable[[int], None]) -> Advance:
-    done = 0.0
-
-    def advance(share: float) -> None:
-        nonlocal done
-        before, done = done, done + share * _PROGRESS_STEPS
-        bar(round(done) - round(before))
-
-    return advance
-
-
-def _plain(value: Any) -> Any:
-    """A parameter as JSON; a random generator has no such form, and is not needed to predict."""
-    if isinstance(value, np.generic):
-        return value.item()
-    return value if isinstance(value, Integral | float) else None
+def file_contents(estimator: TableEstimator, metadata: Any = None, store_rows: bool = False) -> ModelFile:
+    """What `save` writes."""
+    check_is_fitted(estimator)
+    names = getattr(estimators, estimator._kind)().get_params()
+    return replace(
+        estimator._file,
+        parameters={name: getattr(estimator, name) for name in names if name != "executor"},
+        rows=estimator._rows("store_rows=True") if store_rows else None,
+        metadata=estimator.metadata_ if metadata is None else metadata,
+    )
 
 
-def load(path: str | os.PathLike[str]) -> TableRegressor:
-    """Read a model that either regressor's `save` wrote. It runs no code from the file.
+def from_contents(file: ModelFile) -> Any:
+    """The fitted estimator that a file stands for. Settings that came later take their defaults."""
+    estimator = getattr(estimators, file.estimator)()
+    known = {name: value for name, value in file.parameters.items() if name in estimator.get_params()}
+    return estimator.set_params(**known)._holding(file)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that any estimator's `save`, or `widelimit fit`, wrote. It runs no code from the file.
+
+    Returns:
+        A fitted `MeanFieldRegressor`, `AdaptiveKernelRegressor` or `MeanFieldClassifier`.
 
     Raises:
         ValueError: The file is damaged, is not a model, or comes from a newer version.
     """
-    return TableRegressor.load(path)
+    return from_contents(read_model(path))

@@ -1,19 +1,19 @@
-"""A regressor's predictions with their bands, their calibration and the parts of their variance."""
+"""An estimator's predictions with their error bars, their calibration and the causes of their doubt."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 
+from widelimit.estimators.scores import covered
 from widelimit.plots.colours import BLUE, GREEN, ORANGE, PINK, RED
 from widelimit.runtime.arrays import Floats
 
 _MOST_POINTS = 2_000
-_MOST_BINS = 25
+_MOST_BINS, _LEAST_ROWS_PER_BIN = 25, 50
 _PARTS = {
-    "noise_variance": ("noise", "#BBBBBB"),
+    "noise_variance": ("unexplained", "#BBBBBB"),
     "data_variance": ("finite data", BLUE),
     "init_variance": ("initial weights", GREEN),
     "sgd_variance": ("batch order", ORANGE),
@@ -27,44 +27,75 @@ def plot_predictions(
 ) -> Figure:
     """Draw predictions with their intervals, how well those are calibrated, and the parts of the variance.
 
+    For classes, the first panel shows how probable the predicted labels are, and how often they were right.
+
     Args:
-        results: A regressor's `validation_`, or what its `explain` returns. Calibration is drawn if there
-            is a column `target` of true values.
+        results: An estimator's `validation_`, or what its `explain` returns. Calibration is drawn if there
+            is a column `target` of true values, and at all levels if they were given to `explain` as `y`.
         x: One number per row for the horizontal axis; a Series lends its name. By default the rows stand
-            in order of their predictions.
-        name: What is predicted, for the vertical axis.
-        level: The level at which the intervals in `results` were made.
+            in order of their predictions, or for classes of their probabilities.
+        name: What is predicted, for the labels.
+        level: The level at which the intervals or sets in `results` were made.
 
     Returns:
         A figure that pyplot does not know of; save it with `savefig`.
     """
     if not len(results):
         raise ValueError("results has no rows to plot.")
-    ranks = results["prediction"].rank(method="first")
-    position = np.ravel(np.asarray(ranks if x is None else x, dtype=float))
+    labelled, classes = "target" in results, "set" in results
+    ranked_by = "probability" if classes else "prediction"
+    position = np.ravel(np.asarray(results[ranked_by].rank(method="first") if x is None else x, dtype=float))
     if len(position) != len(results):
         raise ValueError(f"x must hold one number for each of the {len(results)} rows; got {len(position)}.")
-    labelled = "target" in results
     figure = Figure(figsize=(4.4 * (2 + labelled) + 1.5, 4.0), layout="constrained")
-    bands, *middle, parts = figure.subplots(1, 2 + labelled)
+    first, *middle, parts = figure.subplots(1, 2 + labelled)
     if labelled:
         _draw_calibration(middle[0], results, level)
     order = np.argsort(position)[: np.isfinite(position).sum()]
     results, position = results.iloc[order], position[order]
-    _draw_bands(bands, results, position, level, joined=x is not None)
+    if classes:
+        _draw_probabilities(first, results, position)
+    else:
+        _draw_bands(first, results, position, level, joined=x is not None)
     _draw_parts(parts, results, position)
+    parts.set_title("Causes of the doubt" if classes else "Parts of the variance")
     # Users' names are text: a pair of dollar signs must not start a formula.
-    bands.set_ylabel(name, parse_math=False)
-    label = "rows, in order of prediction" if x is None else str(getattr(x, "name", None) or "x")
-    for axes in (bands, parts):
+    first.set_ylabel(f"chance that the predicted {name} is right" if classes else name, parse_math=False)
+    label = f"rows, in order of {ranked_by}" if x is None else str(getattr(x, "name", None) or "x")
+    for axes in (first, parts):
         axes.set_xlabel(label, parse_math=False)
         axes.locator_params(axis="x", integer=x is None)
     return figure
 
 
-def _draw_bands(axes: Axes, results: pd.DataFrame, position: Floats, level: float, *, joined: bool) -> None:
+def _thinned(results: pd.DataFrame, position: Floats) -> tuple[pd.DataFrame, Floats]:
     shown = np.linspace(0, len(results) - 1, min(len(results), _MOST_POINTS)).round().astype(int)
-    rows, at = results.iloc[shown], position[shown]
+    return results.iloc[shown], position[shown]
+
+
+def _finish_predictions(axes: Axes, rows: pd.DataFrame, at: Floats, height: str, corner: str) -> None:
+    if "outside" in rows and (outside := rows["outside"].to_numpy()).any():
+        axes.plot(at[outside], rows[height][outside], "x", color=RED, label="outside the training data")
+    axes.set_title("Predictions")
+    axes.legend(frameon=False, loc=corner)
+
+
+def _draw_probabilities(axes: Axes, results: pd.DataFrame, position: Floats) -> None:
+    rows, at = _thinned(results, position)
+    axes.plot(at, rows["probability"], ".", color=BLUE, ms=8 if len(rows) < 50 else 2, label="stated")
+    if "target" in results:
+        right = pd.DataFrame(
+            {"at": position, "right": results["target"].eq(results["prediction"]).to_numpy()}
+        )
+        bins = np.clip(len(right) // _LEAST_ROWS_PER_BIN, 1, _MOST_BINS)
+        means = right.groupby(np.arange(len(right)) * bins // max(len(right), 1)).mean()
+        axes.plot(means["at"], means["right"], "o", color="black", label="observed in neighbouring rows")
+    axes.set_ylim(0, 1.03)
+    _finish_predictions(axes, rows, at, "probability", "lower right")
+
+
+def _draw_bands(axes: Axes, results: pd.DataFrame, position: Floats, level: float, *, joined: bool) -> None:
+    rows, at = _thinned(results, position)
     few, interval = len(rows) < 50, f"{100 * level:g}% interval"
     if joined and not few:
         axes.fill_between(at, rows["lower"], rows["upper"], color=BLUE, alpha=0.25, lw=0, label=interval)
@@ -73,22 +104,19 @@ def _draw_bands(axes: Axes, results: pd.DataFrame, position: Floats, level: floa
     axes.plot(at, rows["prediction"], "o" if few else "-", color=BLUE, label="prediction")
     if "target" in rows:
         axes.plot(at, rows["target"], ".", color="black", ms=6 if few else 2, label="true value")
-    if "outside" in rows and (outside := rows["outside"].to_numpy()).any():
-        axes.plot(at[outside], rows["prediction"][outside], "x", color=RED, label="outside the training data")
-    axes.set_title("Predictions")
-    axes.legend(frameon=False, loc="upper left")
+    _finish_predictions(axes, rows, at, "prediction", "upper left")
 
 
 def _draw_calibration(axes: Axes, results: pd.DataFrame, level: float) -> None:
-    promised = np.linspace(0.005, 0.995, 100)
-    sizes = ((results["target"] - results["prediction"]).abs() / results["std"]).fillna(0)
-    covered = np.searchsorted(np.sort(sizes), ndtri((1 + promised) / 2), side="right") / len(sizes)
-    inside = results["target"].between(results["lower"], results["upper"]).mean()
+    kind = "sets" if "set" in results else "intervals"
     axes.plot([0, 1], [0, 1], ":", color="black", label="perfect")
-    axes.plot(promised, covered, color=BLUE, label="normal intervals from std")
-    axes.plot(level, inside, "o", color=RED, label="lower to upper")
+    if "covering_level" in results:
+        promised = np.linspace(0.005, 0.995, 100)
+        held = np.searchsorted(np.sort(results["covering_level"]), promised, side="right") / len(results)
+        axes.plot(promised, held, color=BLUE, label=f"the {kind} at each level")
+    axes.plot(level, covered(results).mean(), "o", color=RED, label=f"the {100 * level:g}% {kind}")
     axes.set(title="Calibration", xlabel="promised coverage", ylabel="observed coverage")
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc="lower right")
 
 
 def _draw_parts(axes: Axes, results: pd.DataFrame, position: Floats) -> None:
@@ -105,6 +133,6 @@ def _draw_parts(axes: Axes, results: pd.DataFrame, position: Floats) -> None:
             label, colour = _PARTS[part]
             axes.bar(means.index, share, 0.9 * step, bottom=below, color=colour, label=label)
             below = below + share.to_numpy()
-    axes.set(title="Parts of the variance", ylabel="share", ylim=(0, 1))
+    axes.set(ylabel="share", ylim=(0, 1))
     if below.any():
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, reverse=True)

@@ -1,0 +1,104 @@
+"""What `widelimit fit` says: how it read the table, how it tested the model, and what it found."""
+
+import textwrap
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from widelimit.cli import report
+from widelimit.estimators.model_file.contents import ModelFile
+from widelimit.runtime.arrays import Floats
+from widelimit.tables.inference import remarks
+from widelimit.tables.names import counted, listing, quote
+from widelimit.tables.training import TrainingData
+
+_HELD_OUT = {
+    "random": "held out at random",
+    "new subject": "of subjects that were held out whole",
+    "later": "later than all that the model had seen",
+}
+_LINE_WIDTH = 100
+
+
+def summary(file: ModelFile, data: TrainingData, values: Floats) -> dict[str, Any]:
+    """The report as JSON. `file` must still hold its rows."""
+    assert file.rows
+    schema, target, held = file.model.schema, file.model.targets[0], file.rows.held_out[0]
+    inputs = [
+        {
+            "name": column.name,
+            "kind": column.kind,
+            "read_as": column.describe(),
+            "categories": sum(map(bool, column.levels)),
+            # A level that stands in one row alone reads as unseen, but is no gap.
+            "missing": column.gaps(each) if column.kind != "category" or "" in column.levels else 0,
+            "importance": float(importance),
+        }
+        for column, each, importance in zip(schema.inputs, values.T, target.importances, strict=True)
+    ]
+    scores, notes = next(iter(target.scores.values())), data.notes + remarks(schema, values)
+    if file.model.classes is None and len(np.unique(data.target)) == 2:
+        notes.append("The target has two values; to treat them as classes, name it with --category.")
+    return {
+        "target": data.file.target.name,
+        "target_read_as": data.file.target.describe(),
+        "classes": None if file.model.classes is None else file.model.classes.tolist(),
+        "rows": len(data.target),
+        "rows_without_target": data.rows_without_target,
+        "weight": data.file.weight,
+        "inputs": inputs,
+        "left_out": [{"name": column.name, "reason": column.reason} for column in schema.left_out],
+        "notes": notes,
+        "dependence": list(target.bars.findings),
+        "odd_lines": data.lines[file.rows.copies.first[held.odd]].tolist(),
+        "heavy_lines": data.lines[file.rows.copies.first[held.heavy]].tolist(),
+        "cross_validation": scores,
+        "held_out": target.scores,
+        "advice": report.advice(scores, *values.shape),
+    }
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    _print_lines(
+        f"Predicting {quote(summary['target'])} from {counted(summary['rows'], 'row')}", _reading(summary)
+    )
+    found = list(summary["dependence"])
+    for lines, fault in (
+        (summary["odd_lines"], "the target is far from its prediction; check it for a mistake"),
+        (summary["heavy_lines"], "the weight dwarfs the others"),
+    ):
+        if lines:
+            found.append(f"Line{'s' * (len(lines) > 1)} {', '.join(map(str, sorted(lines)))}: {fault}.")
+    if found:
+        _print_lines("The rows", found)
+    for scheme, scores in summary["held_out"].items():
+        report.print_scores(f"On {counted(scores['rows'], 'row')} {_HELD_OUT[scheme]}", scores)
+    ranked = report.ranked_columns({column["name"]: column["importance"] for column in summary["inputs"]})
+    report.print_rows("What the predictions depend on", ((f"{share:6.1%}", name) for share, name in ranked))
+    report.print_shares("Where the uncertainty comes from", summary["cross_validation"]["variance_shares"])
+    print(*summary["advice"], sep="\n")
+
+
+def _reading(summary: dict[str, Any]) -> list[str]:
+    """Every column by name. Those that were read alike share a line."""
+    alike, classes = defaultdict(list), summary["classes"]
+    target = f"{len(classes)} classes ({listing(classes)})" if classes else summary["target_read_as"]
+    alike[f"the target, {target}"].append(summary["target"])
+    if summary["weight"]:
+        alike["the weights"].append(summary["weight"])
+    for column in summary["inputs"]:
+        gaps = f"; {counted(column['missing'], 'missing value')}" if column["missing"] else ""
+        alike[column["read_as"] + gaps].append(column["name"])
+    for column in summary["left_out"]:
+        alike[f"left out, as {column['reason']}"].append(column["name"])
+    lines = [f"{listing(names, len(names))}: {reading}" for reading, names in alike.items()]
+    if summary["rows_without_target"]:
+        lines.append(f"Skipped {counted(summary['rows_without_target'], 'row')} with no target.")
+    return lines + summary["notes"]
+
+
+def _print_lines(title: str, lines: list[str]) -> None:
+    indents = {"initial_indent": "  ", "subsequent_indent": "      "}
+    wrapper = textwrap.TextWrapper(_LINE_WIDTH, break_long_words=False, break_on_hyphens=False, **indents)
+    print(title, *map(wrapper.fill, lines), sep="\n")

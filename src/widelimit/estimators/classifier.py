@@ -1,0 +1,113 @@
+"""The classifier."""
+
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, column_or_1d
+
+from widelimit.estimators import arguments
+from widelimit.estimators.base import TableEstimator
+from widelimit.estimators.model import class_numbers
+from widelimit.estimators.uncertainty.rows import Rows
+from widelimit.runtime.arrays import Floats
+
+MAX_CLASSES = 1_000
+
+
+class MeanFieldClassifier(ClassifierMixin, TableEstimator):
+    """The mean of a few wide two-layer networks, with calibrated probabilities and conformal sets.
+
+    It reads tables, chooses its settings and follows the rows' dependence as `MeanFieldRegressor` does.
+
+    Args:
+        width: The number of neurons in each network.
+        members: How many networks are averaged.
+        random_state: Chooses their initial weights and batches.
+        progress: Whether `fit` shows a progress bar.
+        n_jobs: How many threads `fit` uses; by default, one for each core.
+        executor: A `concurrent.futures` executor, such as Dask's, to train folds and members on instead.
+
+    Example:
+        ```python
+        model = wl.MeanFieldClassifier(random_state=0).fit(loans.drop(columns="status"), loans["status"])
+        chances = model.predict_proba(new_loans)
+        ```
+    """
+
+    _kind = "MeanFieldClassifier"
+
+    def __init__(
+        self,
+        *,
+        width: int = 128,
+        members: int = 4,
+        random_state: Any = None,
+        progress: bool = False,
+        n_jobs: int | None = None,
+        executor: Executor | None = None,
+    ) -> None:
+        self.width, self.members, self.random_state = width, members, random_state
+        self.progress, self.n_jobs, self.executor = progress, n_jobs, executor
+
+    def _read_target(self, y: Any, weights: Floats) -> tuple[Floats, NDArray[Any]]:
+        labels = _labels(y, len(weights))
+        check_classification_targets(labels)
+        classes = np.unique(labels[weights > 0])
+        if len(classes) < 2:
+            raise ValueError(f"The target has only one class, {classes.tolist()[0]!r}; a fit needs two.")
+        if len(classes) > MAX_CLASSES:
+            raise ValueError(
+                f"The target has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; merge rare ones."
+            )
+        return class_numbers(classes, labels).astype(np.float64), classes
+
+    def _learn(self, rows: Rows, **running: Any) -> Any:
+        from widelimit.estimators.selection.learn import learn
+
+        return learn(rows, width=self.width, members=self.members, **running)
+
+    @property
+    def classes_(self) -> Any:
+        """The labels in rising order, which is that of the columns of `predict_proba` and `predict_set`."""
+        return self._model.classes
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest label for each row."""
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities, of shape (rows, classes)."""
+        return self._model.means(self._queries(X))[0]
+
+    def predict_set(self, X: Any, level: float = 0.9) -> NDArray[np.bool_]:
+        """Sets of labels that hold the true one for a share `level` of new rows.
+
+        Returns:
+            Booleans of shape (rows, classes); a row's labels are `classes_[sets[row]]`.
+        """
+        level = arguments.level(level)
+        return self._model.from_distribution(self._queries(X), lambda it: it.sets(level))[0]
+
+    def explain(self, X: Any, level: float = 0.9, y: ArrayLike | None = None) -> pd.DataFrame:
+        """A table with a row for each row of `X`.
+
+        Its columns are `prediction` and its `probability`; `set`, a tuple of labels; `probability_<label>`
+        for each class; `flip_probability`, the chance that fitting again would give another label; the parts
+        of a regressor's `explain`, which here sum to 1 − Σp²; and `outside`. Given the true `y`, it adds
+        `target`, `log_density`, and `covering_level`, the least level whose set holds the target.
+        """
+        return self._explain(X, level, None if y is None else _labels(y, len(self._queries(X)))[:, None])
+
+
+def _labels(y: Any, rows: int) -> NDArray[Any]:
+    labels = arguments.one_for_each_row("y", column_or_1d(y, warn=True), rows)
+    if (gaps := pd.isna(labels)).any():
+        raise ValueError(f"y has no label (NaN) in row {gaps.argmax()}; leave such rows out.")
+    if labels.dtype.kind == "f":
+        assert_all_finite(labels, input_name="y")
+    return labels

@@ -1,0 +1,32 @@
+"""What a model file holds, as objects."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from widelimit.estimators.model import TableModel
+from widelimit.estimators.training_rows import TrainingRows
+from widelimit.tables.training import TrainingFile
+
+ESTIMATORS = ("MeanFieldRegressor", "AdaptiveKernelRegressor", "MeanFieldClassifier")
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    """A fitted model, and all that is kept beside it.
+
+    Attributes:
+        estimator: One of `ESTIMATORS`.
+        parameters: Its constructor's arguments.
+        rows: The training rows, if they are at hand.
+        source: How `widelimit fit` read the training file.
+        source_path: Where that file lay, relative to the model's folder.
+        metadata: The user's own JSON value.
+    """
+
+    estimator: str
+    parameters: dict[str, Any]
+    model: TableModel
+    rows: TrainingRows | None = None
+    source: TrainingFile | None = None
+    source_path: str | None = None
+    metadata: Any = None

@@ -1,0 +1,122 @@
+"""Version 2 of the model file: a header that lists the parts of the model, and the arrays that it names."""
+
+import math
+import os
+from dataclasses import fields, is_dataclass, replace
+from importlib import import_module
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from widelimit.estimators.model_file.contents import ESTIMATORS, ModelFile
+from widelimit.runtime.archive import Arrays, read_archive, write_archive
+from widelimit.tables import stored as columns
+
+VERSION = 2
+
+
+def write_model(path: str | os.PathLike[str], file: ModelFile) -> None:
+    """Write `file` atomically. Without its rows, it also forgets subjects that had only a row or two."""
+    model, arrays = file.model, {}
+    if file.rows is None:
+        model = replace(model, targets=tuple(replace(it, bars=it.bars.shareable()) for it in model.targets))
+    header = {
+        "estimator": file.estimator,
+        "parameters": {name: _store(_plain(value), name, {}) for name, value in file.parameters.items()},
+        "metadata": file.metadata,
+        "schema": columns.schema_to_json(model.schema),
+        "source": file.source and columns.file_to_json(file.source),
+        "source_path": file.source_path,
+        "model": _store(model, "model", arrays),
+        "rows": _store(file.rows, "rows", arrays),
+    }
+    write_archive(path, "model", VERSION, header, arrays)
+
+
+def read_model(path: str | os.PathLike[str]) -> ModelFile:
+    """Read a file of any version, or raise a `ValueError` that says why not. It runs no code from it."""
+    header, arrays = read_archive(path, "model", VERSION)
+    for name, array in arrays.items():
+        if array.dtype.kind == "f" and not name.startswith("rows/") and np.isnan(array).any():
+            raise ValueError(f"{path} is damaged: its array {name} holds NaN; fit the model again.")
+    try:
+        if header["version"] == 1:
+            from widelimit.estimators.model_file.migrations import from_version_1
+
+            file = from_version_1(header, arrays)
+        else:
+            file = _from_header(header, arrays)
+        with np.errstate(all="ignore"):
+            answers = [answer for account in file.model.sample_accounts() for answer in account.values()]
+        if file.estimator not in ESTIMATORS:
+            raise KeyError(file.estimator)
+    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: a part of the model is missing or malformed.") from error
+    if not all(np.isfinite(answer).all() for answer in answers if answer.dtype.kind == "f"):
+        raise ValueError(f"{path} is damaged: its predictions are not finite; fit the model again.")
+    return file
+
+
+def _from_header(header: dict[str, Any], arrays: Arrays) -> ModelFile:
+    return ModelFile(
+        header["estimator"],
+        {name: _restore(value, {}) for name, value in header["parameters"].items()},
+        _restore(header["model"], arrays, schema=columns.schema_from_json(header["schema"])),
+        _restore(header["rows"], arrays),
+        header["source"] and columns.file_from_json(header["source"]),
+        header["source_path"],
+        header["metadata"],
+    )
+
+
+def _plain(parameter: Any) -> Any:
+    """A random generator has no stored form, and is not needed to predict."""
+    if isinstance(parameter, list | tuple | np.ndarray):
+        return tuple(map(_plain, parameter))
+    return parameter if isinstance(parameter, Real | str | np.generic) else None
+
+
+def _store(value: Any, path: str, arrays: Arrays) -> Any:
+    """`value` as JSON, in which an object's first key says what it stands for. Arrays go into `arrays`."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        arrays[path] = value
+        return {"array": path}
+    if isinstance(value, np.ndarray | tuple | list):
+        items = [_store(item, f"{path}/{place}", arrays) for place, item in enumerate(value)]
+        return (
+            items if isinstance(value, list) else {"tuple" if isinstance(value, tuple) else "objects": items}
+        )
+    if isinstance(value, dict):
+        return {
+            "dict": {key: _store(item, f"{path}/{n}", arrays) for n, (key, item) in enumerate(value.items())}
+        }
+    if is_dataclass(value):
+        names = [field.name for field in fields(value) if field.name != "schema"]
+        stored = {name: _store(getattr(value, name), f"{path}/{name}", arrays) for name in names}
+        return {"part": f"{type(value).__module__.split('.', 2)[2]}:{type(value).__name__}", **stored}
+    value = value.item() if isinstance(value, np.generic) else value
+    return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _restore(stored: Any, arrays: Arrays, **known: Any) -> Any:
+    match stored:
+        case {"part": kind, **entries}:
+            module, name = kind.split(":")
+            part = getattr(import_module(f"widelimit.estimators.{module}"), name)
+            if not is_dataclass(part):
+                raise KeyError(kind)
+            return part(**known, **{name: _restore(entry, arrays) for name, entry in entries.items()})
+        case {"array": path}:
+            return arrays[path]
+        case {"tuple": items}:
+            return tuple(_restore(items, arrays))
+        case {"objects": items}:
+            return np.fromiter(_restore(items, arrays), object)
+        case {"dict": entries}:
+            return {key: _restore(entry, arrays) for key, entry in entries.items()}
+        case {"float": text}:
+            return float(text)
+        case list():
+            return [_restore(item, arrays) for item in stored]
+    return stored

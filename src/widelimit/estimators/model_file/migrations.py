@@ -1,0 +1,100 @@
+"""Reading the model files of earlier versions."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from widelimit.estimators.attributions import reference_rows
+from widelimit.estimators.fitting import assemble
+from widelimit.estimators.model import TableModel
+from widelimit.estimators.model_file.contents import ModelFile
+from widelimit.estimators.networks.committee import Moments
+from widelimit.estimators.selection import version_1
+from widelimit.estimators.selection.learn import Learnt
+from widelimit.estimators.selection.retraining import relevance
+from widelimit.estimators.training_rows import TrainingRows
+from widelimit.estimators.uncertainty.calibrate import fit_error_bars
+from widelimit.estimators.uncertainty.copies import DistinctRows
+from widelimit.estimators.uncertainty.rows import Fold, Rows, Scaling
+from widelimit.numerics.threads import single_blas_thread
+from widelimit.runtime.archive import Arrays
+from widelimit.runtime.arrays import Floats
+from widelimit.tables import stored
+from widelimit.tables.column import STAND_INS
+from widelimit.tables.schema import Schema
+
+_FOLDS = 5
+# The rows of a target's `validation` in version 1.
+_PREDICTION, _INIT_SGD_DATA = 0, [6, 7, 5]
+
+
+def from_version_1(header: dict[str, Any], arrays: Arrays) -> ModelFile:
+    """The same networks, with error bars worked out again from the rows and held-out results in the file."""
+    training, metadata = _under("training", arrays), header["metadata"]
+    x, y = training["x"], training["y"].reshape(len(training["x"]), -1)
+    scaling, references = Scaling(training["scaling/centre"], training["scaling/scale"]), reference_rows(x)
+    if isinstance(metadata, dict) and {"schema_version", "inputs", "line_steps"} <= metadata.keys():
+        schema, source = stored.from_version_1(metadata)
+    else:
+        schema, source = _numeric_schema(header["feature_names"], scaling, references), None
+    settings = header["settings"] if training["y"].ndim == 2 else [header["settings"]]
+    weights, parts = _weights(_under("target0", arrays)), []
+    values = np.zeros((len(x), len(schema.inputs)))  # Only the search for subjects and dates reads them.
+    with single_blas_thread():
+        for number, target in enumerate(y.T):
+            own = _under(f"target{number}", arrays)
+            units = Scaling(own["scaling/centre"], own["scaling/scale"])
+            rows = Rows(x, units(target), weights, 0, schema.source, (), values=values)
+            rows, learnt = _learnt(own, rows, units, settings[number])
+            bars, validation = fit_error_bars(rows, learnt, units, None)  # A bound would move predictions.
+            parts.append(assemble(rows, target, units, None, learnt, bars, validation, references))
+    targets, held_out = zip(*parts, strict=True)
+    model = TableModel(schema, scaling, targets, training["y"].ndim == 2, None, references, None)
+    copies = DistinctRows(training["first"], weights, training["given"], training["distinct"])
+    kept = TrainingRows(x, y, copies, held_out)
+    return ModelFile(header["estimator"], header["parameters"], model, kept, source, None, metadata)
+
+
+def values_of_inputs(schema: Schema, inputs: Floats) -> Floats:
+    """Undo `schema.encode`. In Python, a command's model of version 1 took its encoded inputs."""
+    values = []
+    for place, column in enumerate(schema.inputs):
+        own = inputs[:, schema.source == place]
+        if column.kind == "category":
+            values.append(np.where(own.any(axis=1), own.argmax(axis=1), np.nan))
+        else:
+            values.append(np.where(column.marks_gaps & (own[:, -1] == 1), np.nan, own[:, 0]))
+    return np.column_stack(values)
+
+
+def _under(folder: str, arrays: Arrays) -> Arrays:
+    return {name[len(folder) + 1 :]: array for name, array in arrays.items() if name.startswith(f"{folder}/")}
+
+
+def _numeric_schema(names: list[str] | None, scaling: Scaling, references: Floats) -> Schema:
+    schema = Schema.numeric(names or len(scaling.centre))
+    levels = (np.arange(STAND_INS) + 0.5) / STAND_INS
+    stand_ins = scaling.centre + scaling.scale * np.quantile(references, levels, axis=0)
+    columns = zip(schema.inputs, stand_ins.T.tolist(), strict=True)
+    return replace(schema, inputs=[replace(column, stand_ins=each) for column, each in columns])
+
+
+def _weights(target: Arrays) -> Floats:
+    """The user's own are stored for held-out rows. The others' are those of training, less for outliers."""
+    weights = target["committee/counts"] / np.median(target["committee/counts"])
+    weights[target["held"]] = target["calibration/weights"]
+    return weights
+
+
+def _learnt(target: Arrays, rows: Rows, units: Scaling, settings: dict[str, Any]) -> tuple[Rows, Learnt]:
+    held, validation = target["held"], target["validation"]
+    variances = validation[_INIT_SGD_DATA] / (units.scale or 1) ** 2
+    moments = Moments(units(validation[_PREDICTION]), variances, variances.sum(axis=0))
+    # The folds were not stored. The error bars need only some folds, in which to test themselves.
+    places = np.array_split(np.random.default_rng(0).permutation(len(held)), min(_FOLDS, len(held)))
+    everything = np.arange(len(rows))
+    rows = replace(rows, folds=tuple(Fold(np.setdiff1d(everything, held[at]), held[at]) for at in places))
+    committee = version_1.from_version_1(_under("committee", target), rows, held, moments)
+    each = tuple(Moments(*(array[..., at] for array in moments)) for at in places)
+    return rows, Learnt(committee, each, relevance(committee, rows.x), settings)

@@ -1,0 +1,173 @@
+"""The two regressors."""
+
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from widelimit.estimators import arguments
+from widelimit.estimators.base import TableEstimator
+from widelimit.estimators.uncertainty.rows import Rows
+from widelimit.runtime.arrays import Floats
+from widelimit.runtime.memory import require_memory
+
+
+class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
+    """The methods of both regressors. With several targets, each gets a model of its own.
+
+    The mean, `std`, intervals, quantiles and density all come from one predictive distribution.
+    """
+
+    def _read_target(self, y: Any, weights: Floats) -> tuple[Floats, None]:
+        return arguments.numeric_targets(y, len(weights)), None
+
+    def _truth(self, y: Any, rows: int) -> Floats:
+        truth = arguments.numeric_targets(y, rows).reshape(rows, -1)
+        if truth.shape[1] != len(self._model.targets):
+            raise ValueError(f"y has {truth.shape[1]} columns, and the model has {len(self._model.targets)}.")
+        return truth
+
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The predictions, of shape (rows,) or (rows, targets).
+
+        Args:
+            X: Rows with the columns given to `fit`. A table's columns are matched by name.
+            return_std: Also return the standard deviation of a new label round each, noise included.
+            return_cov: Also return the covariance of new labels, (rows, rows) or (rows, rows, targets).
+        """
+        if return_std and return_cov:
+            raise ValueError("Ask for return_std or return_cov, not both; std² is the covariance's diagonal.")
+        model, rows = self._model, self._queries(X)
+        if return_std:
+            both = self._stacked(model.from_distribution(rows, lambda it: np.column_stack([it.mean, it.std])))
+            return both[:, 0], both[:, 1]
+        mean = self._stacked(model.means(rows))
+        if not return_cov:
+            return mean
+        require_memory((48 + 16 * len(model.targets)) * len(rows) ** 2, "The covariance", "use return_std")
+        return mean, self._stacked(model.covariances(rows))
+
+    def predict_quantiles(self, X: Any, levels: ArrayLike) -> Floats:
+        """The values that a new label stays below with each chance in `levels`, such as [0.1, 0.5, 0.9].
+
+        Returns:
+            An array of shape (rows, levels) or (rows, levels, targets).
+        """
+        shares = [arguments.level(level, "Each of levels") for level in np.ravel(levels)]
+        if not shares:
+            raise ValueError("levels is empty; give shares between 0 and 1, such as [0.1, 0.5, 0.9].")
+        return self._stacked(self._model.from_distribution(self._queries(X), lambda it: it.quantiles(shares)))
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The lower and upper ends of central intervals that hold a share `level` of new labels."""
+        level = arguments.level(level)
+        ends = self.predict_quantiles(X, [(1 - level) / 2, (1 + level) / 2])
+        return ends[:, 0], ends[:, 1]
+
+    def predict_log_density(self, X: Any, y: ArrayLike) -> Floats:
+        """The logarithm of the predictive density at each row's `y`, in the shape of `predict`.
+
+        Minus its mean over test rows is the negative log-likelihood. At a bound that has a mass, such as
+        costs of exactly zero, it is the logarithm of that mass.
+        """
+        model, rows = self._model, self._queries(X)
+        truth = self._truth(y, len(rows))
+        return self._stacked(
+            model.each(rows, lambda k, it: model.targets[k].distribution(it).log_density(truth[it.rows, k]))
+        )
+
+    def explain(self, X: Any, level: float = 0.9, y: ArrayLike | None = None) -> pd.DataFrame:
+        """A table with a row for each row of `X`; with several targets, `explain(X)[k]` is the kth's.
+
+        Its columns are `prediction`, `std`, `lower` and `upper`; then `noise_variance`, `data_variance`,
+        `init_variance`, `sgd_variance`, `distance_variance` and `unknown_input_variance`, which sum to
+        `std`²; and `outside`. Given the true `y`, it adds `target`, `log_density`, and `covering_level`, the
+        least level whose interval holds the target.
+        """
+        return self._explain(X, level, None if y is None else self._truth(y, len(self._queries(X))))
+
+
+class MeanFieldRegressor(TableRegressor):
+    """The mean of a few wide two-layer networks, with error bars that say where they come from.
+
+    It needs no tuning: how it reads the columns and how it trains are chosen on held-out rows.
+
+    Args:
+        width: The number of neurons in each network.
+        members: How many networks are averaged.
+        bounds: What the target can take, which no prediction, interval or quantile leaves. `"auto"` finds
+            amounts that are never negative, and shares. `(low, high)` states the ends, each a number, `None`
+            or `"auto"`; `None` lifts both.
+        random_state: Chooses the networks' initial weights and batches.
+        progress: Whether `fit` shows a progress bar.
+        n_jobs: How many threads `fit` uses; by default, one for each core.
+        executor: A `concurrent.futures` executor, such as Dask's, to train folds and members on instead.
+
+    Example:
+        ```python
+        model = wl.MeanFieldRegressor(random_state=0).fit(houses.drop(columns="price"), houses["price"])
+        lower, upper = model.predict_interval(new_houses, level=0.9)
+        ```
+    """
+
+    _kind = "MeanFieldRegressor"
+
+    def __init__(
+        self,
+        *,
+        width: int = 128,
+        members: int = 4,
+        bounds: Any = "auto",
+        random_state: Any = None,
+        progress: bool = False,
+        n_jobs: int | None = None,
+        executor: Executor | None = None,
+    ) -> None:
+        self.width, self.members, self.bounds, self.random_state = width, members, bounds, random_state
+        self.progress, self.n_jobs, self.executor = progress, n_jobs, executor
+
+    def _learn(self, rows: Rows, **running: Any) -> Any:
+        from widelimit.estimators.selection.learn import learn
+
+        return learn(rows, width=self.width, members=self.members, **running)
+
+
+class AdaptiveKernelRegressor(TableRegressor):
+    """Kernel ridge regression with the kernel k(x, x') = meanⱼ φ(x, zⱼ) φ(x', zⱼ), whose zⱼ are learnt.
+
+    They descend ½·mean (ŷ − y)² + meanⱼ (λaⱼ² + κ|zⱼ|²)/2, with the amplitudes aⱼ always at their ridge
+    solution. λ and κ are chosen on held-out rows.
+
+    Args:
+        width: The number of features φ.
+        steps: The most L-BFGS steps for the features, which start from a trained network's.
+        bounds: What the target can take, as for `MeanFieldRegressor`.
+        random_state: Chooses that start.
+        progress: Whether `fit` shows a progress bar.
+        n_jobs: How many threads `fit` uses; by default, one for each core.
+        executor: A `concurrent.futures` executor, such as Dask's, to train folds on instead.
+    """
+
+    _kind = "AdaptiveKernelRegressor"
+
+    def __init__(
+        self,
+        *,
+        width: int = 128,
+        steps: int = 30,
+        bounds: Any = "auto",
+        random_state: Any = None,
+        progress: bool = False,
+        n_jobs: int | None = None,
+        executor: Executor | None = None,
+    ) -> None:
+        self.width, self.steps, self.bounds, self.random_state = width, steps, bounds, random_state
+        self.progress, self.n_jobs, self.executor = progress, n_jobs, executor
+
+    def _learn(self, rows: Rows, **running: Any) -> Any:
+        from widelimit.estimators.selection.adaptive import learn_kernel
+
+        return learn_kernel(rows, width=self.width, steps=self.steps, **running)

@@ -1,0 +1,144 @@
+"""The rows that a model was fitted to. A model in memory keeps them, and its file only on request."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from widelimit.estimators.model import Answers, Queries, TableModel
+from widelimit.estimators.uncertainty.copies import DistinctRows, distinct_rows
+from widelimit.estimators.uncertainty.rows import Indices, Scaling
+from widelimit.runtime.arrays import Floats, chunks
+from widelimit.tables.inference import fit_schema
+from widelimit.tables.schema import Schema
+
+_ENTRIES_AT_ONCE = 2**21
+_EXTRA_CANDIDATES = 512  # A row that is weaker than so many others for one stand-in counts as 0 there.
+
+
+@dataclass(frozen=True, eq=False)
+class GivenRows:
+    """The arguments of `fit`, as numbers.
+
+    Attributes:
+        values: The user's columns, (rows, columns), with NaN for gaps.
+        y: Targets or class numbers, (rows, targets).
+    """
+
+    schema: Schema
+    values: Floats
+    y: Floats
+    weights: Floats
+    groups: Indices | None
+    times: Floats | None
+
+    @classmethod
+    def read(cls, X: Any, y: Floats, weights: Floats, groups: Indices | None, times: Floats | None) -> Self:
+        return cls(*fit_schema(X, weights, y[:, 0]), y, weights, groups, times)
+
+    @cached_property
+    def distinct(self) -> DistinctRows:
+        return distinct_rows(self.values, self.y, self.weights, self.groups, self.times)
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the values, so that the same table is recognised however it was saved."""
+        digest = hashlib.sha256()
+        for array in (self.values, self.y, self.weights, self.groups, self.times):
+            if array is not None:
+                digest.update(np.ascontiguousarray(np.where(np.isnan(array), np.inf, array + 0.0), "<f8"))
+        return digest.hexdigest()
+
+    def standardised(self, schema: Schema, scaling: Scaling) -> Floats:
+        """The distinct rows' inputs, in single precision."""
+        first = self.distinct.first
+        x = np.empty((len(first), schema.width), np.float32)
+        for part in chunks(len(first), _ENTRIES_AT_ONCE // schema.width):
+            x[part] = scaling(schema.encode(self.values[first[part]]))
+        return x
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOutResults:
+    """One target's results on rows that a network had not seen.
+
+    Attributes:
+        rows: Which distinct rows they are, in rising order.
+        columns: Their `account`, at level 0.9.
+        odd: Distinct rows whose errors are far beyond all others'.
+        heavy: Distinct rows whose weights dwarf all others'.
+    """
+
+    rows: Indices
+    columns: Answers
+    odd: Indices
+    heavy: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """The distinct training rows.
+
+    Attributes:
+        x: Their standardised inputs.
+        y: Their targets as given, or class numbers, (rows, targets).
+        copies: Their weights, and how they relate to the rows that `fit` was given.
+        held_out: One for each target; none if the rows were supplied again after loading.
+    """
+
+    x: Floats
+    y: Floats
+    copies: DistinctRows
+    held_out: tuple[HeldOutResults, ...]
+
+    @classmethod
+    def again(cls, model: TableModel, given: GivenRows) -> Self:
+        """The rows of a model whose file left them out."""
+        if given.digest != model.digest:
+            raise ValueError("These are not the rows that the model was fitted to, in the same order.")
+        x = given.standardised(model.schema, model.scaling)
+        return cls(x, given.y[given.distinct.first], given.distinct, ())
+
+    def targets(self, classes: NDArray[Any] | None) -> pd.DataFrame:
+        """Indexed by the numbers of the given rows."""
+        y = self.y[self.copies.distinct]
+        return pd.DataFrame(y if classes is None else classes[y.astype(np.intp)], self.copies.given)
+
+    def validation(self, target: int) -> pd.DataFrame:
+        """Indexed by the numbers of the given rows. Copies of a row share its result."""
+        held, copies = self.held_out[target], self.copies
+        listed = np.isin(copies.distinct, held.rows)
+        places = np.searchsorted(held.rows, copies.distinct[listed])
+        columns = {name: column[places] for name, column in held.columns.items()}
+        return pd.DataFrame(columns, copies.given[listed])
+
+    def influential(self, model: TableModel, X: Any, count: int) -> list[tuple[Indices, Floats]]:
+        """For each target, the given rows that move each prediction most, and by how much."""
+        from widelimit.estimators.selection.influence import influential
+
+        count = min(count, len(self.x))
+
+        def ask(target: int, queries: Queries) -> Answers:
+            part, y = model.targets[target], self.y[:, target]
+            y = y.astype(np.intp) if part.scaling is None else part.scaling(y)
+            wanted = count if queries.copies == 1 else min(count + _EXTRA_CANDIDATES, len(y))
+            rows, effects = influential(part.committee, queries.x, self.x, y, self.copies.weights, wanted)
+            if queries.copies > 1:
+                rows, effects = _over_stand_ins(rows, effects, queries.copies, count)
+            return {"rows": self.copies.first[rows], "effects": effects * part.unit}
+
+        return [(found["rows"], found["effects"]) for found in model.answers(X, ask)]
+
+
+def _over_stand_ins(rows: Indices, effects: Floats, copies: int, count: int) -> tuple[Indices, Floats]:
+    """A prediction with an unknown input is a mean over stand-ins, and so are the effects on it."""
+    queries = np.arange(len(rows)).repeat(rows.shape[1]) // copies
+    means = pd.Series(effects.ravel() / copies).groupby([queries, rows.ravel()]).sum()
+    strongest = means.sort_values(key=abs, ascending=False).groupby(level=0).head(count)
+    strongest = strongest.iloc[np.argsort(strongest.index.get_level_values(0), kind="stable")]
+    numbers = strongest.index.get_level_values(1).to_numpy()
+    return numbers.reshape(-1, count), strongest.to_numpy().reshape(-1, count)

@@ -1,0 +1,57 @@
+"""The classifier's own conventions. Its calibration is tested with the error bars."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import widelimit as wl
+
+
+@pytest.fixture(scope="module")
+def labels(table):
+    return [np.array([7, -1, 30])[np.digitize(y, [-0.5, 0.5])] for y in (table[1], table[3])]
+
+
+@pytest.fixture(scope="module")
+def classifier(table, labels):
+    return wl.MeanFieldClassifier(width=32, random_state=0).fit(table[0], labels[0])
+
+
+def test_explain_agrees_with_the_other_methods(classifier, table, labels):
+    X, truth = np.r_[table[2], [[np.nan, 0.0]]], np.r_[labels[1], 99]
+    found, chances = classifier.explain(X, 0.8, y=truth), classifier.predict_proba(X)
+    assert classifier.classes_.tolist() == [-1, 7, 30] and classifier.score(X, truth) > 0.75
+    np.testing.assert_array_equal(found["prediction"], classifier.predict(X))
+    np.testing.assert_allclose(
+        found[["probability_-1", "probability_7", "probability_30"]], chances, atol=1e-9
+    )
+    assert found["set"].tolist() == [
+        tuple(classifier.classes_[row]) for row in classifier.predict_set(X, 0.8)
+    ]
+    np.testing.assert_allclose(found.filter(like="_variance").sum(axis=1), 1 - (chances**2).sum(axis=1))
+    held = [label in members for label, members in zip(truth, found["set"], strict=True)]
+    assert np.mean(held == (found["covering_level"] <= 0.8)) > 0.995
+    assert found["log_density"].iloc[-1] == -np.inf and found["outside"].iloc[-1]
+
+
+def test_results_on_the_training_rows_are_in_labels(classifier, labels, table, tmp_path):
+    classifier.save(tmp_path / "model", store_rows=True)
+    loaded = wl.MeanFieldClassifier.load(tmp_path / "model")
+    pd.testing.assert_frame_equal(loaded.validation_, classifier.validation_)
+    pd.testing.assert_frame_equal(loaded.explain(table[2]), classifier.explain(table[2]))
+    assert loaded.targets_.tolist() == loaded.validation_["target"].tolist() == labels[0].tolist()
+    with pytest.raises(ValueError, match="class MeanFieldClassifier"):
+        wl.MeanFieldRegressor.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (["a", "b", None, "a"], "no label .* row 2"),
+        (["a"] * 4, "one class"),
+        ([0.5, 1.5, 2.2, 0], "continuous"),
+    ],
+)
+def test_what_is_no_label_is_refused(y, message):
+    with pytest.raises(ValueError, match=message):
+        wl.MeanFieldClassifier().fit(np.eye(4), y)
