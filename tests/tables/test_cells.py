@@ -37,6 +37,10 @@ def column(cells, name="x", separator=";"):
         (["900", "12K", "1.5M", "2bn"], [900, 12_000, 1.5e6, 2e9]),
         (["$1.5m", "$900K", "$75"], [1.5e6, 9e5, 75]),
         (["300 K", "295K"], [300, 295]),
+        ([" $ -   ", " $ 1,234.00 ", " $ (5.00)"], [0, 1234, -5]),
+        (["kr 5,-", "kr 6,50"], [5, 6.5]),
+        (["12 Kg", "15 kg", "\u200e17 KG"], [12, 15, 17]),
+        (["1/13/1970 6:00\u202fAM", "0000-00-00", "12/31/9999", "1/14/1970"], [12.25, np.nan, np.nan, 13]),
         (["3h", "5h"], [3, 5]),
         (["1 year", "2 years", "10 years"], [1, 2, 10]),
         (["850 sq ft", "1,200.5 sq ft"], [850, 1200.5]),
@@ -97,6 +101,9 @@ def test_values(read, cells, values):
         ([f"{year:02}-06-01" for year in range(5, 25)], "line 2.*year-first"),
         ([f"Jun-{day:02}" for day in range(1, 31)], "a day or a year"),
         (["2024-01-01 09:00 CET", "2024-01-02 09:00 CET"], "line 2.*not a date"),
+        (["01/13/72", "02/14/55"], "line 3.*two centuries"),
+        (["1", "2", "#DIV/0!"] * 9, "line 4.*#DIV/0!"),
+        (["5 MW", "6 MW", "7 MW", "8 mW"], "line 5.*unit"),
         (["12K", "15K", "900"], "line 4.*lacks the 'K'"),
         (["1.2m", "900000", "1.5m"], "line 3.*lacks the 'm'"),
         (["33:31", "0:45:10", "102:00"], "line 2.*hours or minutes"),
@@ -151,6 +158,7 @@ def test_the_option_settles_dates(read):
         ("seat", [f"{i % 15}{'ABC'[i % 3]}" for i in range(60)], "category"),
         ("children", ["0", "1", "2", "3+"] * 10, "category"),
         ("season", ["2010-11", "2011-12", "2012-13"] * 10, "category"),
+        ("disk", ["128 GB", "256 GB", "512 GB"] * 20 + ["1 TB"] * 5, "category"),
         ("smoker", ["Y", "N"] * 10, "boolean"),
         ("opens", ["09:00", "10:30"] * 10, "time"),
         ("took", ["09:00", "30:30"] * 10, "duration"),
@@ -177,6 +185,7 @@ def test_the_user_has_the_last_word(read):
 def test_case_counts_only_where_it_must(read):
     assert read(column(["Aa", "AA", "aa"] * 2)).schema.inputs[0].levels == ["AA", "Aa", "aa"]
     assert read(column(["A", "a", "B", "b"] * 2)).schema.inputs[0].levels == ["A", "B", "a", "b"]
+    assert read(column(["M", "F"] * 9 + ["m"])).schema.inputs[0].levels == ["f", "m"]
     assert read(column(["AaBb", "aaBB", "AABB"] * 2)).schema.inputs[0].width == 3
     assert read(column(["Red", "red", "BLUE", "Blue"] * 2)).schema.inputs[0].levels == ["blue", "red"]
     assert read("t,T\n1,5\n2,6\n", target="T").target.tolist() == [5, 6]

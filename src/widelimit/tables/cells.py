@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from widelimit.tables.arrow import Mask, as_text, floats, kind_of_type, mask, members
+from widelimit.tables.arrow import Mask, as_text, floats, kind_of_type, mask, members, rewrite
 from widelimit.tables.frame import Frame, Origin
 from widelimit.tables.names import quote
 
 MISSING: tuple[str, ...] = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
-MISSING += ("?", ".", "-", "--", "–", "—", "-nan")
+MISSING += ("?", ".", "-", "--", "–", "—", "-nan", "0000-00-00", "0000-00-00 00:00:00")
+_TYPOGRAPHY = ((r"\p{Zs}", " "), (r"\p{Cf}", ""), ("[−–]", "-"), ("’", "'"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +71,14 @@ class Cells:
 
     @cached_property
     def text(self) -> pa.Array:
-        """The cells without surrounding spaces, and null where a value is missing."""
-        trimmed = pc.utf8_trim_whitespace(as_text(self.array))
-        gaps = pc.is_in(pc.utf8_lower(trimmed), pa.array(MISSING + self.missing))
+        """The cells with plain signs and no surrounding spaces, and null where a value is missing."""
+        text = as_text(self.array)
+        trimmed = pc.utf8_trim_whitespace(
+            rewrite(text, *_TYPOGRAPHY) if pc.string_is_ascii(text).false_count else text
+        )
+        gaps = pc.is_in(
+            (pc.utf8_lower if self.missing else pc.ascii_lower)(trimmed), pa.array(MISSING + self.missing)
+        )
         return pc.if_else(gaps, None, trimmed) if gaps.true_count else trimmed
 
     @cached_property

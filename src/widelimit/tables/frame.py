@@ -169,7 +169,7 @@ def _matrix(X: Any, name: str) -> NDArray[Any]:
         require_memory(24 * np.prod(X.shape, dtype=float), f"Making {name} dense", "use fewer columns")
         X = X.toarray()
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64 if X.dtype.kind in "biuf" else object).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     matrix = np.asarray(X)
     if matrix.dtype.kind == "U" and not isinstance(X, np.ndarray):  # NumPy would turn numbers into text.
         matrix = np.asarray(X, dtype=object)

@@ -144,7 +144,7 @@ def with_style(column: Column, cells: Cells, values: Floats) -> Column:
 def fit_levels(cells: Cells, column: Column) -> tuple[Column, Floats]:
     """The column as categories. A level of one row alone would tell that row's value, so it is not named."""
     rows, texts = categories.spellings(cells)
-    match_case = categories.case_matters(texts)
+    match_case = categories.case_matters(rows, texts)
     codes, names = pd.factorize(
         np.array([categories.level(it, match_case) for it in texts], object), sort=True
     )
@@ -225,6 +225,11 @@ def _cycles(days: Floats) -> list[float]:
     return [period for period in (DAY, WEEK, YEAR) if np.ptp(days) > 1.5 * period and varies(period)]
 
 
+def _may_be_serial_dates(numbers: Floats) -> bool:
+    """Whether all lie in the years 2000 to 2039, as a spreadsheet counts days."""
+    return bool(len(numbers) > FEW_LEVELS and 36526 <= np.nanmin(numbers) < np.nanmax(numbers) < 51136)
+
+
 def remarks(schema: Schema, values: Floats) -> list[str]:
     """What the user should check in the columns that were used."""
     numeric = [(column, values[:, at]) for at, column in enumerate(schema.inputs) if column.kind == "number"]
@@ -234,6 +239,8 @@ def remarks(schema: Schema, values: Floats) -> list[str]:
         for column, numbers in numeric
         if (code := suspect_code(numbers[:: len(numbers) // 2**15 + 1])) is not None
     ]
+    if serials := [it.name for it, numbers in numeric if _may_be_serial_dates(numbers)]:
+        notes.append(f"If {listing(serials)} holds a spreadsheet's dates as numbers, format it as dates.")
     # These stay, since a day or a step counts one by one too.
     counters = [column.name for column, numbers in numeric if (np.diff(numbers) == 1).all()]
     if counters and len(schema.inputs) > 1 and len(values) > FEW_LEVELS:

@@ -54,15 +54,11 @@ def file_to_json(file: TrainingFile) -> dict[str, Any]:
 def file_from_json(stored: Any, path: str = "The model file") -> TrainingFile:
     with _reading(stored, VERSION, path):
         roles, settings = (
-            {
-                key: tuple(it) if isinstance(it, list) else it
-                for key, it in _picked(stored[part], keys).items()
-            }
-            for part, keys in (("roles", _ROLES), ("settings", _SETTINGS))
+            Roles(**_frozen(stored["roles"], _ROLES)),
+            Settings(**_frozen(stored["settings"], _SETTINGS)),
         )
-        target = _column(stored["target"])
         return TrainingFile(
-            target=target, roles=Roles(**roles), settings=Settings(**settings), **_picked(stored, _FILE)
+            **_picked(stored, _FILE), target=_column(stored["target"]), roles=roles, settings=settings
         )
 
 
@@ -80,7 +76,7 @@ def from_version_1(metadata: Any, path: str = "The model file") -> tuple[Schema,
 
 
 def _column_1(stored: dict[str, Any]) -> Column:
-    fields = _picked(stored, _COLUMN_1) | {"own_levels": len(stored["levels"])}
+    fields: dict[str, Any] = _picked(stored, _COLUMN_1) | {"own_levels": len(stored["levels"])}
     quantiles = np.array(stored["stand_ins"])
     if stored["kind"] == "date" and (np.floor(quantiles) == _FIRST_DAY_OF_1900).all():
         fields |= {"kind": "time", "offset": _FIRST_DAY_OF_1900}
@@ -108,6 +104,10 @@ def _written(record: Any, keys: tuple[str, ...]) -> dict[str, Any]:
 
 def _picked(stored: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
     return {key: stored[key] for key in keys}
+
+
+def _frozen(stored: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: tuple(stored[key]) if isinstance(stored[key], list) else stored[key] for key in keys}
 
 
 @contextmanager

@@ -187,7 +187,7 @@ def _fit_target(cells: Cells, classes: bool) -> tuple[Column, NDArray[Any]]:
         values = _target_values(cells, column)
         return with_style(column, cells, values), values
     rows, texts = categories.spellings(cells)
-    match_case, spelling = categories.case_matters(texts), {}
+    match_case, spelling = categories.case_matters(rows, texts), dict[str, str]()
     for at in np.argsort(
         -np.bincount(rows), kind="stable"
     ):  # A class is written as most of its rows write it.

@@ -94,15 +94,15 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]
 def holds_units(rows: Sequence[Row], categories: Collection[str]) -> bool:
     """Whether the first of `rows` gives the units of the numbers below it, and is no row of data."""
     first, *below = ([fold(cell) for cell in cells] for _, cells in rows[:30])
-    units, words = [], []
+    counts: Counter[bool] = Counter()
     for at, cell in enumerate(first):
         column = [cells[at] for cells in below if at < len(cells) and cells[at] not in MISSING]
         if cell not in MISSING:
             if _MEASURED.fullmatch(cell) or cell in column or cell in categories:
                 return False
             measured = 2 * sum(bool(_MEASURED.fullmatch(it)) for it in column) > len(column)
-            (units if measured or _BRACKETED.fullmatch(cell) else words).append(cell)
-    return len(first) > 1 and len(units) > bool(words)
+            counts[measured or bool(_BRACKETED.fullmatch(cell))] += 1
+    return len(first) > 1 and counts[True] > bool(counts[False])
 
 
 def footer_length(rows: Sequence[Row], width: int, categories: Collection[str]) -> int:

@@ -6,12 +6,12 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import IO
+from typing import IO, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -62,19 +62,22 @@ def open_table(path: Path, settings: Settings, expected: Expected) -> Iterator[O
             pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, file)
             file.seek(0)
-        batches = _batches(table, file, expected, path.suffix.lower())
+        batches = stack.enter_context(closing(_batches(table, file, expected, path.suffix.lower())))
         table.batches = chain(list(islice(batches, 1)), batches)
         yield table
 
 
-def _batches(table: OpenTable, file: IO[bytes], expected: Expected, suffix: str) -> Iterator[Frame]:
+def _batches(
+    table: OpenTable, file: IO[bytes], expected: Expected, suffix: str
+) -> Generator[Frame, None, None]:
     """The table's rows. The header is known once the first batch has been asked for."""
     try:
         start = file.read(8)
         if start.startswith(b"PAR1") and suffix not in (".csv", ".tsv", ".txt"):
             yield from _parquet_batches(table, file)
-        elif text := sources.unpacked(file, table.name, start):
-            yield from _text_batches(table, text, expected)
+        elif data := sources.unpacked(file, table.name, start):
+            with sources.decode(data, table.settings.encoding) as text:
+                yield from _text_batches(table, text, expected)
         else:
             yield from _sheet_batches(table, file, expected)
     except UnicodeError:
@@ -115,8 +118,7 @@ def _sheet_batches(table: OpenTable, file: IO[bytes], expected: Expected) -> Ite
         yield Frame(table, np.array(lines), [from_objects(column) for column in zip(*cells, strict=True)])
 
 
-def _text_batches(table: OpenTable, file: IO[bytes], expected: Expected) -> Iterator[Frame]:
-    text = sources.decode(file, table.settings.encoding)
+def _text_batches(table: OpenTable, text: TextIO, expected: Expected) -> Iterator[Frame]:
     if text.encoding == "cp1252" and not table.settings.encoding:
         table.notes.append("Read as Western European Windows text; if letters look wrong, give --encoding.")
     head = layout.sample(text)
@@ -128,7 +130,8 @@ def _text_batches(table: OpenTable, file: IO[bytes], expected: Expected) -> Iter
     splitter = Splitter(table.name, mark, padded=last.count(mark + " ") == last.count(mark) > 0)
     sample = list(splitter.rows(head, text))
     held = sample[_read_header(table, sample, expected) :]
-    usual, size, ready = layout.usual_width(held or sample), _batch_rows(table), []
+    usual, size = layout.usual_width(held or sample), _batch_rows(table)
+    ready: list[Frame] = []
     # The last rows of each block wait for the next, since they may turn out to be a footer.
     while block := list(islice(text, size)):
         if ready:

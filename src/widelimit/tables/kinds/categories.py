@@ -1,7 +1,7 @@
 """Text as categories, so that "South", "south " and "SOUTH" are one; and yes or no."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -36,14 +36,15 @@ def level(text: str | None, match_case: bool = False) -> str:
     return text if match_case else text.casefold()
 
 
-def case_matters(texts: Iterable[str | None]) -> bool:
+def case_matters(rows: NDArray[np.intp], texts: list[str | None]) -> bool:
     """Whether codes differ in case alone, as the grades A and a or the genotypes AaBb and aaBB do."""
-    alike = defaultdict(set)
-    for text in (tidy(text or "") for text in texts):
+    alike: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, count in zip((tidy(text or "") for text in texts), np.bincount(rows), strict=True):
         typed_so = len(text) > 2 and text in (text.lower(), text.upper(), text.title(), text.capitalize())
         if len(text) <= 6 and not typed_so and text.casefold() not in ("no", "na", "ok"):
-            alike[text.casefold()].add(text)
-    return any(len(codes) > 1 for codes in alike.values())
+            alike[text.casefold()][text] += count
+    # One m among many M is a slip.
+    return any(len(it) > 1 and (it.total() < 6 or it.total() - max(it.values()) > 1) for it in alike.values())
 
 
 def looks_boolean(texts: Iterable[str]) -> bool:

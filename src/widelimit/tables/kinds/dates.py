@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from widelimit.runtime.arrays import Floats
 from widelimit.tables.arrow import Mask, distinct, floats, groups, matching, rewrite
 from widelimit.tables.cells import Cells
-from widelimit.tables.column import Column
-from widelimit.tables.kinds.durations import CLOCK, seconds
+from widelimit.tables.column import YEAR, Column
+from widelimit.tables.kinds.durations import CLOCK, SECONDS_A_DAY, seconds
 from widelimit.tables.settings import DateOrder
 
 _MONTH = (
@@ -23,7 +23,7 @@ _YEAR, _NTH = r"(?:19|20)\d\d", r"\d\d?(?:st|nd|rd|th|\.)?"
 COMPACT = rf"{_YEAR}(?:0[1-9]|1[012])(?:0[1-9]|[12]\d|3[01])"
 _DAY = (
     rf"\d{{4}}[-/.年]\d\d?[-/.月]\d\d?[.日]?|\d\d?[-/.] ?\d\d?[-/.] ?\d{{4}}|\d\d?[-/]\d\d?[-/]\d\d|{COMPACT}"
-    rf"|\d\d\.\d\d\.\d\d|{_NTH}[-/ ]?{_MONTH},?[-/ ]?\d\d(?:\d\d)?|{_MONTH}[-/ ](?:{_NTH},?[-/ ])?\d{{4}}"
+    rf"|\d\d\.\d\d\.\d\d|{_NTH}[-/ ]?{_MONTH},?[-/ ]?\d\d(?:\d\d)?|{_MONTH}[-/ ] ?(?:{_NTH},?[-/ ])?\d{{4}}"
     rf"|{_MONTH}(?:-| {_NTH}, )\d\d|{_YEAR}[-/ ]{_MONTH}(?:[-/ ]\d\d?)?|{_YEAR}[-/](?:0\d|1[012])"
     rf"|(?:0?[1-9]|1[012])[-/]{_YEAR}|{_YEAR}[-/ ]?q[1-4]|q[1-4][-/ ]{_YEAR}"
 )
@@ -65,7 +65,7 @@ def read_dates(cells: Cells, column: Column, remedy: str) -> Floats:
             cells.text[:16].cast(pa.timestamp("us", zone))
             return floats(cells.text.cast(pa.timestamp("us", zone)))
     complaint = f"is not a date in a known form; write it like 2024-01-31 or 2024-01-31 18:00+01:00{remedy}."
-    parts = groups(rewrite(cells.text, (r"\p{Zs}+", " ")), _SHAPE)
+    parts = groups(cells.text, _SHAPE)
     cells.refuse(cells.filled & parts["day"].is_null().to_numpy(zero_copy_only=False), complaint)
     clock = rewrite(parts["clock"], (r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:0\3"), (r":0(\d\d)$", r":\1"))
     clock = rewrite(clock, (r":0$", ""), ("^$", "0:00"))
@@ -74,6 +74,8 @@ def read_dates(cells: Cells, column: Column, remedy: str) -> Floats:
     )
     values = _days(cells, parts["day"], column, complaint) + seconds(clock) - seconds(offset)
     cells.refuse(cells.filled & np.isnan(values), complaint)
+    years = np.where(matching(parts["day"], r".*\d{4}.*"), np.nan, 1970 + values / SECONDS_A_DAY / YEAR)
+    cells.refuse((years > 2050) & (years < 2000).any(), "could be in two centuries; write the year in full.")
     return values
 
 

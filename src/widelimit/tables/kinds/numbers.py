@@ -17,8 +17,10 @@ from widelimit.tables.column import Column
 from widelimit.tables.names import quote
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
-_CODES = ("USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "CAD", "AUD")
-_CURRENCY = "|".join([r"[A-Z]{0,2}\p{Sc}", r"Rs\.?", *_CODES])
+_CODES = ("USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "CAD", "AUD", "SEK", "PLN", "kr", "Rs", "zł", "Kč")
+_CURRENCY = "|".join([r"[A-Z]{0,2}\p{Sc}", *_CODES])
+# Accountants write nothing as "$ -", and whole amounts as "5,-".
+_DASHES_FOR_ZERO = ((r"^(\p{Sc}) *-$|^- *(\p{Sc})$", r"\1 0\2"), (r"(\d)([.,])--?", r"\1\20"))
 _DECORATED = (
     rf"(?P<open>\(?)(?P<sign>[-+]?) ?(?P<currency>(?:{_CURRENCY})?) *(?P<inner>[-(]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.])?{_EXPONENT})(?P<trailing>-?) ?"
@@ -56,7 +58,7 @@ def amounts(text: pa.Array) -> Amounts:
     """Take every cell apart. A cell that is no number is valid with neither mark."""
     digits, units = text, pa.repeat("", len(text))
     if matching(text, rf"[-+]?[\d.,]+{_EXPONENT}").sum() < len(text) - text.null_count:
-        part = groups(rewrite(text, (r"\p{Zs}", " "), ("[−–]", "-"), ("’", "'")), _DECORATED)
+        part = groups(rewrite(text, *_DASHES_FOR_ZERO), _DECORATED)
         signs = _join(*(part[name] for name in ("open", "sign", "inner", "trailing", "close")))
         sign = pc.if_else(matching(signs, r"-|\(\)"), "-", pc.if_else(matching(signs, r"\+?"), "", "?"))
         digits, units = _join(sign, part["digits"]), _join(part["currency"], part["unit"]).fill_null("")
@@ -71,8 +73,10 @@ def _is_currency(unit: str) -> bool:
     return unit in _CODES or any(unicodedata.category(letter) == "Sc" for letter in unit)
 
 
-def _singular(unit: str) -> str:
-    return re.sub(r"(?<=[a-zA-Z]{2})s?\.?$", "", unit)
+def _unit_key(unit: str) -> str:
+    """What "Kg" and "kgs." share. Case counts in one letter, and in mW and MW."""
+    unit = re.sub(r"(?<=[a-zA-Z]{2})s?\.?$", "", unicodedata.normalize("NFKC", unit))
+    return unit.lower() if unit[1:] and unit[0] not in "mM" else unit
 
 
 def _factor(unit: str, multiples: bool) -> tuple[str, float]:
@@ -87,30 +91,22 @@ def _factor(unit: str, multiples: bool) -> tuple[str, float]:
 def judge_numbers(text: pa.Array) -> tuple[Mask, str, dict[str, str]]:
     """Which cells are numbers and not labels such as 1st, 4B or 1Fam; their unit; and their style."""
     parts = amounts(text)
-    written = set(parts.units.filter(parts.valid).to_pylist())
-    multiples = len({_MULTIPLES[unit] for unit in written & set(_MULTIPLES)}) > 1 or "k" in written
-    multiples &= written <= {"", *_MULTIPLES}
-    rows, units = distinct(parts.units)
-    plain = np.array([_factor(unit, multiples)[0] for unit in units.to_pylist()])[rows]
-    counts = Counter(plain[parts.valid].tolist())
-    endings = [unit for unit, _ in counts.most_common() if unit and not _is_currency(unit)]
-    numbers = parts.valid
-    if endings:
-        main = (
-            np.isin(plain, [unit for unit in endings if _singular(unit) == _singular(endings[0])]) & numbers
-        )
-        others = (np.isin(plain, endings) | ~numbers) & ~main
-        variety, rivals = (len(pc.unique(text.filter(which))) for which in (main, others))
-        measured = matching(text, r".*\d(?:[ .,].*|[^A-Z\d]+)") & ~matching(text, r".*\d(?:st|nd|rd|th)")
-        # A unit follows many numbers. Endings that vary about as much as the numbers do belong to labels.
-        if variety <= rivals or 9 * (others & numbers).sum() > main.sum():
-            numbers = numbers & (~np.isin(plain, endings) | (measured & (variety > 10)))
+    rows, units = distinct(pc.if_else(parts.valid, parts.units, ""))
+    written = set(units.to_pylist())
+    sizes = {_MULTIPLES.get(unit) for unit in written - {""}}
+    multiples = None not in sizes and (len(sizes) > 1 or "k" in written)
+    plain = [_factor(unit, multiples)[0] for unit in units.to_pylist()]
+    counts = Counter(np.array(plain)[rows[parts.valid]].tolist())
     usual = [unit for unit, _ in counts.most_common()] or [""]
-    return (
-        numbers,
-        usual[0] or next(filter(_is_currency, usual), ""),
-        {"size": "multiples"} if multiples else {},
-    )
+    unit, numbers = usual[0] or next(filter(_is_currency, usual), ""), parts.valid
+    if not _is_currency(unit):
+        own = np.array([_unit_key(it) == _unit_key(unit) for it in plain])[rows] & numbers
+        foreign = np.array(list(map(bool, plain)))[rows] & ~own
+        variety, rivals = (len(pc.unique(text.filter(which))) for which in (own, foreign | ~numbers))
+        coded = foreign.any() and matching(text.filter(own), r"\d+(?:[A-Z]|st|nd|rd|th)").all()
+        # A unit follows many numbers. An ending that hardly varies with them, or has rivals, is a label's.
+        numbers = numbers & ~foreign & ~(own & bool(unit and (coded or variety <= rivals)))
+    return numbers, unit, {"size": "multiples"} if multiples else {}
 
 
 def read_numbers(cells: Cells, column: Column, remedy: str) -> Floats:
@@ -129,18 +125,20 @@ def read_numbers(cells: Cells, column: Column, remedy: str) -> Floats:
 
 
 def _plain(cells: Cells, column: Column) -> Floats | None:
-    """The values, if Arrow can read them and no point among them groups thousands."""
+    """The values, ten times as fast, if the cells are bare digits whose only mark is the decimal one."""
+    commas = mask(pc.match_substring(cells.text, ","))
+    mark, earlier = "," if commas.any() else ".", dict(cells.style)
+    marked = np.flatnonzero(mask(pc.match_substring(cells.text, ".")) | commas)
     with suppress(ValueError):
-        cells.text[:16].cast(pa.float64())  # Failing is slow, so try a few cells first.
-        values = floats(cells.text.cast(pa.float64()))
-        if "decimal" not in cells.style:
-            dotted = np.flatnonzero(mask(pc.match_substring(cells.text, ".")))
-            some = cells[np.r_[dotted[:256], : min(256, len(values))]]
-            if len(dotted) and _decimal_mark(some, amounts(some.text), column) == ",":
-                del cells.style["decimal"]  # A later cell may yet speak against it.
-                return None
-        if cells.style.get("decimal") != "comma" and not (np.abs(values) > _LARGEST).any():
-            return values
+        some = cells[np.r_[marked[:128], : min(128, len(commas))]]
+        pc.replace_substring(some.text, ",", ".").cast(pa.float64())  # Failing is slow, so fail on a few.
+        if not len(marked) or _decimal_mark(some, amounts(some.text), column) == mark:
+            values = floats(
+                (pc.replace_substring(cells.text, ",", ".") if mark == "," else cells.text).cast("f8")
+            )
+            if (mark == "." or len(marked) == commas.sum()) and not (np.abs(values) > _LARGEST).any():
+                return values
+    cells.origin.styles[cells.position] = earlier  # The other cells may yet speak against these few.
     return None
 
 
@@ -202,7 +200,7 @@ def in_units(
         # A workbook shows its currency or percent sign only once it is saved as CSV.
         if not own and (_is_currency(unit) or (unit == "%" and column.style.get("range") == "fractions")):
             own = unit
-        if _singular(unit) != _singular(own) and (unit or (own and not _is_currency(own))):
+        if _unit_key(unit) != _unit_key(own) and (unit or (own and not _is_currency(own))):
             complaint = f"is not in the column's unit, {quote(own)}" if own else "is not a plain number"
             cells.refuse(rows == at, f"{complaint}; correct or empty the cell{remedy}.")
         factors[at] /= 100 if unit == "%" else 1

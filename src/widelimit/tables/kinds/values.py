@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from widelimit.runtime.arrays import Floats
-from widelimit.tables.arrow import as_text, floats, matching
+from widelimit.tables.arrow import as_text, distinct, floats, matching
 from widelimit.tables.cells import Cells
 from widelimit.tables.column import Column, Kind
 from widelimit.tables.kinds import categories, dates, durations, numbers
@@ -18,12 +18,9 @@ from widelimit.tables.kinds import categories, dates, durations, numbers
 FEW_LEVELS = 20
 _REPEATS_OF_A_LEVEL = 5
 _SAMPLE_CELLS = 2**11
-_TEXT_READERS = {
-    "number": numbers.read_numbers,
-    "date": dates.read_dates,
-    "time": durations.read_durations,
-    "duration": durations.read_durations,
-}
+_NO_VALUE = r"#[A-Z/0]+[!?]|(?i:[-+]?inf(?:inity)?)"
+# Databases write 9999-12-31 for "no end yet".
+_NEVER = np.datetime64("9999-01-01", "s").astype(float)
 
 
 def recognise(cells: Cells, *, strict: bool = False) -> Column:
@@ -62,9 +59,11 @@ def recognise(cells: Cells, *, strict: bool = False) -> Column:
         (is_duration, replace(column, kind="time" if (is_clock >= is_duration).all() else "duration")),
         (is_number, replace(column, unit=unit, style=style)),
     ]
+    few = len(variety) <= min(FEW_LEVELS, len(text) / 2)
+    listed = few and not (strict or matching(variety, _NO_VALUE).any())
     for fits, candidate in candidates:
         fitting, words = (len(pc.unique(text.filter(which))) for which in (fits, ~fits))
-        if not strict and len(variety) <= FEW_LEVELS and (~fits).sum() >= _REPEATS_OF_A_LEVEL:
+        if listed and (~fits).sum() >= _REPEATS_OF_A_LEVEL:
             continue
         if 2 * fits.sum() + strict > len(text) or (
             fitting > max(words, FEW_LEVELS) and fits.sum() >= is_number.sum()
@@ -84,6 +83,8 @@ def read(cells: Cells, column: Column, remedy: str = "") -> Floats:
     for code in cells.missing:
         with suppress(ValueError):
             values = np.where(values == float(code.replace(",", ".")), np.nan, values)
+    if column.kind == "date":
+        values = np.where(values < _NEVER, values, np.nan)
     return values / durations.SECONDS_A_DAY + column.offset if column.kind in ("date", "time") else values
 
 
@@ -98,4 +99,9 @@ def _measured(cells: Cells, column: Column, remedy: str) -> Floats:
         return floats(cells.array)
     if not cells.filled.any():
         return np.full(len(cells.lines), np.nan)
-    return _TEXT_READERS[column.kind](cells, column, remedy)
+    if column.kind == "number":
+        return numbers.read_numbers(cells, column, remedy)
+    rows, _ = distinct(cells.text)
+    first = np.flatnonzero(np.diff(np.maximum.accumulate(rows), prepend=-1))
+    reader = dates.read_dates if column.kind == "date" else durations.read_durations
+    return reader(cells[first], column, remedy)[rows]
