@@ -22,7 +22,7 @@ from .fluctuation.grid.solve import solve_grid as solve_grid
 from .fluctuation.law import Law as Law
 from .fluctuation.solve import solve as solve
 from .fluctuation.tangent.form import TangentForm as TangentForm
-from .fluctuation.tangent.form import linearise as linearise
+from .fluctuation.tangent.given import linearise as linearise
 from .fluctuation.what_if import WhatIf as WhatIf
 from .plots.equilibrium import plot_frozen_flows as plot_frozen_flows
 from .plots.equilibrium import plot_gibbs as plot_gibbs

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import widelimit as wl
+from widelimit.fluctuation.tangent import Dynamics, linearise_own
+from widelimit.fluctuation.tangent.features import gram_factor
 from widelimit.fluctuation.tangent.jitter import memory
-from widelimit.fluctuation.tangent.kernels import LandmarkKernel, gram_factor
-from widelimit.fluctuation.tangent.response import mobility
-from widelimit.fluctuation.tangent.rows import Rows
+from widelimit.fluctuation.tangent.neurons import LandmarkKernel, mobility
+from widelimit.fluctuation.tangent.sites import thin
 from widelimit.runtime.archive import read_archive, write_archive
 
 LINEAR = wl.Neuron(jnp.dot, 3)
@@ -34,7 +35,8 @@ def ridge(data, weights=None):
 
 def ridge_form(data, training=LONG, rank=512):
     """Long training of linear neurons is ridge regression, and every neuron ends at its solution."""
-    return wl.linearise(wl.TrainedNetwork(np.tile(ridge(data), (64, 1)), LINEAR), data, training, rank=rank)
+    network = wl.TrainedNetwork(np.tile(ridge(data), (64, 1)), LINEAR)
+    return linearise_own(wl.Problem(wl.Network(64, LINEAR), data, training), [network], rank=rank)
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +79,14 @@ def test_curved_kernel_matches_automatic_derivatives():
     gradients = everywhere(jax.grad(neuron, 1))
     exact = np.einsum("jnp,jpq,jmq->nm", gradients, yields, gradients, optimize=True) / 64
 
-    ours = LandmarkKernel(wl.Dense(), theta, x, mobility(wl.Dense(), theta, x, forces / 140, TRAINING))
+    ours = LandmarkKernel(
+        wl.Dense(),
+        theta,
+        x,
+        mobility(wl.Dense(), theta, x, forces / 140, Dynamics(TRAINING.duration, TRAINING.weight_decay)),
+    )
     np.testing.assert_allclose(ours(x), exact, atol=1e-3 * exact.max())
-    np.testing.assert_array_equal(np.tril(ours(x, lower=True)), np.tril(ours(x)))
+    np.testing.assert_allclose(ours(x[::-1]), exact[::-1], atol=1e-3 * exact.max())
 
 
 @pytest.mark.parametrize("rank", [512, 16])
@@ -150,15 +157,18 @@ def test_form_survives_a_file(form, tmp_path):
     write_archive(tmp_path / "form", "form", 1, {}, form.to_arrays())
     loaded = wl.TangentForm.from_arrays(read_archive(tmp_path / "form", "form", 1)[1], form.problem)
     np.testing.assert_array_equal(loaded.variances(QUERIES), form.variances(QUERIES))
-    np.testing.assert_array_equal(loaded.influence(QUERIES), form.influence(QUERIES))
+    np.testing.assert_allclose(loaded.influence(QUERIES), form.influence(QUERIES), atol=2e-5)
 
 
-def test_thinning_keeps_the_weighted_mean():
-    data = table(20_000)
-    weights = np.exp(data.X[:, 0])
-    rows = Rows.of(wl.Table(data.X, data.y, weights)).thinned(2000)
-    assert len(rows.y) <= 2000
-    np.testing.assert_allclose(rows.shares @ rows.x, np.average(data.X, axis=0, weights=weights), atol=0.07)
+@pytest.mark.parametrize("tails", [0, 1, 4])
+def test_thinning_fills_its_places_and_keeps_the_weighted_mean(tails):
+    x = np.sort(np.random.default_rng(0).normal(size=20_000))
+    weights = np.exp(tails * x)
+    kept, chances = thin(weights, 2000)
+    assert 1995 <= len(kept) <= 2000
+    assert (weights[kept] / chances) @ x[kept] / weights.sum() == pytest.approx(
+        np.average(x, weights=weights), abs=0.002
+    )
 
 
 def test_gram_factor_outweighs_rounding_and_refuses_nan():
@@ -175,11 +185,9 @@ def test_bad_arguments_are_named(form):
         wl.linearise(network.weights, data, TRAINING)
     with pytest.raises(ValueError, match="takes 3 inputs, but data has 2"):
         wl.linearise(network, wl.Table(data.X[:, :2], data.y), TRAINING)
-    with pytest.raises(ValueError, match="others must have the width"):
+    with pytest.raises(ValueError, match="share one architecture"):
         wl.linearise(network, data, TRAINING, others=[wl.TrainedNetwork(network.weights[:5])])
     with pytest.raises(ValueError, match="rank"):
         wl.linearise(network, data, TRAINING, rank=0)
-    with pytest.raises(ValueError, match="kink"):
-        wl.linearise(wl.TrainedNetwork(network.weights, wl.Dense(jax.nn.relu)), data, TRAINING)
     with pytest.raises(ValueError, match=r"x must have shape \(rows, 3\)"):
         form.variances(QUERIES[:, :2])

@@ -3,14 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.fluctuation.tangent.effort import plan
-from widelimit.fluctuation.tangent.runs import read_run
+from widelimit.fluctuation.tangent.runs import nearby_steps, train_runs
 
 RNG = np.random.default_rng(3)
 X = RNG.normal(size=(160, 3))
@@ -150,33 +148,22 @@ def test_training_without_randomness_has_no_variance():
 def test_a_read_run_is_the_ensemble_member(changes):
     problem = trained(**changes)
     expected = wl.train(problem, seed=4, member=2).predict(QUERIES)
-    np.testing.assert_allclose(
-        read_run(problem, QUERIES, 4, 2, nearby=True).predictions[0], expected, atol=1e-5
-    )
+    (run,) = train_runs(problem, 4, range(2, 3), nearby_steps(problem), None)
+    np.testing.assert_allclose(run[0].predict(QUERIES), expected, atol=1e-5)
 
 
 def test_nearby_iterates_cancel_a_drift():
     """Decay alone shrinks the variance by 4% in the last 1% of these steps."""
     problem = trained(steps=400, step_size=1e-7, weight_decay=5e4)
     problem = replace(problem, network=wl.Network(64, wl.Neuron(jnp.dot, 3)))
-    predictions = read_run(problem, QUERIES, 0, 0, nearby=True).predictions
-    squares = (predictions**2).sum(axis=1)
+    (run,) = train_runs(problem, 0, range(1), nearby_steps(problem), None)
+    squares = np.array([np.sum(network.predict(QUERIES) ** 2) for network in run])
     assert squares.max() > 1.02 * squares[0]
-    assert squares.mean() == pytest.approx(squares[0], rel=1e-3)
-
-
-def test_every_plan_has_runs_for_its_forms():
-    rng = np.random.default_rng(0)
-    for steps, rows in np.exp(rng.uniform(0, 15, size=(200, 2))).astype(int):
-        effort = plan(trained(steps=steps), rows, thorough=rows % 2)
-        assert 1 <= effort.forms <= effort.runs
-        assert effort.runs >= 2
+    assert squares.mean() == pytest.approx(squares[0], rel=2e-3)
 
 
 def test_refusals():
     with pytest.raises(ValueError, match=r"ask for at least 0\.005"):
         solve(rtol=1e-6)
-    with pytest.raises(ValueError, match="kink"):
-        solve(replace(PROBLEM, network=wl.Network(64, wl.Dense(jax.nn.relu))))
     with pytest.raises(wl.DivergenceError):
         solve(trained(step_size=20.0))

@@ -1,151 +1,252 @@
-"""Fitting the theory's two scales to real runs at the probes, and judging how far it can be trusted."""
+"""The one way in which real networks scale the theory, and say how far it can be trusted.
 
-from collections.abc import Sequence
+The networks are read at some sites and at probes that stand for new rows. Training cancels nearly all of the
+slow part in the kernel's leading modes, so the differences there are jitter, and set its level. What is left
+at the probes sets the level of the slow part, and how much less is left at the sites sets the ridge.
+"""
+
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import poch
+from scipy.special import poch, softmax
 
-from widelimit.dynamics.moments import Moments
-from widelimit.dynamics.network import outputs
-from widelimit.fluctuation.tangent.form import USELESS_WIDTH, TangentForm
-from widelimit.fluctuation.tangent.rows import REMOTE_ERROR
-from widelimit.fluctuation.tangent.runs import Reading, settling_steps
+from widelimit.fluctuation.tangent.blend import TINY, Blend, blend, log_likelihood
+from widelimit.fluctuation.tangent.probes import PROBES, probe_rows
+from widelimit.fluctuation.tangent.response import output_directions, squares
+from widelimit.fluctuation.tangent.runs import Run, degrees_of_freedom, deviations, predict_run
+from widelimit.fluctuation.tangent.sites import thin
+from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.runtime.arrays import Floats
 
-# The constants here are typical relative errors of the theory's variance, measured against ensembles.
-# In its two scales; the first grows when the rank is too low.
-_SLOW_PRIOR, _FULL_RANK_PRIOR, _FAST_PRIOR = 0.1, 0.4, 0.15
-# From one query to the next: a floor, and a multiple of the error of taking so few neurons for their law.
-_SHAPE_ERROR, _SAMPLING_FACTOR = 0.13, 1.6
-# A scale that is off by a factor e comes with this much error from one query to the next.
-_SHAPE_ERROR_PER_SCALE = 0.25
-# The probes are not quite new rows, so however many runs there are, a scale from them has this error.
-_PROBE_ERROR = 0.12
-# The mean square of the misfit exceeds its typical square by this multiple.
-_TAILS = 1.5
-_RUNS_WITH_SNAPSHOTS = 8
-_INDEPENDENT_SNAPSHOTS = 4
-_TINY = 1e-30
+# Fitted by `benchmarks/networks.py constants` and `benchmarks/tables.py constants`.
+# The ridges that are tried, in mean diagonals of the kernel, and the centre and width of their prior.
+_RIDGES, _USUAL_RIDGE, _RIDGE_SPREAD = np.geomspace(0.015, 4, 5), 0.3, 1.7
+_NEURON_SHARES = np.array([0.2, 0.5, 0.8])  # Of the slow part; random displacements give the rest.
+_EVIDENCE = 100.0  # How many independent numbers the probes count as, in choosing between those.
+# Relative errors of the variance. Of the levels that known dynamics give: a floor, what too low a rank adds,
+# and what a high leverage adds when there is one network.
+_LEVEL_ERROR, _LOW_RANK_ERROR, _OWN_NEURONS_ERROR, _JITTER_ERROR = 0.15, 0.7, 0.8, 0.25
+_PROBE_ERROR = 0.12  # Of a level from the probes, which are not quite new rows.
+_SHAPE_ERROR = 0.15  # From one query to the next, besides that of taking so few neurons for their law.
+_REMOTE_ERROR = 0.5  # Far from the rows, where no probe checks the theory.
+USELESS_WIDTH = 12  # Here the error of the theory reaches 100%.
+_POOLED_SHARE = 1.0
+
+_HELD_SITES, _LEADING_MODES = 384, 20
+PROBED_SITES = _HELD_SITES + PROBES
+_LEAD = 1.0
+_MISFIT_FACTORS, _MISFIT_SPREAD = np.geomspace(1 / 8, 512, 25), 0.8
+_SWEEPS = 8
+
+
+class Accuracy(NamedTuple):
+    """How far the scaled theory and the runs can each be trusted.
+
+    Attributes:
+        shape: The squared relative error of the theory from one query to the next.
+        slow: That of the slow part's level.
+        fast: That of the jitter's level.
+        freedom: The degrees of freedom of the runs' own variance.
+    """
+
+    shape: float
+    slow: float
+    fast: float
+    freedom: float
+
+    def blend(self, slow: Floats, fast: Floats, sample: Floats, remoteness: Floats | float = 0.0) -> Blend:
+        """Blend the two parts of the theory's variance with the runs' `sample` variance."""
+        share = (slow + TINY) / (slow + fast + TINY)
+        levels = share**2 * self.slow + (1 - share) ** 2 * self.fast
+        return blend(
+            slow + fast, sample, self.freedom, self.shape + levels + (_REMOTE_ERROR * remoteness) ** 2
+        )
 
 
 class Calibration(NamedTuple):
-    """What the runs say of the theory.
+    """The theory's free numbers.
 
     Attributes:
-        slow: The factor for the variance from the neurons' spread.
-        fast: The factor for the variance from the last batches.
-        misfit: The squared relative error of the scaled theory at a query among the rows.
-        noise: That of the runs' own sample variance.
+        ridge: That of the smoother.
+        scales: The factor on each source of the slow part.
+        fast: The factor on the jitter's variance.
+        accuracy: What is left in doubt.
+        error: The typical one of the blend at the probes.
     """
 
-    slow: float
+    ridge: float
+    scales: Floats
     fast: float
-    misfit: float
-    noise: float
-
-    def trust(self, remoteness: Floats) -> Floats:
-        """The weight of the theory in its best blend with the sample variance, at each query."""
-        return self.noise / (self.noise + self.misfit + (REMOTE_ERROR * remoteness) ** 2)
-
-    def error(self, remoteness: Floats) -> Floats:
-        """The relative error of that blend."""
-        return np.sqrt(self.noise * (1 - self.trust(remoteness)))
+    accuracy: Accuracy
+    error: float
 
 
-def _belief(surprise: float, prior: float, noise: float) -> float:
-    """The weight of a measurement against a prior variance, which widens past two standard errors."""
+def _redundancy(factor: Floats) -> float:
+    """One over the number of independent probes, if `factor` is one of their covariance."""
+    lengths = np.sqrt(squares(factor))
+    unit = factor[lengths > 0] / lengths[lengths > 0, None].astype(np.float32)
+    return float(np.mean((unit @ unit.T) ** 2)) if len(unit) else 1.0
+
+
+def _shrunk(level: float, noise: float, prior: float) -> tuple[float, float]:
+    """A measured level, drawn towards 1, and its squared error. The prior widens past two standard errors."""
+    surprise = np.log(level + TINY)
     spread = max(prior, surprise**2 - 4 * noise)
-    return spread / (spread + noise)
-
-
-def _visible(variance: Floats) -> NDArray[np.bool_]:
-    return variance > max(1e-8 * variance.mean(), _TINY)
-
-
-def _redundancy(covariance: Floats) -> float:
-    """One over the number of independent probes."""
-    seen = _visible(np.diagonal(covariance))
-    deviations = np.sqrt(np.diagonal(covariance)[seen])
-    correlations = covariance[seen][:, seen] / deviations / deviations[:, None]
-    return min(float(np.mean(correlations**2)), 1.0) if seen.any() else 1.0
-
-
-def _scale(real: Floats, theory: Floats, freedom: float, prior: float) -> tuple[float, float]:
-    """The factor that takes a `theory` covariance to `real` sample variances, and its squared error."""
-    seen = _visible(np.diagonal(theory))
-    if not seen.any():
-        return 1.0, 1.0
-    # Averaging standard deviations tames the probes where the theory is far too small.
-    ratio = np.sqrt(real[seen] / np.diagonal(theory)[seen]).mean()
-    surprise = 2 * np.log(ratio * np.sqrt(freedom / 2) / poch(freedom / 2, 0.5) + _TINY)
-    noise = 2 * _redundancy(theory) / freedom + _PROBE_ERROR**2
-    belief = _belief(surprise, prior**2, noise)
-    return float(np.exp(belief * surprise)), belief * noise
+    weight = spread / (spread + noise)
+    return float(np.exp(weight * surprise)), weight * noise
 
 
 class Comparison:
-    """The theory of some forms at fixed probes, and the real runs that it is held against."""
+    """A theory at fixed sites and probes, and the real runs that it is held against."""
 
-    def __init__(self, forms: Sequence[TangentForm], probes: Floats) -> None:
-        self._probes, self._width = probes, forms[0].network.width
-        training = forms[0].problem.training
-        windows = (1, settling_steps(training), training.averaged_steps)
-        covariances = np.zeros((4, len(probes), len(probes)))
-        sampling = np.zeros(len(probes))
-        for form in forms:
-            by_network = form.response.at(probes, self._width)[0].astype(np.float64)
-            contributions = by_network.reshape(len(probes), -1)
-            modes = form.jitter.at(probes)
-            fast = {w: modes @ form.jitter.covariance(training.steps, w) @ modes.T for w in set(windows)}
-            covariances += [contributions @ contributions.T, *(fast[window] for window in windows)]
-            sampling += (by_network**2).var(axis=2).sum(axis=1) * by_network.shape[2]
-        slow, last, settled, returned = covariances / len(forms)
-        self._persistent, self._jitter = slow + settled, last - settled
-        self._slow, self._fast = np.diagonal(slow), np.diagonal(returned)
-        self._lasting = float(np.clip(np.trace(settled) / (np.trace(returned) + _TINY), 0, 1))
-        # A few neurons can carry most of the spread, and then one network is a poor sample of them.
-        self._sampling = float(np.mean(np.sqrt(sampling / len(forms)) / (self._slow + self._fast + _TINY)))
-        self._prior = _SLOW_PRIOR + _FULL_RANK_PRIOR * float(forms[0].response.fullness) ** 3
-        self._settled: list[Floats] = []
-        self._returned: list[Floats] = []
-        self._shaken: list[Floats] = []
+    def __init__(self, theory: Theory, given: Floats | None = None) -> None:
+        self._theory, problem = theory, theory.problem
+        sites, probes = theory.sites, probe_rows(problem.data, given)
+        held, chances = thin(sites.shares * sites.importance, _HELD_SITES)
+        turns = np.arange(len(probes))
+        directions = output_directions(problem, len(probes))[turns, turns % problem.outputs]
+        self._x, self._held = np.vstack([sites.take(held).x, probes]), len(held)
+        self._directions = np.vstack([sites.directions[held], directions])
+        columns, plain, contributions = theory.cloud.at(probes, directions[:, None])
+        self._features = np.vstack([theory.features.values.T[held], theory.features.at(columns).T]).T
+        self._fast_modes = np.vstack([theory.fast_modes.values[held], plain @ theory.fast_modes.basis])
+        self._contributions = np.vstack([theory.tangents.contributions[held], contributions])
 
-    def add(self, run: Reading) -> None:
-        """Read one more run at the probes."""
-        self._settled.append(run.settled.predict(self._probes))
-        self._returned.append(run.returned.predict(self._probes))
-        if len(self._shaken) < _RUNS_WITH_SNAPSHOTS:
-            snapshots = [outputs(run.settled.neuron, theta, self._probes) for theta in run.snapshots]
-            self._shaken.append(np.array(snapshots) - self._settled[-1])
+        rates = theory.fast_modes.rates
+        count = int(np.clip(np.sum(rates > _LEAD * rates.sum() / len(theory.sites.rows)), 1, _LEADING_MODES))
+        self._leading, roots = self._fast_modes[:, :count], np.sqrt(sites.weights[held] / chances)
+        self._reader = (np.linalg.pinv(self._leading[: self._held] * roots[:, None]) * roots).astype(
+            np.float32
+        )
+        self.values: list[Floats] = []
+        self._parts = cache(self._variances)
+        self._smoother = theory.smoother
+        self._net = lru_cache(1)(self._net)
+
+    def add(self, run: Run) -> None:
+        """Read one more run."""
+        self.values.append(self.read(run))
+
+    def read(self, run: Run) -> Floats:
+        """The outputs of its networks at the sites and the probes: (networks, sites + probes)."""
+        return np.einsum("sno,no->sn", predict_run(self._theory.problem, run, self._x), self._directions)
+
+    def split(self, factor: Floats) -> tuple[Floats, Floats]:
+        """The leading modes' coefficients in a `factor` (sites + probes, ...), and what they leave of it."""
+        leading = self._reader @ factor[: self._held]
+        return leading, factor - self._leading @ leading
+
+    def _net(self, ridge: float) -> Floats:
+        smoother = self._smoother(ridge)
+        return self._contributions - smoother.damped(self._features).T @ smoother.damped(
+            self._theory.projections
+        )
+
+    def _variances(self, ridge: float) -> tuple[Floats, Floats]:
+        """Those of the neurons, the displacements and the jitter: in the leading modes, and in the rest."""
+        neurons = np.count_nonzero(self._theory.cloud.is_neuron)
+        factors = *np.hsplit(self._net(ridge), [neurons]), self._fast_modes @ self._theory.jitter(ridge)
+        leading, rest = zip(*map(self.split, factors), strict=True)
+        return np.array(list(map(squares, leading))), np.array(list(map(squares, rest)))
+
+    def _mixture(self, ridge: float, share: float) -> Floats:
+        """The factors on the neurons and the displacements that give the neurons this `share`."""
+        if self._theory.cloud.is_neuron.all():
+            return np.array([1.0, 0.0])
+        typical = np.mean(np.sqrt(self._parts(ridge)[1][:2, self._held :]), axis=1) ** 2
+        return np.array([share, 1 - share]) / np.where(typical > 0, typical, 1)
+
+    def _levels(
+        self, ridge: float, share: float, leading: Floats, rest: Floats
+    ) -> tuple[float, float, float]:
+        """The levels of the slow and fast parts that give these variances, and their log likelihood."""
+        mixture, new, freedom = self._mixture(ridge, share), slice(self._held, None), len(self.values) - 1
+        (slow_leading, fast_leading), (slow_rest, fast_rest) = (
+            (mixture @ part[:2] + TINY**0.5, part[2] + TINY**0.5) for part in self._parts(ridge)
+        )
+        # Averaging standard deviations tames the probes where the theory is far too small.
+        bias = poch(freedom / 2, 0.5) ** 2 * 2 / freedom
+        slow, fast = np.mean(np.sqrt(rest[new] / slow_rest[new])) ** 2, np.mean(leading / fast_leading)
+        for _ in range(_SWEEPS):
+            fast *= np.mean(leading / (slow * slow_leading + fast * fast_leading + TINY))
+            slow *= np.mean(np.sqrt(rest / (slow * slow_rest + fast * fast_rest + TINY))[new]) ** 2 / bias
+        expected = slow * slow_rest + fast * fast_rest + TINY
+        return slow, fast, -2 * np.log(np.mean(np.sqrt(rest / expected)) + TINY) - np.mean(np.log(expected))
+
+    def _shape(self, leading: Floats, rest: Floats) -> tuple[float, float]:
+        """The posterior means of the ridge, on a log scale, and of the neurons' share."""
+        theory = self._theory
+        if theory.dynamics is not None:
+            return 1.0, 1.0
+        ridges, shares = (grid.ravel() for grid in np.meshgrid(_RIDGES, _NEURON_SHARES))
+        fits = np.array(
+            [self._levels(r * theory.unit, s, leading, rest)[2] for r, s in zip(ridges, shares, strict=True)]
+        )
+        chances = softmax(_EVIDENCE * fits - (np.log(ridges / _USUAL_RIDGE) / _RIDGE_SPREAD) ** 2 / 2)
+        return float(np.exp(chances @ np.log(ridges))) * theory.unit, float(chances @ shares)
 
     def calibrate(self) -> Calibration:
-        """The best scales, and the errors, given the runs so far; there must be two or more."""
-        freedom = len(self._settled) - 1
-        slow, doubt = _scale(np.var(self._settled, axis=0, ddof=1), self._persistent, freedom, self._prior)
-        shaking, shaking_doubt = _scale(
-            np.var(self._shaken, axis=0, ddof=1).mean(axis=0),
-            self._jitter,
-            (len(self._shaken) - 1) * _INDEPENDENT_SNAPSHOTS,
-            _FAST_PRIOR,
-        )
-        fast = self._lasting * slow + (1 - self._lasting) * shaking
-        theory = slow * self._slow + fast * self._fast
-        overall = np.log((theory.sum() + _TINY) / (self._slow.sum() + self._fast.sum() + _TINY))
-        misfit = _SHAPE_ERROR**2 + (_SAMPLING_FACTOR * self._sampling) ** 2
-        misfit += (_SHAPE_ERROR_PER_SCALE * overall) ** 2 + (USELESS_WIDTH / self._width) ** 2
+        """The best scales given the runs so far, of which there must be two unless the dynamics are known."""
+        theory, new, runs = self._theory, slice(self._held, None), len(self.values)
+        values = np.array(self.values)
+        # Further iterates tell of the jitter alone.
+        leading = np.square(self.split(deviations(values).reshape(-1, len(self._x)).T)[0]).sum(axis=1)
+        rest = np.square(self.split(deviations(values[:, :1])[:, 0].T)[1]).sum(axis=1)
+        ridge, share = self._shape(leading, rest)
+        slow, fast, _ = self._levels(ridge, share, leading, rest)
+        scales = np.sqrt(self._mixture(ridge, share) * _POOLED_SHARE)[np.where(theory.cloud.is_neuron, 0, 1)]
+        net, jitter = self._net(ridge) * scales.astype(np.float32), self._fast_modes @ theory.jitter(ridge)
 
-        runs = Moments.of(np.array(self._returned))
-        noise = max(2 / freedom, float(np.mean(runs.error**2)))
-        seen = _visible(theory)
-        if seen.any() and (ratios := runs.variance[seen] / theory[seen]).any():
-            # With enough runs, the misfit shows as scatter beyond that of the sample variances.
-            scatter = np.mean(ratios**2) / ratios.mean() ** 2 / (1 + noise) - 1
-            blur = 8 * _redundancy(self._persistent) * (misfit + noise) ** 2 * (1 + noise)
-            misfit += _belief(scatter - misfit, misfit**2, blur) * max(scatter - misfit, 0)
-        fleeting = (1 - self._lasting) * self._fast.sum() / (self._slow.sum() + self._fast.sum() + _TINY)
-        misfit += (1 - fleeting) ** 2 * doubt + fleeting**2 * shaking_doubt
-        # Rare large misfits barely move a typical error, but are what is left once the runs have taken over.
-        misfit *= 1 + _TAILS * misfit / (misfit + noise)
-        return Calibration(slow, fast, float(misfit), noise)
+        usual = usual_accuracy(theory.problem.network.width, theory.fullness(theory.smoother(ridge)), 0.0)
+        redundancy = _redundancy(self.split(net)[1][new])
+        slow_noise = 2 * redundancy / (runs - 1) + _PROBE_ERROR**2
+        fast_noise = 2 / (len(leading) * (runs - 1) * np.sqrt(values.shape[1])) + _PROBE_ERROR**2
+        if theory.dynamics is not None:
+            # A part that is small where it is measured is measured badly.
+            (slow_leading, _, fast_leading), (slow_rest, _, fast_rest) = self._parts(ridge)
+            slow_noise /= np.mean(((slow_rest + TINY) / (slow_rest + fast_rest + TINY))[new]) ** 2 + 1e-6
+            fast_noise /= np.mean((fast_leading + TINY) / (slow_leading + fast_leading + TINY)) ** 2 + 1e-6
+            slow, slow_noise = _shrunk(slow / _POOLED_SHARE, slow_noise, usual.slow)
+            fast, fast_noise = _shrunk(fast, fast_noise, usual.fast)
+
+        parts = slow * squares(net), fast * squares(jitter)
+        sample, freedom = (
+            np.square(deviations(values)).sum(axis=(0, 1)),
+            degrees_of_freedom(values[:, :, new]),
+        )
+        # A few neurons can carry most of the spread, and then these networks are a poor sample of them.
+        total = (parts[0] + parts[1])[new] + TINY
+        sampling = np.mean(slow * np.sqrt(np.sum(np.square(net[new], dtype=np.float64) ** 2, axis=1)) / total)
+        misfits = (usual.shape + sampling**2) * _MISFIT_FACTORS
+        fits = log_likelihood(parts[0] + parts[1], sample, freedom, misfits[:, None]).mean(axis=1)
+        chances = softmax(fits / redundancy - (np.log(_MISFIT_FACTORS) / _MISFIT_SPREAD) ** 2 / 2)
+        accuracy = Accuracy(float(chances @ misfits), slow_noise, fast_noise, freedom)
+        errors = accuracy.blend(parts[0][new], parts[1][new], sample[new]).error
+        return Calibration(ridge, scales * np.sqrt(slow), fast, accuracy, float(np.mean(errors)))
+
+
+def usual_accuracy(width: int, fullness: float, own_leverage: float) -> Accuracy:
+    """That of the theory under known dynamics, before any run has checked it.
+
+    `own_leverage` is the rows' mean leverage if there is one network, whose neurons are then all inside the
+    kernel, which cancels them too well.
+    """
+    level = _LEVEL_ERROR + _LOW_RANK_ERROR * fullness**3 + _OWN_NEURONS_ERROR * own_leverage
+    return Accuracy(_SHAPE_ERROR**2 + (USELESS_WIDTH / width) ** 2, level**2, _JITTER_ERROR**2, 0.0)
+
+
+def unchecked(theory: Theory) -> Calibration:
+    """The theory as it stands, for one network under known dynamics."""
+    accuracy = usual_accuracy(
+        theory.problem.network.width,
+        theory.fullness(theory.smoother(1.0)),
+        theory.smoother(1.0).fullness * len(theory.features.moments) / theory.sites.size,
+    )
+    return Calibration(
+        1.0,
+        np.ones(len(theory.cloud.is_neuron)),
+        1.0,
+        accuracy,
+        float(np.sqrt(accuracy.shape + accuracy.slow)),
+    )

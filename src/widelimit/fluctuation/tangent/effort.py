@@ -1,50 +1,108 @@
-"""How a solve shares its time between real runs and linear algebra.
-
-Costs are counted in training rows, never timed, so that a seed gives the same answer on any machine.
-"""
+"""How the tangent method shares its time between real runs and linear algebra, in nominal CPU seconds."""
 
 from typing import NamedTuple
 
-from widelimit.fluctuation.tangent.form import MOST_NETWORKS, RANK, shape
+import numpy as np
+
+from widelimit.dynamics.members import batch_rows, step_sizes
+from widelimit.fluctuation.cost import USUAL_SECONDS, row_seconds, run_seconds
+from widelimit.fluctuation.tangent.calibration import PROBED_SITES, USELESS_WIDTH
+from widelimit.fluctuation.tangent.cloud import KERNEL_NETWORKS, Dynamics
+from widelimit.fluctuation.tangent.runs import nearby_steps
+from widelimit.fluctuation.tangent.theory import SITES_PER_LANDMARK, landmark_count
+from widelimit.problem.data import Table
+from widelimit.problem.networks import MLP
 from widelimit.problem.spec import Problem
 
-# The time of a whole solve, in training runs.
-_BUDGET, _BUDGET_OF_LONG_RUNS, _LONG_RUN = 5.0, 2.5, 20_000
-_LEAST_BUDGET = 800_000  # About a tenth of a second.
-# Measured on a CPU. Every cost grows in proportion to the width, which therefore cancels.
-_SMALLEST_BATCH, _START_OF_RUN, _START_OF_FORM = 12, 10_000, 130_000
-_EXACT_ENTRY, _LOW_RANK_ENTRY = 0.45, 0.7
-_HIGHER_RANKS = (768, 1024)
-_MOST_RUNS = 32
+_RANK, _RANK_WITHOUT_DYNAMICS, _HIGHER_RANKS = 512, 384, (768, 1024)
+# The rates of the machine in docs/benchmarks.md.
+_START, _PRODUCT, _PER_RANK_CUBED = 0.02, 1.6e-11, 2.5e-10
+_PYTORCH_STEP, _PYTORCH_LAYER, _PYTORCH_MOMENTS = 5e-5, 2.5e-5, 2.5e-5
+# In the papers' setting: the runs that the algebra may cost, and the runs that short training is worth.
+_ALGEBRA_IN_RUNS, _MOST_USUAL_RUNS = 2.0, 32
+_MOST_REPLAYS = 128
+_USUAL_ERROR = 0.27  # Of the theory's variance, fitted by `benchmarks/tables.py accuracy`.
+
+
+def usual_rank(dynamics: Dynamics | None) -> int:
+    """A ridge that is fitted makes up for a lower rank."""
+    return _RANK_WITHOUT_DYNAMICS if dynamics is None else _RANK
+
+
+def algebra_seconds(problem: Problem, rank: int, queries: int = 0) -> float:
+    """Building a form of this rank, scaling it, and reading it at so many `queries`."""
+    rows = len(problem.data.y) * problem.outputs if isinstance(problem.data, Table) else np.inf
+    sites, rank = (
+        min(rows, SITES_PER_LANDMARK * rank),
+        landmark_count(rows, rank, known_dynamics=problem.mean_field),
+    )
+    network, read = problem.network, sites + PROBED_SITES + queries * problem.outputs
+    if isinstance(network, MLP):
+        entry = problem.data.dim + 2 * sum(network.hidden)
+    else:
+        entry = min(step_sizes(problem)[1], 2**18 // KERNEL_NETWORKS)
+    return _START + _PER_RANK_CUBED * rank**3 + _PRODUCT * read * rank * (KERNEL_NETWORKS * entry + 4096)
+
+
+def read_run_seconds(problem: Problem, queries: int = 0) -> float:
+    """One run, with each of its iterates read at the probes and the `queries`."""
+    return run_seconds(problem, (1 + len(nearby_steps(problem))) * (PROBED_SITES + queries * problem.outputs))
+
+
+def pytorch_seconds(problem: Problem) -> float:
+    """One run in an eager PyTorch loop, where each step's overhead outweighs small layers' arithmetic."""
+    layers = len(problem.network.hidden) + 1 if isinstance(problem.network, MLP) else 2
+    overhead = _PYTORCH_STEP + layers * (_PYTORCH_LAYER + _PYTORCH_MOMENTS * problem.recipe.adaptive)
+    return problem.schedule.steps * (overhead + batch_rows(problem) * row_seconds(problem))
+
+
+def affordable_runs(problem: Problem, rank: int, share: float) -> int:
+    """How many runs, beside the algebra, fit in this `share` of the time of one in PyTorch."""
+    left = min(share * pytorch_seconds(problem), USUAL_SECONDS) - algebra_seconds(problem, rank)
+    return int(np.clip(left // read_run_seconds(problem), 0, _MOST_REPLAYS))
 
 
 class Effort(NamedTuple):
-    """How many networks to train, how many of them to linearise, and at what rank."""
+    """How many networks a solve trains at first, and the rank of its form."""
 
     runs: int
-    forms: int
     rank: int
 
 
-def plan(problem: Problem, rows: int, *, thorough: bool) -> Effort:
-    """The usual effort for so many distinct rows; `thorough` if many more runs will follow."""
-    training, bulk = problem.training, 1 + min(problem.parameters, 64) / 100
-    run = _START_OF_RUN + training.steps * max(training.batch_size, _SMALLEST_BATCH)
-    budget = max(run * (_BUDGET if training.steps <= _LONG_RUN else _BUDGET_OF_LONG_RUNS), _LEAST_BUDGET)
-
-    def cost(rank: int) -> float:
-        used, spanning = shape(rows, rank)
-        return _START_OF_FORM + bulk * used * spanning * (
-            _EXACT_ENTRY if used == spanning else _LOW_RANK_ENTRY
+def plan(problem: Problem, rtol: float | None) -> Effort:
+    """The usual effort, which does not depend on the queries."""
+    run = read_run_seconds(problem)
+    if not problem.mean_field:
+        rank = _RANK_WITHOUT_DYNAMICS
+        return Effort(
+            max(affordable_runs(problem, rank, 0.85), KERNEL_NETWORKS + 1) if rtol is None else 8, rank
         )
+    budget = run * max(_ALGEBRA_IN_RUNS, 0 if rtol is None else 0.1 / rtol**2)
+    rank = max([_RANK, *(rank for rank in _HIGHER_RANKS if algebra_seconds(problem, rank) <= budget)])
+    # Runs that cost little beside the algebra are worth having.
+    runs = int(np.clip(algebra_seconds(problem, rank) // run, KERNEL_NETWORKS, _MOST_USUAL_RUNS))
+    return Effort(runs if rtol is None or rtol > _USUAL_ERROR else max(runs, 8), rank)
 
-    rank = max([RANK, *(rank for rank in _HIGHER_RANKS if cost(rank) <= (_BUDGET_OF_LONG_RUNS - 2) * run)])
-    form = cost(rank)
-    if thorough:
-        return Effort(MOST_NETWORKS, MOST_NETWORKS, rank)
-    # A third run sharpens the scales more than a second form does the shape; after that, forms do more.
-    runs = 3 if 3 * run + form <= budget else 2
-    forms = int(min(max((budget - runs * run) // form, 1), runs))
-    # Runs that cost little beside the algebra are worth having, whatever the budget.
-    affordable = max(budget - forms * form, form) // run
-    return Effort(int(min(max(affordable, runs), _MOST_RUNS)), forms, rank)
+
+class Forecast(NamedTuple):
+    """What the tangent method should cost and give.
+
+    Attributes:
+        runs: The real runs that it should train.
+        seconds: Its whole time.
+        error: The typical `error` that it should reach.
+    """
+
+    runs: int
+    seconds: float
+    error: float
+
+
+def forecast(problem: Problem, queries: int, rtol: float | None) -> Forecast:
+    """From the problem's sizes alone."""
+    runs, rank = plan(problem, rtol)
+    worth = 2 / (_USUAL_ERROR**2 + (USELESS_WIDTH / problem.network.width) ** 2)
+    if rtol is not None:
+        runs = max(runs, int(2 / rtol**2 - worth) + 1)
+    seconds = algebra_seconds(problem, rank, queries) + runs * read_run_seconds(problem, queries)
+    return Forecast(runs, seconds, float(np.sqrt(2 / (runs - 1 + worth))))

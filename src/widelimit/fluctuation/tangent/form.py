@@ -1,270 +1,187 @@
-"""The tangent form of one trained network: factorised once, then read at any queries."""
+"""The tangent form: the law of a training's predictions at any queries, from a few of its networks."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widelimit.dynamics.network import TrainedNetwork
+from widelimit.dynamics.network import Trained
 from widelimit.fluctuation.law import Details, Law
-from widelimit.fluctuation.tangent.jitter import Jitter
-from widelimit.fluctuation.tangent.kernels import LandmarkKernel
-from widelimit.fluctuation.tangent.response import Response, mobility
-from widelimit.fluctuation.tangent.rows import REMOTE_ERROR, Rows
-from widelimit.numerics.spectral import leading_modes, relaxation
+from widelimit.fluctuation.tangent.blend import TINY
+from widelimit.fluctuation.tangent.calibration import Accuracy, Calibration
+from widelimit.fluctuation.tangent.probes import remoteness
+from widelimit.fluctuation.tangent.response import Factors, Response, output_directions, squares
+from widelimit.fluctuation.tangent.runs import Run, deviations, predict_run
+from widelimit.fluctuation.tangent.storage import read_parts, write_parts
+from widelimit.fluctuation.tangent.theory import Theory
+from widelimit.interop.networks import UserNetworks
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import input_rows, whole_number
-from widelimit.problem.data import Data, Table
-from widelimit.problem.smoothness import require_smooth
-from widelimit.problem.spec import SGD, Network, Problem
+from widelimit.problem.checks import input_rows
+from widelimit.problem.data import Table
+from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.memory import require_memory
 
-RANK = 512
-_MOST_JITTER_RANK = 128
-_ROWS_PER_LANDMARK = 4
-_MOST_CURVATURE_ROWS = 2**16
-# The neurons are a sample of their own law, so some of them serve as well as all.
-_FEWEST_NEURONS, _MOST_NEURONS, _MOST_WEIGHTS = 64, 2048, 2**18
-MOST_NETWORKS = 4
-_QUERIES_AT_ONCE = 1024
-# Typical relative errors of the variance that no run has checked, measured against ensembles: a floor, what
-# too low a rank adds, and what a high leverage adds when there are no other runs' neurons.
-_FLOOR_ERROR, _LOW_RANK_ERROR, _OWN_NEURONS_ERROR = 0.25, 0.7, 0.8
-USELESS_WIDTH = 16  # Here the error of the theory reaches 100%.
+# Fitted by `benchmarks/tables.py accuracy` and `benchmarks/networks.py data`: the relative error of the
+# data's part under known dynamics, what a leverage of 1 adds, and what a ridge that was fitted adds.
+_DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 0.5, 0.2
+_SITES_AT_ONCE = 1024
 
 
 class Variances(NamedTuple):
-    """The parts of a prediction's variance, as in `Law`; each has one entry per query."""
+    """The parts of a prediction's variance, as in `Law`; each is (queries,), or (queries, outputs)."""
 
     init: Floats
     sgd: Floats
     data: Floats
 
 
-def _squares(factor: Floats) -> Floats:
-    return np.einsum("qk,qk->q", factor, factor)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TangentForm:
-    """What `linearise` returns: the law of one trained network's predictions, at any queries.
+    """What `linearise` returns: the law of predictions over retrainings, at any queries.
+
+    Results have an axis for the outputs after that for the queries if there are several. Logits are centred.
 
     Attributes:
-        problem: The training that is taken to have given the network.
-        network: The trained network.
+        problem: What is taken to have given the networks. Its `training` is `None` if it is unknown.
+        reason: What the form rests on, in words.
     """
 
     problem: Problem
-    network: TrainedNetwork
+    runs: Sequence[Run]
     response: Response
-    jitter: Jitter
+    accuracy: Accuracy
+    inherited: float = 1.0
+    reason: str = ""
+    users: UserNetworks | None = None
+
+    @classmethod
+    def of(cls, theory: Theory, runs: Sequence[Run], fit: Calibration, reason: str = "") -> Self:
+        """The `theory` of some `runs`, at the scales that they gave it."""
+        response = Response.of(theory, runs[0][0], fit.ridge, fit.scales, fit.fast)
+        inherited = 1.0 if theory.dynamics is None else theory.dynamics.inherited
+        return cls(theory.problem, runs, response, fit.accuracy, inherited, reason)
 
     def __repr__(self) -> str:
         return f"TangentForm({self.network}, {self.problem.data}, rank={len(self.response.resampling)})"
 
-    @cached_property
-    def _shaking(self) -> Floats:
-        return self.jitter.covariance(self.problem.training.steps, self.problem.training.averaged_steps)
-
-    @cached_property
-    def inherited(self) -> float:
-        """The share of the neurons' spread that the initial weights gave, as opposed to injected noise."""
-        training = self.problem.training
-        if not training.weight_noise or not training.steps:
-            return 1.0
-        start = self.problem.init.sample(np.random.default_rng(0), 1024, self.problem.parameters)
-        rate = 2 * training.step_size * training.weight_decay
-        kept = start.var(axis=0).mean() * np.exp(-rate * training.steps)
-        return float(kept / (kept + training.weight_noise**2 * relaxation(rate, training.steps)))
-
-    def sources(self, x: Floats) -> Floats:
-        """The variance from the neurons' spread, the last batches and the residuals: (3, queries)."""
-        result = np.empty((3, len(x)))
-        with single_blas_thread():
-            for part in chunks(len(x), _QUERIES_AT_ONCE):
-                contributions, columns = self.response.at(x[part], self.network.width)
-                modes = self.jitter.at(x[part])
-                result[0, part] = _squares(contributions.reshape(len(columns), -1))
-                result[1, part] = np.maximum(np.einsum("qa,qa->q", modes @ self._shaking, modes), 0)
-                result[2, part] = _squares(columns @ self.response.resampling)
-        return result
-
-    def factor(self, x: Floats, scales: ArrayLike) -> Floats:
-        """The F whose F·Fᵀ is the covariance between queries: the three `sources`, each times its scale."""
-        slow, fast, data = np.sqrt(np.asarray(scales, np.float64))
-        contributions, columns = self.response.at(x, self.network.width)
-        values, vectors = leading_modes(self._shaking.astype(np.float64))
-        factors = [
-            slow * contributions.reshape(len(x), -1),
-            fast * self.jitter.at(x) @ (vectors * np.sqrt(values)),
-        ]
-        if data:
-            factors.append(data * (columns @ self.response.resampling))
-        return np.hstack(factors)
+    @property
+    def network(self) -> Trained:
+        """The first of the networks."""
+        return self.runs[0][0]
 
     def _queries(self, x: ArrayLike) -> Floats:
-        return input_rows("x", x, self.problem.data.dim)
+        return self.users.rows("x", x) if self.users else input_rows("x", x, self.problem.data.dim)
+
+    def _at(self, x: ArrayLike) -> "Reading":
+        queries = self._queries(x)
+        return Reading(
+            self, queries, np.array([predict_run(self.problem, run, queries) for run in self.runs])
+        )
+
+    def law(self, x: ArrayLike) -> Law:
+        """The law at the rows of `x` (queries, inputs)."""
+        return self._at(x).law()
 
     def variances(self, x: ArrayLike) -> Variances:
-        """The parts `init`, `sgd` and `data` of the variance at each row of `x`, in flat memory."""
-        slow, fast, data = self.sources(self._queries(x))
-        data += self.response.loosening * slow
-        return Variances(self.inherited * slow, fast + (1 - self.inherited) * slow, data)
+        """The parts `init`, `sgd` and `data` of the variance at each row of `x` (queries, inputs)."""
+        law = self.law(x)
+        return Variances(law.init_variance, law.sgd_variance, law.data_variance)
 
     def covariance(self, x: ArrayLike, *, data: bool = False) -> Floats:
         """The covariance between the rows of `x` over retrainings; with `data`, on fresh samples."""
-        queries = self._queries(x)
-        require_memory(24 * len(queries) ** 2, "The covariance", "ask for fewer queries")
-        factor = self.factor(queries, [1 + data * self.response.loosening, 1, data])
-        return factor @ factor.T
+        return self._at(x).covariance(data=data)
 
     def influence(self, x: ArrayLike) -> Floats:
         """What one copy of each row of the table adds to each prediction: (queries, rows), in float32."""
-        queries, table = self._queries(x), self.problem.data
-        if not isinstance(table, Table):
+        queries, problem = self._queries(x), self.problem
+        if not isinstance(table := problem.data, Table):
             raise ValueError("influence is about the rows of a Table; a Population has none.")
-        needed = 4 * len(table.y) * (len(queries) + 3 * len(self.response.resampling))
+        needed = 4 * len(table.y) * (len(queries) * problem.outputs + 3 * len(self.response.resampling))
         require_memory(needed, "influence", "ask for fewer queries")
-        return self.response.influence(queries, table, table.y - self.network.predict(table.X))
-
-    def law(self, x: ArrayLike) -> Law:
-        """The law at the rows of `x`. Its `error` is the one typical of such forms; no run checks it."""
-        queries = self._queries(x)
-        init, sgd, data = self.variances(queries)
-        response = self.response
-        alone = len(response.layers) == 1
-        bias = _LOW_RANK_ERROR * response.fullness**3 + alone * _OWN_NEURONS_ERROR * response.leverage
-        among_rows = np.hypot(_FLOOR_ERROR + bias, USELESS_WIDTH / self.network.width)
-        error = np.hypot(among_rows, REMOTE_ERROR * Rows.of(self.problem.data).remoteness(queries))
-        mean = self.network.predict(queries)
-        return Law(
-            self.problem,
-            mean,
-            init + sgd,
-            error,
-            np.sqrt(init + sgd),
-            "tangent",
-            _Details(self, queries, data, init),
-        )
+        effects = self.response.influence(problem, [run[0] for run in self.runs], queries)
+        return effects.reshape(len(queries), problem.outputs, -1) if problem.outputs > 1 else effects
 
     def to_arrays(self) -> dict[str, Floats]:
         """Everything but the problem, as plain arrays for a file. The landmarks are training inputs."""
-        parts: dict[str, Any] = {
-            "response": self.response,
-            "response_kernel": self.response.kernel,
-            "jitter": self.jitter,
-            "jitter_kernel": self.jitter.kernel,
-        }
-        return {"weights": self.network.weights} | {
-            f"{prefix}.{field.name}": value
-            for prefix, part in parts.items()
-            for field in fields(part)
-            if isinstance(value := getattr(part, field.name), np.ndarray)
-        }
+        if self.users and self.users.transform:
+            raise ValueError(
+                "These networks scale their own inputs, which arrays cannot hold; pickle the form."
+            )
+        return write_parts(self.runs, self.response, self.accuracy, self.inherited)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Floats], problem: Problem) -> Self:
-        """The form that gave `to_arrays`. Only `influence` and `law` read the rows of the problem's table."""
-        neuron = problem.network.neuron
+        """The form that gave `to_arrays`, whose `problem` this is."""
+        return cls(problem := problem.pinned(), *read_parts(arrays, problem))
 
-        def under(prefix: str) -> dict[str, Any]:
-            return {
-                key.removeprefix(prefix): value for key, value in arrays.items() if key.startswith(prefix)
-            }
 
-        return cls(
-            problem,
-            TrainedNetwork(arrays["weights"], neuron, problem.data.dim),
-            Response(LandmarkKernel(neuron, **under("response_kernel.")), **under("response.")),
-            Jitter(LandmarkKernel(neuron, **under("jitter_kernel.")), **under("jitter.")),
+class Reading(Details):
+    """A form at fixed queries, blended with the runs' `predictions` (runs, iterates, queries, outputs)."""
+
+    def __init__(self, form: TangentForm, x: Floats, predictions: Floats) -> None:
+        self._form, self._x, outputs = form, x, form.problem.outputs
+        self._shape = (len(x), outputs) if outputs > 1 else (len(x),)
+        self._runs, self._mean = len(predictions), predictions[:, 0].mean(axis=0)
+        self._deviations = deviations(predictions).reshape(-1, len(x) * outputs).T
+        self._slow, self._fast, self._data = np.hstack(
+            [list(map(squares, each)) for _, each in self._factors()]
         )
+        self._remoteness = np.repeat(remoteness(form.problem.data, x), outputs)
+        self._blend = form.accuracy.blend(self._slow, self._fast, squares(self._deviations), self._remoteness)
 
+    def _factors(self) -> Iterator[tuple[slice, Factors]]:
+        problem = self._form.problem
+        for part in chunks(len(self._x), max(_SITES_AT_ONCE // problem.outputs, 1)):
+            with single_blas_thread():
+                factors = self._form.response.at(
+                    self._x[part], output_directions(problem, part.stop - part.start)
+                )
+            yield slice(part.start * problem.outputs, part.stop * problem.outputs), factors
 
-@dataclass(frozen=True, eq=False)
-class _Details(Details):
-    form: TangentForm
-    x: Floats
-    data: Floats
-    init: Floats
+    def _blended_factors(self, *, data: bool = False) -> Iterator[Floats]:
+        """A factor of the covariance, a few queries at a time."""
+        growth = data * self._form.response.bootstrap_growth
+        for part, (slow, fast, rows) in self._factors():
+            trust = self._blend.trust[part, None]
+            pairs = (slow, trust + growth), (fast, trust), (self._deviations[part], 1 - trust), (rows, 1.0)
+            yield np.hstack([factor * np.sqrt(np.maximum(weight, 0)) for factor, weight in pairs[: 3 + data]])
+
+    def law(self) -> Law:
+        variance, error = (array.reshape(self._shape) for array in self._blend[:2])
+        mean, form = self._mean.reshape(self._shape), self._form
+        return Law(
+            form.problem, mean, variance, error, np.sqrt(variance / self._runs), "tangent", self, form.reason
+        )
 
     def init_variance(self) -> Floats:
-        return self.init
+        # Runs cannot tell the parts apart, so the theory splits their total.
+        share = self._form.inherited * (self._slow + TINY) / (self._slow + self._fast + TINY)
+        return (share * self._blend.variance).reshape(self._shape)
 
-    def covariance(self) -> Floats:
-        return self.form.covariance(self.x)
+    def covariance(self, *, data: bool = False) -> Floats:
+        require_memory(24 * self._mean.size**2, "The covariance", "ask for fewer queries")
+        factor = np.vstack(list(self._blended_factors(data=data)))
+        return (factor @ factor.T).reshape(self._shape * 2)
+
+    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+        parts, noise = [], None
+        for factor in self._blended_factors():
+            noise = rng.standard_normal((count, factor.shape[1]), np.float32) if noise is None else noise
+            parts.append(noise @ factor.T.astype(np.float32))
+        return np.hstack(parts, dtype=np.float64)
 
     def data_variance(self) -> Floats:
-        return self.data
+        return (self._data + self._form.response.bootstrap_growth * self._slow).reshape(self._shape)
+
+    def data_error(self) -> Floats:
+        response = self._form.response
+        usual = (
+            _DATA_ERROR + _DATA_LEVERAGE_ERROR * response.leverage + _DATA_RIDGE_ERROR * (response.ridge != 1)
+        )
+        return (usual * (1 + self._remoteness)).reshape(self._shape)
 
     def influence(self) -> Floats:
-        return self.form.influence(self.x)
-
-
-def shape(rows: int, rank: int) -> tuple[int, int]:
-    """The rows and landmarks that a form uses. Up to twice the rank, all rows cost no more than some."""
-    return (rows, rows) if rows <= 2 * rank else (min(rows, _ROWS_PER_LANDMARK * rank), rank)
-
-
-def build(problem: Problem, networks: Sequence[TrainedNetwork], rows: Rows, rank: int) -> TangentForm:
-    """The form of the first of some `networks` that `problem` gave, whose data `rows` stand for."""
-    network, neuron, training = networks[0], problem.network.neuron, problem.training
-    neurons = np.clip(_MOST_WEIGHTS // problem.parameters, _FEWEST_NEURONS, _MOST_NEURONS)
-    kept = np.random.default_rng(0).permutation(network.width)[:neurons]
-    layers = np.array([each.weights[kept].T for each in networks[:MOST_NETWORKS]], np.float32, order="C")
-    theta = layers[0]
-    used, spanning = shape(len(rows.y), rank)
-    require_memory(20 * used * spanning + 4 * spanning * theta.size, "The tangent form", "lower rank")
-    with single_blas_thread():
-        many = rows.thinned(max(_MOST_CURVATURE_ROWS, used))
-        many = many._replace(y=many.y - network.predict(many.x))
-        yields = mobility(neuron, theta, many.x, many.shares * many.y, training)
-
-        some = many.thinned(used).shuffled()
-        landmarks = some.x[:spanning].astype(np.float32)
-        fit = Response.exact if len(landmarks) == len(some.y) else Response.low_rank
-        response = fit(LandmarkKernel(neuron, theta, landmarks, yields), layers, some, network.width)
-        plain = LandmarkKernel(
-            neuron, theta, landmarks[: min(rank, _MOST_JITTER_RANK)], np.ones((), np.float32)
-        )
-        return TangentForm(problem, network, response, Jitter.fit(plain, some, training, network.width))
-
-
-def linearise(
-    network: TrainedNetwork,
-    data: Data,
-    training: SGD,
-    *,
-    others: Sequence[TrainedNetwork] = (),
-    rank: int = RANK,
-) -> TangentForm:
-    """The tangent form of a network that you have trained already. It trains nothing.
-
-    Args:
-        network: From `train`, or `TrainedNetwork(weights, neuron)` for weights trained elsewhere.
-        data: What it was trained on.
-        training: How it was trained.
-        others: More networks from the same training with other seeds. The first three are used, and even
-            one removes most of the bias of the initial part on noisy tables.
-        rank: How many training rows span the kernel; a table with at most twice as many is used whole.
-            Time per query grows in proportion. Too low a rank overstates the initial part.
-    """
-    networks = [network, *others]
-    for each in networks:
-        if not isinstance(each, TrainedNetwork):
-            raise ValueError(
-                f"Each network must be a TrainedNetwork(weights, neuron); got {type(each).__name__}."
-            )
-        if each.weights.shape != network.weights.shape or each.neuron != network.neuron:
-            raise ValueError(f"others must have the width, inputs and neuron of {network}; got {each}.")
-    problem = Problem(Network(network.width, network.neuron), data, training)
-    if network.inputs not in (None, data.dim):
-        raise ValueError(
-            f"The network takes {network.inputs} inputs, but data has {data.dim}; "
-            "give the data that it was trained on."
-        )
-    require_smooth(network.neuron, data.dim)
-    return build(problem, networks, Rows.of(data), whole_number("rank", rank))
+        return self._form.influence(self._x)

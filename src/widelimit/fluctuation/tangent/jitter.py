@@ -1,21 +1,19 @@
-"""The fast part of the law: the noise of the last batches, in the modes of the plain tangent kernel."""
+"""The fast part of the law: the noise of the last batches, in the modes of the plain tangent kernel.
 
-from dataclasses import dataclass
-from typing import Self
+With frozen features the modes are independent, and are driven by correlated noise.
+"""
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
-from widelimit.fluctuation.tangent.kernels import LandmarkKernel, gram_factor
-from widelimit.fluctuation.tangent.rows import Rows
+from widelimit.fluctuation.tangent.cloud import Dynamics
+from widelimit.fluctuation.tangent.features import Modes
+from widelimit.fluctuation.tangent.sites import Sites
 from widelimit.numerics.spectral import leading_modes, relaxation
-from widelimit.problem.spec import SGD
 from widelimit.runtime.arrays import Floats
 
 _LAG_GROUPS = 64
 # A mode at the edge of stability would have unbounded variance, where a real one saturates.
 _MOST_CONTRACTION = 1.9
-_CUTOFF = 1e-8
 
 
 def _lags(count: int) -> tuple[Floats, Floats]:
@@ -54,47 +52,25 @@ def memory(contractions: Floats, steps: int, window: int) -> Floats:
     return shares @ shares.T
 
 
-@dataclass(frozen=True, eq=False)
-class Jitter:
-    """Frozen features under SGD: independent modes, driven by correlated noise.
+def jitter_root(kicks: Floats, contractions: Floats, dynamics: Dynamics) -> Floats:
+    """A factor of the modes' covariance in the returned weights, if one step's noise has `kicks`."""
+    steps = round(dynamics.duration / dynamics.step_size) if dynamics.step_size else 0
+    values, vectors = leading_modes(kicks * memory(contractions, steps, dynamics.averaged_steps), 1e-9)
+    return (vectors * np.sqrt(values)).astype(np.float32)
 
-    Attributes:
-        kernel: The plain tangent kernel against the landmarks.
-        basis: Maps its columns to the modes.
-        contractions: The share of each mode that one step removes.
-        kicks: The covariance between modes of one step's noise.
-    """
 
-    kernel: LandmarkKernel
-    basis: Floats
-    contractions: Floats
-    kicks: Floats
+def driven_jitter(modes: Modes, sites: Sites, dynamics: Dynamics, label_noise: float, width: int) -> Floats:
+    """`jitter_root` under SGD, whose batches draw on the residuals at the `sites`."""
+    roots = np.sqrt(sites.shares)[:, None]
+    pulls = modes.values * (roots * sites.residuals[:, None])
+    pulls -= roots * (roots.T @ pulls)
+    batches = pulls.T @ pulls + np.diag(label_noise**2 * modes.rates)
+    # Noise injected into modes that training never damps is in the spread of the neurons already.
+    injected = (dynamics.weight_noise * np.expm1(-modes.rates * dynamics.duration)) ** 2 / width
+    kicks = dynamics.step_size**2 / dynamics.batch_size * batches + np.diag(injected)
+    return jitter_root(kicks, dynamics.step_size * (modes.rates + dynamics.decay), dynamics)
 
-    @classmethod
-    def fit(cls, kernel: LandmarkKernel, rows: Rows, training: SGD, width: int) -> Self:
-        """Diagonalise once for all queries. The landmarks are the first `rows`, whose `y` holds residuals."""
-        columns = kernel(rows.x)
-        factor = gram_factor(columns[: columns.shape[1]])
-        roots = np.sqrt(rows.shares, dtype=np.float32)[:, None]
-        weighted = solve_triangular(factor, columns.T, lower=True, check_finite=False).T * roots
-        rates, vectors = leading_modes(weighted.T @ weighted, _CUTOFF)
-        basis = solve_triangular(factor, vectors, lower=True, trans="T", check_finite=False)
 
-        modes = weighted @ vectors
-        pulls = modes * rows.y.astype(np.float32)[:, None]
-        pulls -= roots * (roots.T @ pulls)
-        batches = pulls.T @ pulls + np.diag(rows.noise_variance * rates)
-        # Noise injected into modes that training never damps is in the spread of the neurons already.
-        injected = (training.weight_noise * np.expm1(-rates * training.duration)) ** 2 / width
-        kicks = training.step_size**2 / training.batch_size * batches + np.diag(injected)
-        return cls(
-            kernel, basis, training.step_size * (rates.astype(np.float64) + training.weight_decay), kicks
-        )
-
-    def at(self, x: Floats) -> Floats:
-        """The modes at `x`, of shape (queries, modes)."""
-        return self.kernel(x) @ self.basis
-
-    def covariance(self, steps: int, window: int) -> Floats:
-        """The covariance between modes after `steps`, if the last `window` iterates are averaged."""
-        return (self.kicks * memory(self.contractions, steps, window)).astype(np.float32)
+def thermal_jitter(modes: Modes, ridge: float) -> Floats:
+    """The same up to a factor, for any training: each mode that has relaxed holds an equal energy."""
+    return np.diag(np.sqrt(modes.rates / (modes.rates + ridge))).astype(np.float32)

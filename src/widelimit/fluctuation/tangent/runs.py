@@ -1,67 +1,93 @@
-"""Real training runs, read in a way that tells their slow differences from their jitter."""
+"""Real training runs, and the variance that they show.
 
-from typing import NamedTuple
+A run is a tuple of networks: the one that training returns, and perhaps iterates from just before and after
+the last step. Those are fresh samples of the jitter, and lie evenly on both sides, so that a drift cancels.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 
-from widelimit.dynamics.network import TrainedNetwork, outputs
-from widelimit.dynamics.sgd import Run
-from widelimit.problem.spec import SGD, Problem
+from widelimit.dynamics.members import Members, map_members, step_sizes
+from widelimit.dynamics.network import Trained
+from widelimit.problem.recipes import EpochRecipe
+from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
 
-_SETTLING_SHARE = 0.02
-_SNAPSHOTS = 8
-MOST_SAMPLES = 7
+Run = tuple[Trained, ...]
+
+_ITERATES_EACH_SIDE, _SPACING, _MOST_REACH = 2, 0.0075, 0.05  # The last two are shares of the steps.
+# Past this many decay times, the variance can fall too fast for a drift to cancel.
+_MOST_DECAY_TIMES = 10
 
 
-def settling_steps(training: SGD) -> int:
-    """How many last iterates are averaged to rid a network of its jitter."""
-    return max(training.averaged_steps, round(_SETTLING_SHARE * training.steps))
+def nearby_steps(problem: Problem) -> list[int]:
+    """The steps of the iterates that are worth reading besides the last, if any."""
+    recipe, schedule = problem.recipe, problem.schedule
+    if (
+        schedule.last_share < 1
+        or recipe.averaged_steps > 1
+        or schedule.decay * schedule.total > _MOST_DECAY_TIMES
+    ):
+        return []
+    # The jitter depends on the place in an epoch.
+    period = schedule.steps // max(recipe.epochs, 1) if isinstance(recipe, EpochRecipe) else 1
+    spacing = period * max(round(_SPACING * schedule.steps / max(period, 1)), 1)
+    reach = [
+        k * spacing
+        for k in range(1, _ITERATES_EACH_SIDE + 1)
+        if 0 < k * spacing <= _MOST_REACH * schedule.steps
+    ]
+    return sorted(schedule.steps + side * distance for distance in reach for side in (-1, 1))
 
 
-class Reading(NamedTuple):
-    """What one run gave.
+def _read(nearby: Sequence[int], group: Members) -> list[Run]:
+    half = len(nearby) // 2
+    before = [group.advance(step) for step in nearby[:half]]
+    returned = group.finish()
+    after = [group.advance(step) for step in nearby[half:]]
+    return list(zip(*map(group.networks, [returned, *before, *after]), strict=True))
 
-    Attributes:
-        settled: The network whose weights are averaged over `settling_steps`.
-        returned: The network that training returns.
-        snapshots: The weights of single iterates from those steps, each (parameters, neurons).
-        predictions: At the queries, (samples, queries); the first row is the returned network's.
+
+def train_runs(
+    problem: Problem, seed: int, members: range, nearby: Sequence[int], executor: Executor | None
+) -> Iterator[Run]:
+    """These `members` of the ensemble that `seed` gives, each read at the `nearby` steps too."""
+    size = step_sizes(problem)[1] * (1 + len(nearby))
+    groups = map_members(partial(_read, nearby), problem, seed, members, executor=executor, size=size)
+    with closing(groups):
+        for group in groups:
+            yield from group
+
+
+def predict_run(problem: Problem, run: Run, x: Floats) -> Floats:
+    """The outputs or centred logits of each network of a run: (networks, rows, outputs)."""
+    each = {id(network): network for network in run}  # A run that came without iterates repeats its network.
+    found = {key: problem.criterion.centred(network.predict(x), axis=1) for key, network in each.items()}
+    return np.array([found[id(network)] for network in run]).reshape(len(run), len(x), -1)
+
+
+def deviations(values: Floats) -> Floats:
+    """From `values` (runs, iterates, ...), the same shape, whose squares sum to the sample variance."""
+    runs, iterates = values.shape[:2]
+    return (values - values.mean(axis=0)) / np.sqrt(max(runs - 1, 1) * iterates)
+
+
+def degrees_of_freedom(values: Floats) -> float:
+    """Those of a normal sample whose variance is as precise as that of `values` (runs, iterates, probes).
+
+    Heavy tails lower them and further iterates raise them, as far as there are runs to show either.
     """
-
-    settled: TrainedNetwork
-    returned: TrainedNetwork
-    snapshots: list[Floats]
-    predictions: Floats
-
-
-def read_run(problem: Problem, x: Floats, seed: int, member: int, *, nearby: bool = False) -> Reading:
-    """Train number `member` of the ensemble that this `seed` gives.
-
-    With `nearby`, iterates just before and after the last step predict too. They are fresh samples of the
-    jitter, and they lie evenly on both sides, so that a drift of the variance cancels.
-    """
-    training, neuron = problem.training, problem.network.neuron
-    start, returned_from = training.steps - settling_steps(training), training.steps - training.averaged_steps
-    pauses = np.unique(np.linspace(max(start, 0), training.steps, _SNAPSHOTS + 1).round().astype(int)[1:])
-    run = Run(problem, seed, member)
-    run.advance(start)
-    stops = np.union1d(pauses, [max(returned_from, 0)])
-    means, snapshots = [], []
-    for stop in stops:
-        means.append(run.advance(stop))
-        if stop in pauses:
-            snapshots.append(run.theta)
-    run.check()
-
-    def averaged(since: int) -> TrainedNetwork:
-        lengths = np.diff(np.maximum(stops, since), prepend=since)
-        return TrainedNetwork(np.average(means, axis=0, weights=lengths).T, neuron, problem.data.dim)
-
-    returned = averaged(returned_from)
-    predictions = [returned.predict(x)]
-    if nearby and training.averaged_steps == 1:
-        for pause, theta in list(zip(pauses, snapshots, strict=True))[-2::-1][: MOST_SAMPLES // 2]:
-            run.advance(2 * training.steps - pause)
-            predictions += [outputs(neuron, theta, x), outputs(neuron, run.theta, x)]
-    return Reading(averaged(start), returned, snapshots, np.array(predictions))
+    runs = len(values)
+    if runs < 4:
+        return runs - 1.0
+    shares = (deviations(values) ** 2).sum(axis=1)
+    shares = shares[:, shares.sum(axis=0) > 0]
+    if not shares.size:
+        return runs - 1.0
+    # The scatter of each run's share, over what it would be in a normal sample.
+    scatter = (shares / shares.sum(axis=0)).var(axis=0).mean() * runs**2 * (runs + 1) / (2 * (runs - 2))
+    return (runs - 1) * (runs + 4) / (runs * scatter + 4)

@@ -1,0 +1,59 @@
+"""Blending the theory's variance with that of real runs, query by query.
+
+The theory counts as so many more runs, its worth, and the blend is the pooled variance. That is the
+posterior under a conjugate prior. The prior is a mixture, since the theory's errors have heavy tails: so
+where the runs contradict it, it counts for less or for nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaln, logsumexp, softmax
+
+from widelimit.runtime.arrays import Floats
+
+# Fitted by `benchmarks/networks.py`: the chance that the theory is as good as usual at a query, that it is
+# worth a sixth as much, and that it says nothing, which spreads the variance over 30 powers of e.
+_CHANCES = np.array([0.9, 0.095, 0.005])
+_WORTHS = np.array([1, 1 / 6, 0])
+_LOG_FLAT = -np.log(30.0)
+TINY = 1e-200
+
+
+def _log_chances(theory: Floats, sample: Floats, freedom: float, misfit: Floats) -> Floats:
+    """Of each kind of theory together with log(sample/theory), which follows Fisher's z: (..., kinds)."""
+    worth = 2 / misfit[..., None] * _WORTHS[:2]
+    odds = (np.log(sample + TINY) - np.log(theory + TINY))[..., None] + np.log(freedom / worth)
+    density = (
+        freedom / 2 * odds - (freedom + worth) / 2 * np.logaddexp(0, odds) - betaln(freedom / 2, worth / 2)
+    )
+    return np.concatenate([density, np.full_like(density[..., :1], _LOG_FLAT)], axis=-1) + np.log(_CHANCES)
+
+
+def log_likelihood(theory: Floats, sample: Floats, freedom: float, misfit: Floats) -> Floats:
+    """Of each `sample` variance, if `misfit` is the theory's usual squared relative error."""
+    return logsumexp(_log_chances(theory, sample, freedom, misfit), axis=-1)
+
+
+class Blend(NamedTuple):
+    """The blended variance, its relative error, and the weight of the theory in it."""
+
+    variance: Floats
+    error: Floats
+    trust: Floats
+
+
+def blend(theory: Floats, sample: Floats, freedom: float, misfit: Floats) -> Blend:
+    """The best estimate from the `theory`, and a `sample` variance with these degrees of `freedom`."""
+    if not freedom:
+        return Blend(theory, np.sqrt(misfit), np.ones_like(theory))
+    chances = softmax(_log_chances(theory, sample, freedom, misfit), axis=-1)
+    worths = 2 / misfit[..., None] * _WORTHS
+    trusts = worths / (worths + freedom)
+    trust = (chances * trusts).sum(axis=-1)
+    variance = trust * theory + (1 - trust) * sample
+    each = (trusts * theory[..., None] + (1 - trusts) * sample[..., None] + TINY) / (
+        variance[..., None] + TINY
+    )
+    squares = each**2 * 2 / (worths + freedom) + (each - 1) ** 2
+    return Blend(variance, np.minimum(np.sqrt((chances * squares).sum(axis=-1)), np.sqrt(2 / freedom)), trust)

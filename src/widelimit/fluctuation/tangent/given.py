@@ -1,0 +1,151 @@
+"""`linearise`: the tangent form of networks that are trained already."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widelimit.dynamics.network import Trained
+from widelimit.fluctuation.tangent.agreement import FEWEST_TO_CHECK, contradiction
+from widelimit.fluctuation.tangent.calibration import Comparison, unchecked
+from widelimit.fluctuation.tangent.cloud import Dynamics
+from widelimit.fluctuation.tangent.effort import affordable_runs, usual_rank
+from widelimit.fluctuation.tangent.form import TangentForm
+from widelimit.fluctuation.tangent.runs import Run, nearby_steps, train_runs
+from widelimit.fluctuation.tangent.theory import Theory
+from widelimit.interop.networks import UserNetworks, read_networks
+from widelimit.numerics.threads import single_blas_thread
+from widelimit.problem.checks import whole_number
+from widelimit.problem.data import Data
+from widelimit.problem.recipes import Recipe
+from widelimit.problem.spec import LossName, Problem
+from widelimit.runtime.arrays import Floats
+from widelimit.runtime.errors import DivergenceError
+
+_REPLAY_SHARE = 0.6  # Of the time of one run in PyTorch.
+_REPLAY_SEED = 2**40 + 1  # Not one that the user's own networks from `train` are likely to have.
+_WORST_LEVEL = 5.0  # Known dynamics that miss a level by more than this factor are not believed.
+
+
+def _form(
+    problem: Problem, runs: Sequence[Run], rank: int, dynamics: Dynamics | None, probes: Floats | None
+) -> TangentForm:
+    theory = Theory.of(problem, [run[0] for run in runs], rank, dynamics)
+    if len(runs) == 1:
+        return TangentForm.of(theory, runs, unchecked(theory))
+    comparison = Comparison(theory, probes)
+    for run in runs:
+        comparison.add(run)
+    fit = comparison.calibrate()
+    if dynamics is not None and np.abs(np.log([fit.scales[0] ** 2 + 1e-30, fit.fast + 1e-30])).max() > np.log(
+        _WORST_LEVEL
+    ):
+        return _form(replace(problem, training=None), runs, rank, None, probes)
+    return TangentForm.of(theory, runs, fit)
+
+
+def linearise_own(
+    problem: Problem,
+    networks: Sequence[Trained],
+    *,
+    rank: int | None = None,
+    dynamics: Dynamics | None = None,
+) -> TangentForm:
+    """The form of networks that the package trained, unchecked. One is enough if the dynamics are known."""
+    dynamics = dynamics or Dynamics.of(problem)
+    with single_blas_thread():
+        return _form(
+            problem.pinned(), [(each,) for each in networks], rank or usual_rank(dynamics), dynamics, None
+        )
+
+
+def _replays(users: UserNetworks, rank: int, *, stated: bool) -> tuple[list[Run], str]:
+    """Runs of the recipe that the networks agree with, or else why there are none."""
+    problem, networks = users.problem, users.networks
+    if problem.training is None:
+        return [], "there are no training settings"
+    if users.departure:
+        return [], f"the settings do not describe {users.departure}"
+    count = affordable_runs(problem, rank, _REPLAY_SHARE)
+    if count < FEWEST_TO_CHECK and len(networks) > 1:
+        return [], "checking the settings would cost more than another run"
+    try:
+        runs = list(
+            train_runs(problem, _REPLAY_SEED, range(max(count, FEWEST_TO_CHECK)), nearby_steps(problem), None)
+        )
+        how = contradiction(problem, networks, [run[0] for run in runs])
+    except DivergenceError:
+        how = "training with these settings diverges"
+    if not how:
+        return runs, ""
+    why = f"the networks contradict the training settings: {how}"
+    if stated and len(networks) > 1:
+        warnings.warn(f"The settings were left out, since {why}.", stacklevel=3)
+    return [], why
+
+
+def linearise(
+    network: Any,
+    data: Data,
+    training: Recipe | None = None,
+    *,
+    loss: LossName | None = None,
+    probes: ArrayLike | None = None,
+    others: Sequence[Any] = (),
+    rank: int | None = None,
+) -> TangentForm:
+    """How much the predictions of networks that you have trained would change with another seed.
+
+    Args:
+        network: A list of networks, trained alike from different seeds: PyTorch modules, scikit-learn MLPs,
+            `TrainedMLP`s or `TrainedNetwork`s. Three are usual. One is enough only with `training`.
+        data: What they were trained on, scaled as they saw it.
+        training: How they were trained, if `Adam`, `Momentum` or `SGD` describes it; scikit-learn's models
+            say so themselves. The recipe is then replayed for part of the time of one run in PyTorch, and
+            the replays count if your networks agree with them. A `TrainedNetwork` under `SGD` and squared
+            loss needs no replay, and none is trained.
+        loss: `"squared"` or `"cross_entropy"`. By default it is worked out from the networks and the data.
+        probes: Unlabelled rows like those that you will ask about, (rows, inputs). The level is set there,
+            and else at rows that are made from the table's.
+        others: More networks, as if they were in the list.
+        rank: How many training rows span the kernel; by default 384, or 512 for a `TrainedNetwork` under
+            `SGD`, which uses a table of up to twice as many whole. Time per query grows in proportion.
+
+    Returns:
+        The form, whose `law(x)` answers at any queries.
+
+    Raises:
+        ValueError: The networks do not fit `data`, are not retrainings of one architecture, or have layers
+            that are not known; or there is one network, and nothing to set the level of its spread.
+
+    Example:
+        ```python
+        law = linearise([model_a, model_b, model_c], Table(X, y)).law(X_new)
+        law.std, law.error
+        ```
+    """
+    if others:
+        network = [*(network if isinstance(network, list | tuple) else [network]), *others]
+    users = read_networks(network, data, training, loss)
+    problem, count, dynamics = users.problem, len(users.networks), Dynamics.of(users.problem)
+    rank = usual_rank(dynamics) if rank is None else whole_number("rank", rank)
+    given = None if probes is None else users.rows("probes", probes)
+    with single_blas_thread():
+        replays, why = ([], "") if dynamics else _replays(users, rank, stated=training is not None)
+        if why and count == 1:
+            raise ValueError(
+                f"One network cannot show how far retrainings differ, and {why}. Train a second with another "
+                "seed, and give both in a list."
+            )
+        runs = [(each,) * (len(replays[0]) if replays else 1) for each in users.networks] + replays
+        form = _form(replace(problem, training=None) if why else problem, runs, rank, dynamics, given)
+    if dynamics and form.problem.training is None:
+        why = "the spread of the networks contradicts the training settings"
+    reason = f"It rests on {count} given network{'s' * (count > 1)}"
+    reason += (
+        f" and {len(replays)} replays of the recipe." if replays else f" alone, since {why}." if why else "."
+    )
+    return replace(form, reason=reason, users=users)

@@ -1,0 +1,99 @@
+"""A tangent form as named arrays, and back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from widelimit.dynamics.network import TrainedMLP, TrainedNetwork, trained
+from widelimit.fluctuation.tangent.calibration import Accuracy, usual_accuracy
+from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, Cloud, Dynamics
+from widelimit.fluctuation.tangent.jitter import jitter_root
+from widelimit.fluctuation.tangent.layers import LayerCloud
+from widelimit.fluctuation.tangent.neurons import LandmarkKernel, NeuronCloud, centred_neurons
+from widelimit.fluctuation.tangent.response import Response
+from widelimit.fluctuation.tangent.runs import Run
+from widelimit.problem.spec import Problem
+from widelimit.runtime.arrays import Floats
+
+Parts = tuple[Sequence[Run], Response, Accuracy, float]
+
+_KERNEL = ("theta", "landmarks", "mobility")
+_LAYERS = ("inputs", "signals", "landmarks", "directions")
+_RESPONSE = ("cancelled", "scales", "jitter", "resampling", "ridge", "leverage")
+
+
+def write_parts(
+    runs: Sequence[Run], response: Response, accuracy: Accuracy, inherited: float
+) -> dict[str, Floats]:
+    """The arrays of a form's parts."""
+    cloud: Any = response.cloud
+    groups = {"response": (response, _RESPONSE), "cloud": (cloud, _LAYERS)}
+    if isinstance(cloud, NeuronCloud):
+        groups["cloud"] = cloud, ("layers",)
+        groups |= {"response_kernel": (cloud.kernel, _KERNEL), "jitter_kernel": (cloud.plain, _KERNEL)}
+    weights = [
+        jax.tree.leaves(each.layers if isinstance(each, TrainedMLP) else each.weights.T)
+        for run in runs
+        for each in run
+    ]
+    arrays = {
+        f"{prefix}.{name}": getattr(part, name) for prefix, (part, names) in groups.items() for name in names
+    }
+    for index, leaves in enumerate(zip(*weights, strict=True)):
+        arrays[f"runs.{index}"] = np.reshape(leaves, (len(runs), -1, *leaves[0].shape))
+    return {
+        key: np.asarray(value)
+        for key, value in (arrays | {"accuracy": accuracy, "inherited": inherited}).items()
+    }
+
+
+def _kernels(arrays: Mapping[str, Floats], neuron: Any) -> list[LandmarkKernel]:
+    prefixes = ("response_kernel", "jitter_kernel")
+    return [LandmarkKernel(neuron, *(arrays[f"{prefix}.{name}"] for name in _KERNEL)) for prefix in prefixes]
+
+
+def read_parts(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
+    """The parts that gave these `arrays`."""
+    if "weights" in arrays:
+        return _read_version_1(arrays, problem)
+    leaves = [arrays[f"runs.{index}"] for index in range(sum(key.startswith("runs.") for key in arrays))]
+
+    def network(*own: Floats) -> Any:
+        weights = list(zip(own[::2], own[1::2], strict=True)) if len(own) > 1 else own[0]
+        return trained(problem.model, weights, problem.data.dim)
+
+    runs = [tuple(map(network, *run)) for run in zip(*leaves, strict=True)]
+    cloud: Cloud
+    if "cloud.layers" in arrays:
+        kernel, plain = _kernels(arrays, problem.model)
+        cloud = NeuronCloud(kernel, plain, arrays["cloud.layers"], problem.network.width)
+    else:
+        cloud = LayerCloud(
+            [run[0] for run in runs[:CLOUD_NETWORKS]], *(arrays[f"cloud.{name}"] for name in _LAYERS)
+        )
+    parts: list[Any] = [arrays[f"response.{name}"][()] for name in _RESPONSE]
+    return runs, Response(cloud, *parts), Accuracy(*arrays["accuracy"]), float(arrays["inherited"])
+
+
+def _read_version_1(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
+    """Version 0.1 kept one network, neurons that were neither centred nor scaled, and the jitter's kicks."""
+    problem.require_mean_field("A form from version 0.1")
+    dynamics, layers, width = Dynamics.of(problem), arrays["response.layers"], problem.network.width
+    assert dynamics is not None
+    (count, _, neurons), leverage = layers.shape, float(arrays["response.leverage"])
+    shares = 0.42 * count / np.array([1] + [count - 1] * (count - 1)) if count > 1 else np.ones(1)
+    kernel, plain = _kernels(arrays, problem.model)
+    response = Response(
+        NeuronCloud(kernel, plain, layers, width),
+        centred_neurons(arrays["response.cancelled"], count) * (width * count * max(neurons - 1, 1)) ** -0.5,
+        np.repeat(np.sqrt(shares), neurons).astype(np.float32),
+        arrays["jitter.basis"] @ jitter_root(arrays["jitter.kicks"], arrays["jitter.contractions"], dynamics),
+        arrays["response.resampling"],
+        1.0,
+        leverage,
+    )
+    network = TrainedNetwork(arrays["weights"], kernel.neuron, problem.data.dim)
+    accuracy = usual_accuracy(width, float(arrays["response.fullness"]), leverage * (count == 1))
+    return [(network,)], response, accuracy, dynamics.inherited
