@@ -20,9 +20,9 @@ _LOG_FLAT = -np.log(30.0)
 TINY = 1e-200
 
 
-def _log_chances(theory: Floats, sample: Floats, freedom: float, misfit: Floats) -> Floats:
+def _log_chances(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats) -> Floats:
     """Of each kind of theory together with log(sample/theory), which follows Fisher's z: (..., kinds)."""
-    worth = 2 / misfit[..., None] * _WORTHS[:2]
+    worth, freedom = 2 / misfit[..., None] * _WORTHS[:2], freedom[:, None]
     odds = (np.log(sample + TINY) - np.log(theory + TINY))[..., None] + np.log(freedom / worth)
     density = (
         freedom / 2 * odds - (freedom + worth) / 2 * np.logaddexp(0, odds) - betaln(freedom / 2, worth / 2)
@@ -30,7 +30,7 @@ def _log_chances(theory: Floats, sample: Floats, freedom: float, misfit: Floats)
     return np.concatenate([density, np.full_like(density[..., :1], _LOG_FLAT)], axis=-1) + np.log(_CHANCES)
 
 
-def log_likelihood(theory: Floats, sample: Floats, freedom: float, misfit: Floats) -> Floats:
+def log_likelihood(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats) -> Floats:
     """Of each `sample` variance, if `misfit` is the theory's usual squared relative error."""
     return logsumexp(_log_chances(theory, sample, freedom, misfit), axis=-1)
 
@@ -43,17 +43,17 @@ class Blend(NamedTuple):
     trust: Floats
 
 
-def blend(theory: Floats, sample: Floats, freedom: float, misfit: Floats) -> Blend:
+def blend(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats) -> Blend:
     """The best estimate from the `theory`, and a `sample` variance with these degrees of `freedom`."""
-    if not freedom:
+    if not freedom.any():
         return Blend(theory, np.sqrt(misfit), np.ones_like(theory))
     chances = softmax(_log_chances(theory, sample, freedom, misfit), axis=-1)
     worths = 2 / misfit[..., None] * _WORTHS
-    trusts = worths / (worths + freedom)
+    trusts = worths / (worths + freedom[:, None])
     trust = (chances * trusts).sum(axis=-1)
     variance = trust * theory + (1 - trust) * sample
     each = (trusts * theory[..., None] + (1 - trusts) * sample[..., None] + TINY) / (
         variance[..., None] + TINY
     )
-    squares = each**2 * 2 / (worths + freedom) + (each - 1) ** 2
+    squares = each**2 * 2 / (worths + freedom[:, None]) + (each - 1) ** 2
     return Blend(variance, np.minimum(np.sqrt((chances * squares).sum(axis=-1)), np.sqrt(2 / freedom)), trust)

@@ -14,7 +14,14 @@ from scipy.special import poch, softmax
 from widelimit.fluctuation.tangent.blend import TINY, Blend, blend, log_likelihood
 from widelimit.fluctuation.tangent.probes import PROBES, probe_rows
 from widelimit.fluctuation.tangent.response import output_directions, squares
-from widelimit.fluctuation.tangent.runs import Run, degrees_of_freedom, deviations, predict_run
+from widelimit.fluctuation.tangent.runs import (
+    Run,
+    degrees_of_freedom,
+    deviations,
+    excess_kurtosis,
+    predict_run,
+    sample_variance,
+)
 from widelimit.fluctuation.tangent.sites import thin
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.runtime.arrays import Floats
@@ -47,21 +54,20 @@ class Accuracy(NamedTuple):
         shape: The squared relative error of the theory from one query to the next.
         slow: That of the slow part's level.
         fast: That of the jitter's level.
-        freedom: The degrees of freedom of the runs' own variance.
+        kurtosis: The usual excess kurtosis of the runs.
     """
 
     shape: float
     slow: float
     fast: float
-    freedom: float
+    kurtosis: float
 
-    def blend(self, slow: Floats, fast: Floats, sample: Floats, remoteness: Floats | float = 0.0) -> Blend:
-        """Blend the two parts of the theory's variance with the runs' `sample` variance."""
+    def blend(self, slow: Floats, fast: Floats, values: Floats, remoteness: Floats | float = 0.0) -> Blend:
+        """Blend the two parts of the theory's variance with that of the runs' `values`."""
         share = (slow + TINY) / (slow + fast + TINY)
         levels = share**2 * self.slow + (1 - share) ** 2 * self.fast
-        return blend(
-            slow + fast, sample, self.freedom, self.shape + levels + (_REMOTE_ERROR * remoteness) ** 2
-        )
+        misfit = self.shape + levels + (_REMOTE_ERROR * remoteness) ** 2
+        return blend(slow + fast, sample_variance(values), degrees_of_freedom(values, self.kurtosis), misfit)
 
 
 class Calibration(NamedTuple):
@@ -211,18 +217,16 @@ class Comparison:
             fast, fast_noise = _shrunk(fast, fast_noise, usual.fast)
 
         parts = slow * squares(net), fast * squares(jitter)
-        sample, freedom = (
-            np.square(deviations(values)).sum(axis=(0, 1)),
-            degrees_of_freedom(values[:, :, new]),
-        )
+        kurtosis = float(np.mean(excess_kurtosis(values[:, :, new])))
+        sample, freedom = sample_variance(values), degrees_of_freedom(values, kurtosis)
         # A few neurons can carry most of the spread, and then these networks are a poor sample of them.
         total = (parts[0] + parts[1])[new] + TINY
         sampling = np.mean(slow * np.sqrt(np.sum(np.square(net[new], dtype=np.float64) ** 2, axis=1)) / total)
         misfits = (usual.shape + sampling**2) * _MISFIT_FACTORS
         fits = log_likelihood(parts[0] + parts[1], sample, freedom, misfits[:, None]).mean(axis=1)
         chances = softmax(fits / redundancy - (np.log(_MISFIT_FACTORS) / _MISFIT_SPREAD) ** 2 / 2)
-        accuracy = Accuracy(float(chances @ misfits), slow_noise, fast_noise, freedom)
-        errors = accuracy.blend(parts[0][new], parts[1][new], sample[new]).error
+        accuracy = Accuracy(float(chances @ misfits), slow_noise, fast_noise, kurtosis)
+        errors = accuracy.blend(parts[0][new], parts[1][new], values[:, :, new]).error
         return Calibration(ridge, scales * np.sqrt(slow), fast, accuracy, float(np.mean(errors)))
 
 

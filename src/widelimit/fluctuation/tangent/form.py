@@ -125,12 +125,13 @@ class Reading(Details):
         self._form, self._x, outputs = form, x, form.problem.outputs
         self._shape = (len(x), outputs) if outputs > 1 else (len(x),)
         self._runs, self._mean = len(predictions), predictions[:, 0].mean(axis=0)
-        self._deviations = deviations(predictions).reshape(-1, len(x) * outputs).T
+        values = predictions.reshape(*predictions.shape[:2], -1)
+        self._deviations = deviations(values).reshape(-1, len(x) * outputs).T
         self._slow, self._fast, self._data = np.hstack(
             [list(map(squares, each)) for _, each in self._factors()]
         )
         self._remoteness = np.repeat(remoteness(form.problem.data, x), outputs)
-        self._blend = form.accuracy.blend(self._slow, self._fast, squares(self._deviations), self._remoteness)
+        self._blend = form.accuracy.blend(self._slow, self._fast, values, self._remoteness)
 
     def _factors(self) -> Iterator[tuple[slice, Factors]]:
         problem = self._form.problem

@@ -26,10 +26,9 @@ _WORST_USUAL_ERROR, _MOST_USUAL_RUNS = 0.4, 256
 _SMALLEST_RTOL = 0.005  # About 100,000 runs.
 
 
-def _runs_wanted(runs: int, freedom: float, reached: float, wanted: float) -> int:
+def _runs_wanted(runs: int, reached: float, wanted: float) -> int:
     """Enough runs for this error, but at most four times as many, since the fit will change on the way."""
-    lacking = (2 / wanted**2 - 2 / reached**2) * (runs - 1) / freedom
-    return min(runs + max(math.ceil(lacking), 1 + runs // 16), 4 * runs)
+    return min(max(math.ceil(runs * (reached / wanted) ** 2), runs + 1 + runs // 16), 4 * runs)
 
 
 def solve_tangent(
@@ -84,5 +83,5 @@ def solve_tangent(
                 # The usual effort looks at the probes alone, so no query's answer depends on the others.
                 if rtol is None or (reached := law.error.max()) <= wanted:
                     return law
-            total = min(_runs_wanted(count, fit.accuracy.freedom, reached, wanted), most)
+            total = min(_runs_wanted(count, reached, wanted), most)
             more = train(count - len(networks), int(total) - count)
