@@ -141,7 +141,7 @@ class ErrorBars:
     @property
     def findings(self) -> list[str]:
         """What the fit found about the rows' dependence, in sentences."""
-        return self.dependence.findings
+        return list(self.dependence.findings.values())
 
     def shareable(self) -> Self:
         """With nothing that is about fewer than several rows."""

@@ -16,14 +16,7 @@ from widelimit.estimators.uncertainty.bars import (
 )
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.distribution import SCORES, Distribution
-from widelimit.estimators.uncertainty.held_out import (
-    Answers,
-    HeldOut,
-    Validation,
-    by_relevance,
-    capped,
-    familiar_answers,
-)
+from widelimit.estimators.uncertainty.held_out import Answers, HeldOut, Validation, gather_evidence
 from widelimit.estimators.uncertainty.rows import (
     Indices,
     Mask,
@@ -57,48 +50,31 @@ def fit_error_bars(
         scaling: The target's.
         bounds: "auto", None, or a pair of ends that are each a number, None or "auto".
     """
-    answers = Answers.by_scheme(rows, learnt.held)
-    scheme, base = familiar_answers(rows, answers)
-    base = base[spaced(len(base), _MOST_ANSWERS)]
+    answers, scheme, dependence, heavy = gather_evidence(rows, learnt.held)
+    base = answers[scheme] = answers[scheme][spaced(len(answers[scheme]), _MOST_ANSWERS)]
     limits = Bounds.fit(rows.y, scaling, bounds).with_margins(base.prediction, base.y, base.weight)
     inputs = np.argsort(-learnt.relevance, kind="stable")[:_MOST_INPUTS]
     count = base.units if scheme == "new subject" else effective_count(base.weight)
-    familiar, law, odd = _fit_familiar(limits, base, rows.x[:, inputs][base.row], inputs, count)
+    familiar, base_law, odd = _fit_familiar(limits, base, rows.x[np.ix_(base.row, inputs)], inputs, count)
 
-    laws, widenings = {scheme: (base, law)}, {}
-    for other in sorted(answers.keys() - {scheme}):
-        these = answers[other]
-        law = familiar.law(limits, rows.x[these.row], limits.confine(these.prediction), these, 0.0)
-        if other != "random":
-            widenings[other], law.added[:, 1 + (other == "later")] = fit_widening(
-                law, these, later=other == "later"
-            )
-        laws[other] = these, law
-    held = [HeldOut(name, these.row[these.once], law.take(these.once)) for name, (these, law) in laws.items()]
-    losses = {
-        name: np.average((these.y - law.centre) ** 2, weights=these.weight)
-        for name, (these, law) in laws.items()
-    }
+    held, widenings = [], {}
+    for name, these in answers.items():
+        law = base_law
+        if name != scheme:
+            law = familiar.law(limits, rows.x[these.row], limits.confine(these.prediction), these, 0.0)
+        if name not in (scheme, "random"):
+            later = name == "later"
+            widenings[name], law.added[:, 1 + later] = fit_widening(law, these, later=later)
+        held.append(HeldOut(name, these.row[these.once], law.take(these.once)))
 
-    low, high = quantile(rows.y, [0.02, 0.98], weights := capped(rows.weights))
-    unit = float(np.clip(rows.y, 2 * low - high, 2 * high - low).std()) or 1.0
-    support = Support.fit(
-        rows.x, learnt.committee.predict, learnt.relevance, unit, rows.source == rows.dependence.time_column
-    )
-    first = next(fold for fold in rows.folds if fold.scheme == scheme)
-    left_out = len(rows) / len(first.train) - 1
-    bars = ErrorBars(
-        limits,
-        familiar,
-        left_out,
-        support,
-        rows.dependence,
-        widenings.get("new subject"),
-        widenings.get("later"),
-    )
-    return bars, Validation(
-        by_relevance(rows, held, losses), base.row[odd], np.flatnonzero(rows.weights > 2 * weights)
-    )
+    low, high = quantile(base.y, [0.02, 0.98], base.weight)
+    unit = float(np.clip(base.y, 2 * low - high, 2 * high - low).std()) or 1.0
+    clock = rows.source == dependence.time_column
+    support = Support.fit(rows.x, learnt.committee.predict, learnt.relevance, unit, clock)
+    left_out = len(rows) / len(rows.folds[base.fold[0]].train) - 1
+    subject, later_rows = widenings.get("new subject"), widenings.get("later")
+    bars = ErrorBars(limits, familiar, left_out, support, dependence, subject, later_rows)
+    return bars, Validation(tuple(held), base.row[odd], heavy)
 
 
 def _fit_familiar(

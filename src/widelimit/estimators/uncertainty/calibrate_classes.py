@@ -7,20 +7,13 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
 from widelimit.estimators.uncertainty.classes import LEVELS, ClassBars, ClassDistribution, softmax
-from widelimit.estimators.uncertainty.held_out import (
-    Answers,
-    HeldOut,
-    Validation,
-    by_relevance,
-    capped,
-    familiar_answers,
-)
+from widelimit.estimators.uncertainty.held_out import Answers, HeldOut, Validation, gather_evidence
 from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON
 from widelimit.estimators.uncertainty.rows import Rows, effective_count
 from widelimit.estimators.uncertainty.support import Support
 from widelimit.runtime.arrays import Floats
 
-_KINDS = ("new subject", "later")
+_KINDS = ("random", "new subject", "later")
 # Normal priors on the logarithm of the gain and on each bias, which few rows or rare classes cannot outweigh.
 _GAIN_SPREAD, _BIAS_SPREAD = 0.5, 0.2
 _AVERAGED = 3
@@ -28,42 +21,27 @@ _AVERAGED = 3
 
 def fit_class_bars(rows: Rows, learnt: Any) -> tuple[ClassBars, Validation]:
     """Error bars for the networks in `learnt`, and how they did on held-out rows; see `fit_error_bars`."""
-    answers, weights = Answers.by_scheme(rows, learnt.held), capped(rows.weights)
-    scheme, base = familiar_answers(rows, answers)
+    answers, scheme, dependence, heavy = gather_evidence(rows, learnt.held)
     counts = np.bincount(rows.y.astype(np.intp), rows.weights / rows.weights.mean(), rows.classes) + 0.5
-    support = Support.fit(
-        rows.x, learnt.committee.predict, learnt.relevance, 1.0, rows.source == rows.dependence.time_column
-    )
-    bars = ClassBars(
-        *_temperature(base),
-        counts / counts.sum(),
-        np.zeros(2),
-        np.zeros((3, len(LEVELS))),
-        support,
-        rows.dependence,
-    )
-    answers[scheme] = base
-    kinds = {name: 1 + _KINDS.index(name) if name in _KINDS and name != scheme else 0 for name in answers}
-    for name, kind in kinds.items():
-        if kind:
-            bars.softening[kind - 1] = _softening(bars, answers[name], kind)
-    held, losses = [], {}
+    clock = rows.source == dependence.time_column
+    support = Support.fit(rows.x, learnt.committee.predict, learnt.relevance, 1.0, clock)
+    (gain, biases), thresholds = _temperature(answers[scheme]), np.zeros((3, len(LEVELS)))
+    bars = ClassBars(gain, biases, counts / counts.sum(), np.zeros(2), thresholds, support, dependence)
+    held = {}
     for name in sorted(answers, key=lambda name: name != scheme):
-        these, kind = answers[name], kinds[name]
+        these, kind = answers[name], 0 if name == scheme else _KINDS.index(name)
+        if kind:
+            bars.softening[kind - 1] = _softening(bars, these, kind)
         law = _law(bars, these, kind)
-        chances, part = law.probabilities[np.arange(len(these)), these.y.astype(np.intp)], these.part
         if kind or name == scheme:
-            bars.thresholds[kind or slice(None)] = _thresholds(chances, these.weight)
+            chances, part = law.probabilities[np.arange(len(these)), these.y.astype(np.intp)], these.part
+            thresholds[kind or slice(None)] = _thresholds(chances, these.weight)
             # Each part takes its threshold from the others, so that its coverage is a real test.
-            others = [
-                _thresholds(chances[part != index], these.weight[part != index])
-                for index in range(part.max() + 1)
-            ]
-            law = replace(law, thresholds=np.array(others), kinds=np.eye(len(others))[part])
-        held.append(HeldOut(name, these.row[these.once], law.take(these.once)))
-        losses[name] = _log_loss(law.probabilities, these)
-    heavy = np.flatnonzero(rows.weights > 2 * weights)
-    return bars, Validation(by_relevance(rows, held, losses), heavy[:0], heavy)
+            masks = part != np.arange(part.max() + 1)[:, None]
+            others = np.array([_thresholds(chances[mask], these.weight[mask]) for mask in masks])
+            law = replace(law, thresholds=others, kinds=1.0 - masks.T)
+        held[name] = HeldOut(name, these.row[these.once], law.take(these.once))
+    return bars, Validation(tuple(held[name] for name in answers), heavy[:0], heavy)
 
 
 def _law(bars: ClassBars, answers: Answers, kind: int) -> ClassDistribution:

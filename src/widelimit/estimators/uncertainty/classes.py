@@ -144,7 +144,7 @@ class ClassBars:
     @property
     def findings(self) -> list[str]:
         """What the fit found about the rows' dependence, in sentences."""
-        return self.dependence.findings
+        return list(self.dependence.findings.values())
 
     def shareable(self) -> Self:
         """With nothing that is about fewer than several rows."""

@@ -39,7 +39,8 @@ def _hint(values: Floats, column: Any, in_order: Floats) -> int:
     calendar = _CALENDAR_NAME.fullmatch(name) and (times[-1] > _LONGEST_CYCLE or sorted_rows)
     if years or calendar or _TIME_NAME.fullmatch(name):
         return 2
-    return int(len(times) >= _FEWEST_UNNAMED_TIMES and (sorted_rows or regular))
+    counter = sorted_rows or (regular and counts.max() <= 2 * np.median(counts))
+    return int(len(times) >= _FEWEST_UNNAMED_TIMES and counter)
 
 
 def _wanders(residuals: Floats, times: Floats) -> bool:
@@ -67,6 +68,13 @@ def _worse_ahead(pilot: Pilot, times: Floats) -> bool:
     return bool(np.mean(ahead**2) > (_WORSE_AHEAD + 4 / np.sqrt(len(times))) * np.mean(usual**2) + 1e-12)
 
 
+def _trends(pilot: Pilot, times: Floats) -> bool:
+    """Whether the target rises or falls with the time. A network need not carry that on as a line does."""
+    y, centred = pilot.y[pilot.sample], times - times.mean()
+    correlations = centred @ y / (len(y) * centred.std() * y.std(axis=0) + 1e-30)
+    return bool(np.abs(correlations).max() > max(_LEAST_CORRELATION, 4 / np.sqrt(len(y))))
+
+
 def _correlated(residuals: Floats) -> bool:
     """Whether residuals a few rows apart go together."""
     centred = residuals - residuals.mean(axis=0)
@@ -84,7 +92,7 @@ def find_time(values: Floats, columns: Sequence[Any], order: Indices, pilot: Pil
     for index in np.argsort(np.negative(hints), kind="stable")[: min(np.count_nonzero(hints), _MOST_TRIED)]:
         times = np.nan_to_num(sample[:, index], nan=np.nanmin(values[:, index]))
         rough = len(np.unique(times)) >= _FEWEST_UNNAMED_TIMES and _wanders(pilot.usual, times)
-        if rough or (hints[index] > 1 and _worse_ahead(pilot, times)):
+        if rough or (hints[index] > 1 and (_trends(pilot, times) or _worse_ahead(pilot, times))):
             return int(index)
     return -1
 

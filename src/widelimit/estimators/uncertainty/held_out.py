@@ -5,15 +5,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON
+from widelimit.estimators.uncertainty.classes import softmax
+from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON, Dependence
 from widelimit.estimators.uncertainty.rows import Indices, Mask, Rows, Scheme, effective_count
 from widelimit.runtime.arrays import Floats
 
 _PARTS = 4
 # No row counts in calibration for more than this share of all, or for more than three average rows of few.
 _HEAVIEST_SHARE = 0.02
-# A scheme becomes the headline only if its loss is this many times that on random rows.
-_CLEARLY_WORSE = 1.15
+# A scheme is harder than random rows if its mean absolute error is this many times theirs.
+_CLEARLY_WORSE, _FEWEST_COMPARED = 1.08, 20
 
 
 class HeldOut(NamedTuple):
@@ -110,6 +111,12 @@ class Answers:
     def member(self) -> Floats:
         return self.own.sum(axis=1)
 
+    def errors(self, classes: int) -> Floats:
+        """The absolute error, or the chance given to the wrong classes."""
+        if not classes:
+            return np.abs(self.y - self.prediction)
+        return 1 - softmax(self.prediction)[np.arange(len(self)), self.y.astype(np.intp)]
+
     @property
     def part(self) -> Indices:
         """Deals whole units into parts, on which the error bars' own choices are cross-validated."""
@@ -128,23 +135,49 @@ class Answers:
         return shuffled[np.unique(self.row[shuffled], return_index=True)[1]]
 
 
-def familiar_answers(rows: Rows, answers: dict[Scheme, Answers]) -> tuple[Scheme, Answers]:
-    """Those on which the narrowest error bars are calibrated."""
-    if "new subject" not in answers:
-        return "random", answers["random"]
-    if len(rows.dependence.subject_columns):
-        known = answers["random"].known
-        return "random", answers["random"][known if known.sum() >= 2 else ...]
-    return "new subject", answers["new subject"]
+class Evidence(NamedTuple):
+    """The held-out answers that the error bars go by.
+
+    Attributes:
+        answers: By scheme, with the one that new rows most likely follow first.
+        familiar: The scheme on which the narrowest error bars are calibrated.
+        dependence: That of the rows, less what made no difference to the networks.
+        heavy_rows: Those whose weights were cut by more than half.
+    """
+
+    answers: dict[Scheme, Answers]
+    familiar: Scheme
+    dependence: Dependence
+    heavy_rows: Indices
 
 
-def by_relevance(rows: Rows, held: list[HeldOut], losses: dict[Scheme, float]) -> tuple[HeldOut, ...]:
-    """The scheme that new rows most likely follow comes first."""
-    # A panel of few subjects, each followed for long, will get new dates rather than new subjects.
-    panel = rows.subjects is not None and (rows.subjects.max() + 1) ** 2 < len(rows)
-    ranking = ["later", "new subject"] if panel else ["new subject", "later"]
-    selecting = {fold.scheme for fold in rows.folds if fold.selects} - {"random"}
-    harder = {scheme for scheme, loss in losses.items() if loss > _CLEARLY_WORSE * losses["random"]}
-    first = [scheme for wanted in (selecting, harder) for scheme in ranking if scheme in wanted]
-    order = [*first, "random", *ranking]
-    return tuple(sorted(held, key=lambda each: order.index(each.scheme)))
+def gather_evidence(rows: Rows, held: Any) -> Evidence:
+    """`held` has each fold's `prediction` and `variances` at its held rows."""
+    answers, dependence = Answers.by_scheme(rows, held), rows.dependence
+    random, selecting = answers["random"], {fold.scheme for fold in rows.folds if fold.selects} - {"random"}
+    known = random[random.known] if "new subject" in answers and random.known.sum() >= 2 else random
+    harder = {scheme for scheme, these in answers.items() if _harder(these, known, rows.classes)}
+    if "new subject" in answers.keys() - harder - selecting:
+        del answers["new subject"]
+        dependence = dependence.without_subjects()
+    recognised = len(dependence.subject_columns) > 0
+    answers["random"] = known if "new subject" in answers else random
+
+    # A few subjects that are each followed for long will get new dates sooner than new subjects.
+    subjects = len(rows) if rows.subjects is None else rows.subjects.max() + 1
+    ranking: list[Scheme] = ["later", "new subject"] if subjects**2 < len(rows) else ["new subject", "later"]
+    order = [scheme for wanted in (selecting, harder) for scheme in ranking if scheme in wanted]
+    return Evidence(
+        {scheme: answers[scheme] for scheme in [*order, "random", *ranking] if scheme in answers},
+        "new subject" if "new subject" in answers and not recognised else "random",
+        dependence,
+        np.flatnonzero(rows.weights > 2 * capped(rows.weights)),
+    )
+
+
+def _harder(answers: Answers, usual: Answers, classes: int) -> bool:
+    """Whether the networks erred clearly more than in `usual`, on the rows that both hold."""
+    pair = [each[np.isin(each.row, other.row)] for each, other in ((answers, usual), (usual, answers))]
+    pair = [each[each.once] for each in (pair if len(pair[0]) >= _FEWEST_COMPARED else (answers, usual))]
+    errors = [np.average(each.errors(classes), weights=each.weight) for each in pair]
+    return bool(errors[0] > _CLEARLY_WORSE * errors[1])

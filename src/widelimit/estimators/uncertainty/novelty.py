@@ -40,7 +40,7 @@ class Dependence:
         time_column: The column that tells the time; −1 if none does.
         end: The last time of the training rows, or just past it.
         span: How long they last.
-        findings: What was found, in sentences.
+        findings: A sentence on each thing that was found.
     """
 
     subject_columns: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
@@ -50,7 +50,7 @@ class Dependence:
     time_column: int = -1
     end: float = 0.0
     span: float = 1.0
-    findings: list[str] = field(default_factory=list)
+    findings: dict[str, str] = field(default_factory=dict)
 
     def knowing(self, columns: NDArray[np.intp], values: Floats) -> Self:
         """It will recognise the subjects that `columns` name among the training rows' `values`."""
@@ -62,6 +62,11 @@ class Dependence:
         return replace(
             self, subject_columns=columns, fingerprints=prints[order], modulus=modulus, shared=shared
         )
+
+    def without_subjects(self) -> Self:
+        """For networks that turn out to do as well on a new subject as on a known one."""
+        findings = {name: text for name, text in self.findings.items() if name != "new subject"}
+        return type(self)(time_column=self.time_column, end=self.end, span=self.span, findings=findings)
 
     def shareable(self) -> Self:
         """Without the subjects that are too few rows to hide any one. They will count as new."""

@@ -1,30 +1,25 @@
-"""Finding rows that share a subject or a sample.
+"""Finding rows that share a subject.
 
-The inputs propose sets of rows: those that agree in columns which go together, or that lie in tight clumps.
+The inputs propose sets of rows: those that agree in columns which go together.
 A proposal is kept if a pilot fit errs alike on the rows of a set, and not just as alike on neighbouring sets.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import linkage
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
-from scipy.spatial.distance import squareform
 
 from widelimit.estimators.uncertainty.novelty import row_hashes
 from widelimit.estimators.uncertainty.pilot import MOST_ROWS, Pilot
 from widelimit.estimators.uncertainty.rows import Indices, spaced
 from widelimit.runtime.arrays import Floats
 
-_MOST_SCREENED_ROWS, _MOST_SEEDS, _MOST_TRIED, _MOST_CLUMPED_ROWS = 40_000, 24, 4, 1200
-_FEWEST_SUBJECTS = 8
+_MOST_SCREENED_ROWS, _MOST_SEEDS, _MOST_TRIED = 40_000, 24, 4
+FEWEST_SUBJECTS, _MOST_ADDITIONS = 8, 4
 # Fitted constants; benchmarks/error_bars.py --dependent scores a change to them.
-_LEAST_SHARED_ERROR = 0.15
+_LEAST_SHARED_ERROR, _LEAST_ROUGHNESS = 0.15, 0.4
 _LEAST_AGREEMENT = 0.1
-_GAP, _WIDEST_CLUMP = 2.5, 0.3
 
 
 class Subjects(NamedTuple):
@@ -42,23 +37,29 @@ def labelled(values: Floats) -> Indices:
     return np.argsort(np.lexsort([first, values[first, 0]]))[labels]
 
 
+def in_order_of_rows(labels: Indices) -> Indices:
+    """Renumbered from 0 by their first rows, so that what they were called changes no result."""
+    _, first, numbers = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[numbers]
+
+
 def naming_columns(values: Floats, labels: Indices) -> Indices:
-    """The columns that are constant within subjects, if together they tell nearly all subjects apart."""
-    first, second = _pairs(labels)
-    constant = (
-        np.flatnonzero(_agreement(values, first, second) >= 0.98) if len(first) else np.empty(0, np.intp)
-    )
-    heads = values[np.unique(labels, return_index=True)[1]][:, constant]
-    heads_levels = [len(np.unique(column)) for column in heads.T]
-    order = np.argsort(np.negative(heads_levels), kind="stable")
-    return (
-        constant[order]
-        if len(order) and labelled(heads[:, order]).max() + 1 >= 0.95 * len(heads)
-        else constant[:0]
-    )
+    """The fewest of the columns that are constant within subjects which tell them apart as well as all do.
+
+    There are none unless that is so for nearly all subjects, since a new one must not pass for a known one.
+    """
+    constant = np.flatnonzero(_agreement(values, *chained_pairs(labels)) >= 0.98)
+    heads = values[np.unique(labels, return_index=True)[1]]
+    chosen, told = list[int](), 1
+    for column in sorted(constant, key=lambda column: -len(np.unique(heads[:, column]))):
+        more = labelled(heads[:, [*chosen, column]]).max() + 1
+        # A second measured trait makes it less likely that a new subject matches by chance.
+        if more > told or (len(chosen) == 1 and len(np.unique(heads[:, column])) > len(heads) / 4):
+            chosen, told = [*chosen, column], more
+    return np.array(chosen if told >= 0.95 * len(heads) else [], np.intp)
 
 
-def _pairs(labels: Indices) -> tuple[Indices, Indices]:
+def chained_pairs(labels: Indices) -> tuple[Indices, Indices]:
     """Rows that have the same label, chained in a random order."""
     order = np.random.default_rng(0).permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
@@ -72,35 +73,40 @@ def _agreement(values: Floats, first: Indices, second: Indices) -> Floats:
     return ((left == right) | (np.isnan(left) & np.isnan(right))).mean(axis=0)
 
 
-def _likeness(residuals: Floats, labels: Indices) -> tuple[float, int]:
-    """The share of the error that rows have in common with their set but not with the next; and the pairs."""
-    first, second = _pairs(labels)
-    if not len(first):
-        return 0.0, 0
+def _likeness(residuals: Floats, labels: Indices) -> tuple[float, float]:
+    """The share of the error that rows have in common with their set but not the next; and its z score."""
+    first, second = chained_pairs(labels)
+    if len(first) < 2:
+        return 0.0, 0.0
     order = np.argsort(labels, kind="stable")
     edges = np.flatnonzero(np.diff(labels[order], prepend=-1, append=labels.max() + 1))
-    following = np.minimum(np.searchsorted(labels[order][edges[:-1]], labels[first]) + 1, len(edges) - 2)
+    following = np.searchsorted(labels[order][edges[:-1]], labels[first]) + 1
+    following[following == len(edges) - 1] = max(len(edges) - 3, 0)
     others = order[np.random.default_rng(1).integers(edges[following], edges[following + 1])]
-    inside, across = (np.mean((residuals[first] - residuals[rows]) ** 2) for rows in (second, others))
-    overall = 2 * residuals.var(axis=0).mean() + 1e-30
-    return float((min(across, overall) - inside) / overall), len(first)
+    inside, across = (((residuals[first] - residuals[rows]) ** 2).mean(axis=1) for rows in (second, others))
+    overall, gain = 2 * residuals[np.r_[first, second]].var(axis=0).mean() + 1e-30, across - inside
+    # A smooth effect that the pilot has missed makes neighbouring sets err alike too.
+    if gain.mean() < _LEAST_ROUGHNESS * (overall - inside.mean()):
+        return 0.0, 0.0
+    share = min(gain.mean(), overall - inside.mean()) / overall
+    return float(share), float(gain.mean() / (gain.std() + 1e-30) * np.sqrt(len(gain)))
 
 
-def _shared_error(pilot: Pilot, labels: Indices, sure: float) -> float:
+def shared_error(pilot: Pilot, labels: Indices, sure: float) -> float:
     """`_likeness` when whole sets are held out, or 0 if it is within `sure` standard errors of that."""
     shuffled = np.random.default_rng(0).permutation(labels.max() + 1)[labels]
     rows = np.sort(np.argsort(shuffled, kind="stable")[:MOST_ROWS])
-    if np.ptp(labels[rows]) == 0:  # Sets so large need no care to be sampled whole.
+    if len(np.unique(labels[rows])) < FEWEST_SUBJECTS:  # Sets so large need not be sampled whole.
         rows = pilot.sample
-    share, pairs = _likeness(pilot.cross_residuals(rows, labels[rows]), labels[rows])
-    return share if share >= _LEAST_SHARED_ERROR and share**2 * pairs >= sure**2 else 0.0
+    share, score = _likeness(pilot.cross_residuals(rows, labels[rows]), labels[rows])
+    return share if share >= _LEAST_SHARED_ERROR and score >= sure else 0.0
 
 
 def _keys(values: Floats, chance: Floats, seed: int) -> Iterator[list[int]]:
     """Ever longer lists of columns, each adding those that agree beyond chance where the others agree."""
     key = [seed]
     while True:
-        first, second = _pairs(labelled(values[:, key]))
+        first, second = chained_pairs(labelled(values[:, key]))
         if len(first) < 0.15 * len(values):
             return
         excess = _agreement(values, first, second) - chance
@@ -116,97 +122,60 @@ def _keys(values: Floats, chance: Floats, seed: int) -> Iterator[list[int]]:
         key = [*key, int(beyond.argmax())]
 
 
-def find_subjects(values: Floats, columns: Sequence[Any], pilot: Pilot, skipped: int) -> Subjects | None:
-    """Sets of rows that some columns name, and whose errors go together. `skipped` is the column of times."""
+def _proposals(values: Floats, columns: Sequence[Any], clock: int) -> Iterator[list[list[int]]]:
+    """For each column whose values repeat, the lists of columns, starting with it, that may name subjects."""
     sample = values[spaced(len(values), _MOST_SCREENED_ROWS)]
     counts = [np.unique(column, return_counts=True)[1] for column in sample.T]
-    levels, chance = (
-        np.array([len(each) for each in counts]),
-        np.array([each @ (each - 1.0) for each in counts]),
-    )
-    chance /= len(sample) * (len(sample) - 1.0)
-    named = np.array([bool(getattr(column, "identifier", False)) for column in columns])
-    words = np.array([getattr(column, "kind", "") == "category" for column in columns])
-    seeds = np.flatnonzero(
-        ((levels >= _FEWEST_SUBJECTS) & (chance < 0.2) | named) & (levels < 0.9 * len(values))
-    )
-    proposals = []
-    for seed in sorted(set(seeds) - {skipped}, key=lambda seed: (not named[seed], -levels[seed]))[
-        :_MOST_SEEDS
-    ]:
-        keys = []
-        for key, _ in zip(_keys(sample, chance, seed), range(6), strict=False):
-            # A column alone may be a setting with many rows at each level, such as the hour of the day.
-            many = levels[seed] ** 2 >= len(values) / (4 if words[seed] else 2)
-            if skipped in key or (len(key) > 1 and np.sort(levels[key])[-2] > 2) or named[seed] or many:
-                keys += [] if skipped in key else [key]
+    levels = np.array([len(each) for each in counts])
+    chance = np.array([each @ (each - 1.0) for each in counts]) / (len(sample) * (len(sample) - 1.0))
+    named = np.array([_is_identifier(column) for column in columns])
+    seeds = ((levels >= FEWEST_SUBJECTS) & (chance < 0.2) | named) & (levels < 0.9 * len(values))
+    for seed in [index for index in np.lexsort([-levels, ~named]) if seeds[index]][:_MOST_SEEDS]:
+        # A column alone may be a setting with many rows at each level, such as the hour of the day.
+        many = (
+            4 * levels[seed] ** 2
+            if _is_category(columns[seed])
+            else 2 * levels[seed] ** 2 * (levels[seed] > 15)
+        )
+        keys = [
+            key
+            for key in islice(_keys(sample, chance, seed), _MOST_ADDITIONS)
+            if (named[seed] or many >= len(values) or np.sum(levels[key] > 2) > 1)
+            and not (clock in key and levels[seed] <= levels[clock])
+        ]
         if keys:
-            shares = [_likeness(pilot.usual, labelled(values[pilot.sample][:, key])) for key in keys]
-            evidence = max(share * min(1, np.sqrt(pairs / 200)) for share, pairs in shares)
-            # The pilot can learn a category, or many traits, by heart, which hides their effect.
-            proposals.append(
-                (evidence + named[seed] + 0.2 * words[seed] + 0.02 * min(len(keys[-1]) - 1, 10), keys)
-            )
+            yield keys
+
+
+def _is_identifier(column: Any) -> bool:
+    return bool(getattr(column, "identifier", False))
+
+
+def _is_category(column: Any) -> bool:
+    return getattr(column, "kind", "") == "category"
+
+
+def find_subjects(values: Floats, columns: Sequence[Any], pilot: Pilot, clock: int) -> Subjects | None:
+    """Sets of rows that some columns name, and whose errors go together. `clock` is the column of times."""
+    sample = values[pilot.sample]
+
+    def promise(keys: list[list[int]]) -> float:
+        """The pilot can learn a category, or many traits, by heart, which hides their effect."""
+        share, score = max(_likeness(pilot.usual, labelled(sample[:, key])) for key in (keys[0], keys[-1]))
+        seed, traits = columns[keys[0][0]], min(len(keys[0]) - 1, 10)
+        return share * min(score / 4, 1) + _is_identifier(seed) + 0.2 * _is_category(seed) + 0.02 * traits
+
     found = []
-    for _, keys in sorted(proposals, key=lambda proposal: -proposal[0])[:_MOST_TRIED]:
+    for keys in sorted(_proposals(values, columns, clock), key=promise, reverse=True)[:_MOST_TRIED]:
         for key in keys[:1] + keys[1:][-2:]:
-            labels = labelled(values[:, key])
-            if labels.max() >= 3 and (share := _shared_error(pilot, labels, 3 if len(key) > 1 else 4)):
-                found.append((share * np.mean(np.bincount(labels)[labels] > 1), labels, named[key[0]]))
+            labels, named = labelled(values[:, key]), _is_identifier(columns[key[0]])
+            sure = 2.0 if named else 3.0 if len(keys[0]) > 1 else 4.0
+            share = shared_error(pilot, labels, sure) * np.mean(np.bincount(labels)[labels] > 1)
+            if share >= _LEAST_SHARED_ERROR and labels.max() >= 3:
+                found.append((share + named, labels))
     if not found:
         return None
     # A column that only tends to stay the same would cut subjects in pieces, so the coarsest good key wins.
-    enough = 0.9 * max(share for share, _, _ in found)
-    good = [labels for _, labels, name in found if name] or [
-        labels for share, labels, _ in found if share >= enough
-    ]
-    labels = min(good, key=np.max)
+    best = max(share for share, _ in found)
+    labels = min((labels for share, labels in found if share >= min(0.9 * best, 1)), key=np.max)
     return Subjects(labels, naming_columns(values, labels))
-
-
-def find_replicates(x: Floats, source: Indices, pilot: Pilot) -> Indices | None:
-    """Labels of the sets of rows whose inputs are nearly equal and whose errors go together."""
-    rng = np.random.default_rng(0)
-    # A slab of the table keeps near copies together, as a random sample would not.
-    order = np.argsort(x @ rng.normal(size=x.shape[1]).astype(x.dtype), kind="stable")
-    slab = x[order[max(len(x) - _MOST_CLUMPED_ROWS, 0) // 2 :][:_MOST_CLUMPED_ROWS]].astype(np.float64)
-    heights = _merge_heights(slab)
-    merges = np.arange(1, len(slab) - _FEWEST_SUBJECTS + 1)
-    clumps = len(slab) - merges
-    before, after = heights[merges - 1 - merges // 50], heights[merges + clumps // 25]
-    gaps = (after > _GAP * before + 1e-6) & (merges >= max(4, len(slab) / 50)) & (clumps**2 >= len(slab) / 2)
-    gaps &= before < _WIDEST_CLUMP * np.sqrt(x[pilot.sample].var(axis=0).sum())
-    if not gaps.any():
-        return None
-    widest = np.flatnonzero(gaps)[-1]
-    radius = max(np.sqrt(before[widest] * after[widest]), 1e-6)
-    # Columns with few values give equal rows by chance, and will give new rows that equal the old ones.
-    shuffled = np.take_along_axis(
-        slab, np.argsort(rng.random((len(slab), source.max() + 1)), axis=0)[:, source], 0
-    )
-    if np.sum(_merge_heights(shuffled) <= radius) > np.sum(heights <= radius) / 4:
-        return None
-    labels = _clumps(x, radius)
-    first, second = _pairs(labels)
-    loose = np.mean((x[first] - x[second]) ** 2, axis=0) > 0.5 * x[pilot.sample].var(axis=0) + 1e-12
-    return labels if not loose.any() and _shared_error(pilot, labels, 2) else None
-
-
-def _merge_heights(points: Floats) -> Floats:
-    """The rising distances at which single linkage joins the rows."""
-    points = points - points.mean(axis=0)
-    squares = points @ points.T
-    norms = squares.diagonal() / 2
-    squares -= norms
-    squares -= norms[:, None]
-    return np.sqrt(2 * linkage(np.maximum(-squareform(squares, checks=False), 0), "single")[:, 2])
-
-
-def _clumps(x: Floats, radius: float) -> Indices:
-    _, first, copies = np.unique(row_hashes(x), return_index=True, return_inverse=True)
-    near = KDTree(x[first]).query(x[first], k=8, distance_upper_bound=radius)[1]
-    rows, places = np.nonzero(near < len(first))
-    graph = coo_array((np.ones(len(rows)), (rows, near[rows, places])), shape=(len(first),) * 2)
-    labels = connected_components(graph, directed=False)[1][copies]
-    # Numbered by their first rows, which a change of units leaves as they are.
-    return np.argsort(np.argsort(np.unique(labels, return_index=True)[1]))[labels]
