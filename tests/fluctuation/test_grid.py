@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -27,6 +29,17 @@ def test_a_proxy_network_stands_in_for_the_flow():
     assert flow.method == "grid"
     assert not np.array_equal(flow.mean, proxy.mean)
     np.testing.assert_allclose(proxy.variance, flow.variance, rtol=0.1)
+    assert (np.abs(proxy.mean - flow.mean) < 2 * (proxy.mean_error + flow.mean_error)).all()
+    assert 3 * flow.mean_error.max() < proxy.mean_error.max() < 2 * np.abs(proxy.mean - flow.mean).max()
+
+
+def test_the_initial_part_comes_from_draws_of_its_own():
+    # After so short a time f is φ, whose variance the proxy's own 8 neurons would miss by half.
+    problem = replace(PROBLEM, training=wl.SGD(1e-6, 200, 4))
+    law = wl.solve_grid(problem, X, proxy_width=8, time_step=1e-4)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    expected = np.tanh(0.5 * np.hypot(X, 1)[:, None] * nodes) ** 2 @ weights / weights.sum()
+    np.testing.assert_allclose(200 * law.init_variance, expected, rtol=0.025)
 
 
 def test_influence_on_a_table_matches_the_particles():

@@ -16,7 +16,7 @@ from widelimit.problem.data import Data, Rule
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 
-_TIGHTEST = 1e-10
+_TIGHTEST, _PARTICLE_TOLERANCE = 1e-10, 0.05
 _POPULATION_ROWS = 1024  # For the loss of a given field's particles.
 
 
@@ -50,7 +50,7 @@ def gibbs(
         method: `"lattice"` is quadrature, for z of up to three numbers: one or two inputs. `"particles"`
             anneals interacting particles. `"auto"` takes the lattice where it can.
         tolerance: The wanted `error`, relative to the standard deviation of y. By default a lattice aims
-            at 1e-6 and accepts 1e-4 when it reaches its size limit, and particles aim at 0.02. With
+            at 1e-6 and accepts 1e-4 when it reaches its size limit, and particles aim at 0.05. With
             `field`, it is relative to the largest |s|/λ if that is more, and a lattice accepts 0.01.
         seed: Chooses the particles. A lattice is not random.
 
@@ -92,6 +92,7 @@ def gibbs(
     with double_precision():
         if method != "particles" and size <= MOST_HIDDEN:
             return Gibbs.of(solve_on_lattice(dual_on, objective.data, tolerance))
+        tolerance = tolerance or _PARTICLE_TOLERANCE
         if field is None:
             return Gibbs.of(solve_with_particles(objective, temperature, tolerance, rng))
         given = GivenField.on(

@@ -24,7 +24,6 @@ Field = Callable[[Floats], ArrayLike]
 
 _POINTS_PER_CALL = 2**14
 _RADII, _PROBES = np.logspace(-4, 6, 41), 128
-_TOLERANCE = 0.02
 _REPLICATES, _PARTICLES, _MOST_PARTICLES = 8, 512, 8192
 
 
@@ -118,9 +117,9 @@ def _replicate(given: GivenField, count: int, rng: np.random.Generator) -> tuple
     ), log_prior_mass
 
 
-def sample_given_field(given: GivenField, tolerance: float | None, rng: np.random.Generator) -> GibbsSolution:
+def sample_given_field(given: GivenField, tolerance: float, rng: np.random.Generator) -> GibbsSolution:
     """ρ_s, to `tolerance` relative to the scale of y or of the amplitudes."""
-    tolerance, count = tolerance or _TOLERANCE, _PARTICLES
+    count = _PARTICLES
     while True:
         tilts, log_prior_masses = zip(
             *(_replicate(given, count, one) for one in rng.spawn(_REPLICATES)), strict=True

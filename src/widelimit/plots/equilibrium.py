@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.frozen import FrozenFlow
 from widelimit.equilibrium.measure import Gibbs
+from widelimit.plots.colours import SKY
+from widelimit.plots.parameters import parameter_names
 from widelimit.problem.checks import finite_array
 
 _PIXELS = 401
@@ -19,7 +21,8 @@ def plot_gibbs(result: Gibbs, *, network: TrainedNetwork | None = None) -> Figur
 
     Args:
         result: What `gibbs` returned.
-        network: A network whose neurons are marked on the density.
+        network: A real network, such as `langevin`'s. Its neurons a·act(w·x + b) are marked on the density,
+            and on the spectrum in the colours of their amplitudes.
 
     Returns:
         A figure that pyplot does not know of; save it with `savefig`.
@@ -36,20 +39,23 @@ def plot_gibbs(result: Gibbs, *, network: TrainedNetwork | None = None) -> Figur
     density, spectrum = result.density(z), result.amplitude_law(z)[0]
     faintest = _FAINTEST * density.max()
     panels = (
-        ("Hidden density ν*", np.maximum(density, faintest), "magma", LogNorm(faintest)),
-        ("Ridgelet spectrum −s*/λ", spectrum, "RdBu_r", CenteredNorm()),
-        ("Coefficient density −s*ν*/λ", spectrum * density, "RdBu_r", CenteredNorm()),
+        ("Where neurons lie", "density ν*", np.maximum(density, faintest), "magma", LogNorm(faintest)),
+        ("Ridgelet spectrum", "mean amplitude −s*/λ", spectrum, "RdBu_r", CenteredNorm()),
+        ("Their product", "coefficient density −s*ν*/λ", spectrum * density, "RdBu_r", CenteredNorm()),
     )
     figure = Figure(figsize=(13.2, 4.0), layout="constrained")
-    for axes, (title, values, colours, norm) in zip(figure.subplots(1, 3), panels, strict=True):
+    across, up = parameter_names(result.sample(1).neuron, 1)[1:]
+    for axes, (title, label, values, colours, norm) in zip(figure.subplots(1, 3), panels, strict=True):
         image = axes.pcolormesh(w, b, values.reshape(_PIXELS, -1), cmap=colours, norm=norm, rasterized=True)
-        figure.colorbar(image, ax=axes)
-        axes.set(title=title, xlabel="w", ylabel="b")
+        figure.colorbar(image, ax=axes, label=label)
+        axes.set(title=title, xlabel=across, ylabel=up)
     if network is not None:
-        figure.axes[0].scatter(
-            network.weights[:, 1], network.weights[:, 2], s=12, color="#56B4E9", label="neurons"
-        )
-        figure.axes[0].legend(loc="upper right")
+        (a, *z_of_network), (left, middle) = network.weights.T, figure.axes[:2]
+        left.scatter(*z_of_network, s=12, color=SKY, label=f"the network's {network.width:,} neurons")
+        style = {"s": 16, "cmap": "RdBu_r", "norm": panels[1][-1], "edgecolors": "black", "lw": 0.4}
+        middle.scatter(*z_of_network, c=a, label="the same, coloured by amplitude a", **style)
+        for axes in (left, middle):
+            axes.legend(loc="upper right")
     return figure
 
 
@@ -70,9 +76,10 @@ def plot_frozen_flows(*flows: FrozenFlow, times: ArrayLike) -> Figure:
     null, distance = figure.subplots(1, 2)
     for flow in flows:
         sizes = [np.sqrt(np.mean(flow.null_component(time) ** 2)) for time in moments]
-        null.semilogx(moments, sizes, label=f"λ = {flow.amplitude_decay:g}")
+        null.semilogx(moments, sizes, label=f"amplitude_decay λ = {flow.amplitude_decay:g}")
         distance.semilogx(moments, [flow.bounds(time)["distance_to_endpoint"].value for time in moments])
-    null.set(title="Null-space component", xlabel="time", ylabel="root mean square over neurons")
-    distance.set(title="Distance to the endpoint", xlabel="time")
+    null.set(title="Null-space component", xlabel="time", ylabel="amplitude a, root mean square over neurons")
+    distance.set(title="Distance to the endpoint", xlabel="time", ylabel=null.get_ylabel())
     null.legend()
+    distance.legend(*null.get_legend_handles_labels())
     return figure

@@ -47,7 +47,7 @@ def read(grid: Grid, field: Array, points: Array) -> Array:
 
 
 @compiled("neuron")
-def retreat(
+def step_back(
     neuron: AnyNeuron,
     rule: Rule,
     decay: Array,
@@ -76,7 +76,7 @@ def retreat(
         )
 
         def velocity(points: Array) -> Array:
-            return neuron.at(rule.x, points).gradient(rule.weights * residual) - decay * points
+            return neuron.at(rule.x, points).force(rule.weights, residual) - decay * points
 
         # The RK2 midpoint rule. As a loop, because XLA would otherwise redo each stage for every row.
         shares = jnp.array([0.5, 1.0], field.dtype) * size

@@ -1,8 +1,7 @@
 """Setting up the grid and its mean field, and reading the law off the solution."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,10 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.dynamics.network import outputs
-from widelimit.dynamics.sgd import Run
 from widelimit.fluctuation.adjoint.solve import solve_adjoint
 from widelimit.fluctuation.batches import batch_covariance
-from widelimit.fluctuation.grid.scheme import Grid, read, retreat
+from widelimit.fluctuation.grid.proxy import MeanField, proxy_field
+from widelimit.fluctuation.grid.scheme import Grid, read, step_back
 from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables, evaluate, observe
 from widelimit.numerics.multistep import interpolate
@@ -29,7 +28,7 @@ from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.memory import require_memory
 from widelimit.runtime.progress import progress_bar
 
-_PARTICLES = 2048
+_PARTICLES, _INITIAL_DRAWS = 2048, 2**15
 _USUAL_NODES = 96**2
 _STEPS_PER_CALL = 32
 # The nonlocal term is explicit, so a step must be short beside the kernel's fastest mode.
@@ -38,11 +37,8 @@ _FEWEST_STEPS = 256
 # Nodes × steps × (queries + rows); a core does about 1e9 a second.
 _MOST_WORK = 2e13
 
-# From times to the particles (times, 2, particles) and the residuals (times, rows) there.
-_MeanField = Callable[[Floats], tuple[Floats, Floats]]
 
-
-class _Solution(NamedTuple):
+class _GridSolution(NamedTuple):
     init: Floats
     sgd: Floats
     row_effects: Floats  # I − E[I], of shape (queries, rows).
@@ -53,9 +49,10 @@ class _Solution(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Details(Details):
-    solution: _Solution
+class _GridDetails(Details):
+    solution: _GridSolution
     problem: Problem
+    reference: Law  # By the particle method.
 
     def init_variance(self) -> Floats:
         return np.diag(self.solution.init)
@@ -72,26 +69,12 @@ class _Details(Details):
         assert isinstance(self.problem.data, Table)
         return self.influence() ** 2 @ self.problem.data.weights
 
+    def data_error(self) -> Floats:
+        return _distance(self.data_variance(), self.reference.data_variance, self.reference.data_error)
 
-def _proxy(problem: Problem, path: Path, width: int, steps: int, seed: int) -> _MeanField:
-    """One real network of this `width` at the same α and t, kept at each of `steps` equal time steps."""
-    training, rule = problem.training, path.forces.rule
-    require_memory(
-        8.0 * width * (steps + 1), "The proxy network's trajectory", "reduce proxy_width or raise time_step"
-    )
-    total = max(steps, round(training.steps * width / problem.network.width))
-    training = replace(training, step_size=training.duration / total, steps=total)
-    run = Run(Problem(replace(problem.network, width=width), problem.data, training), seed)
-    thetas = np.empty((steps + 1, 2, width), np.float32)
-    for index in range(steps + 1):
-        thetas[index] = run.advance(round(index * total / steps), average=False)
-    residuals = np.array([rule.target - outputs(path.neuron, theta, rule.x) for theta in thetas], np.float32)
 
-    def mean_field(times: Floats) -> tuple[Floats, Floats]:
-        nearest = np.rint(times / training.duration * steps).astype(int)
-        return thetas[nearest], residuals[nearest]
-
-    return mean_field
+def _distance(variance: Floats, reference: Floats, reference_error: Floats) -> Floats:
+    return np.hypot((variance - reference) / np.maximum(reference, np.finfo(float).tiny), reference_error)
 
 
 def _extent(thetas: Floats) -> Floats:
@@ -111,12 +94,14 @@ def _sweep(
     problem: Problem,
     path: Path,
     observables: Observables,
-    mean_field: _MeanField,
+    mean_field: MeanField,
+    initial: Floats,
     bounds: Floats,
     mesh: float,
     steps: int,
     progress: bool,
-) -> _Solution:
+) -> _GridSolution:
+    """Solve (T) from the end of training to its start, and read f there at the `initial` neurons."""
     training, rule, count = problem.training, path.forces.rule, len(observables.queries)
     shape = tuple(max(3, math.ceil(side / mesh) + 1) for side in np.diff(bounds).ravel())
     grid = Grid(bounds[:, :1].astype(np.float32), np.float32(mesh))
@@ -131,7 +116,7 @@ def _sweep(
             inputs = tuple(
                 pad(array, _STEPS_PER_CALL) for array in (thetas[:-1], (residuals[:-1] + residuals[1:]) / 2)
             )
-            field, records = retreat(
+            field, records = step_back(
                 path.neuron, rule, path.forces.decay, grid, field, inputs, taken, np.float32(size)
             )
             responses = np.asarray(records)[:taken, :count]
@@ -139,8 +124,8 @@ def _sweep(
             sgd += batch_covariance(rule, weighted, residuals[:-1], np.full(taken, size))
             effects += size * np.einsum("sfn,sn->fn", responses, residuals[:-1])
             advance(taken)
-        start = np.asarray(read(grid, field, thetas[-1]), np.float64)[:, :count]
-    return _Solution(
+        start = np.asarray(read(grid, field, initial), np.float64)[:, :count]
+    return _GridSolution(
         np.cov(start.T, bias=True).reshape(count, count) / problem.network.width,
         sgd * training.step_size / training.batch_size,
         effects - (effects @ rule.weights)[:, None],
@@ -162,7 +147,7 @@ def solve_grid(
     """The limiting law by the paper's grid scheme: `solve(method="grid")`, with the scheme's own settings.
 
     Interpolation smears f, and two meshes that both smear out the initial part agree with each other.
-    So `error` is the gap to the particle method, which costs next to nothing beside the grid.
+    So the errors are gaps to the particle method, which costs next to nothing beside the grid.
 
     Args:
         problem: Its neurons must have two parameters, and its training no injected noise and no averaging.
@@ -173,8 +158,11 @@ def solve_grid(
         time_step: In units of step_size·steps; the paper's Δs times α. By default, safely stable.
         bounds: `[[w_low, w_high], [b_low, b_high]]`. By default, a tenth wider than the particles go.
         proxy_width: Take the mean field from one trained network this wide, as the paper does, and not
-            from the deterministic flow.
+            from the deterministic flow. The initial part then comes from separate draws of the weights.
         progress: Show a progress bar.
+
+    Returns:
+        The law. Its `error` and `mean_error` are distances from the limit, not from real networks.
 
     Raises:
         MemoryError: The grid is too large for memory.
@@ -199,6 +187,10 @@ def solve_grid(
         problem, rng, Resolution(_PARTICLES, usual_nodes(problem.data), 1e-4, double=False), limit=True
     )
 
+    initial = path.thetas[0]
+    if proxy_width is not None:  # The paper takes V₀ over fresh draws, on which f does not depend.
+        proxy_width = whole_number("proxy_width", proxy_width)
+        initial = problem.init.sample(rng, _INITIAL_DRAWS, 2).T.astype(np.float32)
     if bounds is None:
         extent = _extent(path.thetas)
         box = extent + 0.1 * max(np.diff(extent).max(), 1e-3) * np.array([-1, 1])
@@ -232,13 +224,12 @@ def solve_grid(
                     f"A grid of {nodes:,.0f} nodes and {steps:,} steps would take many hours; use a coarser "
                     "mesh, a larger rtol, or method='adjoint'."
                 )
-            mean_field: _MeanField = along_flow
+            mean_field: MeanField = along_flow
             if proxy_width is not None:
-                mean_field = _proxy(problem, path, whole_number("proxy_width", proxy_width), steps, seed)
+                mean_field = proxy_field(problem, path.forces.rule, proxy_width, steps, seed)
                 _require_inside(mean_field(np.linspace(0, training.duration, 65))[0], box)
-            solution = _sweep(problem, path, observables, mean_field, box, mesh, steps, progress)
-            gap = (solution.variance - exact.variance) / np.maximum(exact.variance, np.finfo(float).tiny)
-            error = np.hypot(gap, exact.error)
+            solution = _sweep(problem, path, observables, mean_field, initial, box, mesh, steps, progress)
+            error = _distance(solution.variance, exact.variance, exact.error)
             if not np.isfinite(error).all():
                 raise UnresolvedError("The grid scheme blew up; use a finer mesh and a shorter time_step.")
             if rtol is None or error.max() <= rtol:
@@ -252,5 +243,5 @@ def solve_grid(
         error,
         np.hypot(mean - exact.mean, exact.mean_error),
         "grid",
-        _Details(solution, problem),
+        _GridDetails(solution, problem, exact),
     )

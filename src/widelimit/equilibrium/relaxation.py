@@ -1,0 +1,51 @@
+"""How far simulated neurons are from equilibrium, in ways that no average over time shows.
+
+In equilibrium z has a density proportional to exp(Ψ/β), with Ψ = s²/(2λ) − V. So wells that hold neurons lie
+within a few β of each other in Ψ, and no empty well lies much higher. Behind high barriers a simulation breaks
+both rules, and yet looks steady. Moving mass between the wells until the rules hold, by a solve of the dual,
+shows how much that matters to the predictions.
+"""
+
+import numpy as np
+
+from widelimit.equilibrium.design import potential_at
+from widelimit.equilibrium.dual import FEW_ROWS, Dual, Tilt
+from widelimit.runtime.arrays import Floats
+
+_PROBES = 2048
+
+
+def solve_on_draws(dual: Dual, z: Floats, residual: Floats, log_weights: Floats, tolerance: float) -> Tilt:
+    """The minimiser of the dual on nodes `z`, which have these weights under the field of `residual`."""
+    field, stiff = dual.field(residual, z), None
+    if len(dual.x) > FEW_ROWS:
+        even = np.full(z.shape[1], 1 / z.shape[1])
+        stiff = dual.stiff_directions(Tilt(z, even, -field / dual.decay, residual, 0.0, 0.0), 384, 0.03)
+    return dual.minimise(z, log_weights - dual.gain * field**2, residual, tolerance * dual.scale, stiff)
+
+
+def _probes(z: Floats) -> Floats:
+    """Places to look for empty wells: on the scale of the neurons, and on that of standardised inputs."""
+    rng = np.random.default_rng(0)
+    near = np.sqrt(np.mean(z**2, axis=1, keepdims=True)) * 2 ** rng.uniform(-1, 1.5, _PROBES // 2)
+    anywhere = np.tile(10 ** rng.uniform(-1, 1, _PROBES // 2), (len(z), 1))
+    return np.hstack([near, anywhere]) * rng.standard_normal((len(z), _PROBES))
+
+
+def relaxed(dual: Dual, snapshots: Floats, residual: Floats, tolerance: float) -> Tilt:
+    """The measure that neurons would reach if they could cross every barrier.
+
+    Args:
+        dual: The problem.
+        snapshots: Their z at two or more times, of shape (hidden parameters, times, neurons).
+        residual: The mean of u over those times.
+        tolerance: Of the solve, relative to the dual's scale.
+    """
+    size, times, neurons = snapshots.shape
+    seen = snapshots.reshape(size, -1)
+    z = np.hstack([seen, _probes(seen)])
+    levels = dual.gain * dual.field(residual, z) ** 2 - potential_at(dual.objective, z) / dual.temperature
+    own = levels[: times * neurons].reshape(times, neurons)
+    # A neuron's level at the other times is that of its well, without the thermal noise of this one.
+    levels[: times * neurons] = ((own.sum(axis=0) - own) / (times - 1)).ravel()
+    return solve_on_draws(dual, z, residual, levels - own.mean() - np.log(times * neurons), tolerance)
