@@ -1,6 +1,7 @@
 """Equilibria: accuracy against reference values, and time against our own Langevin simulation.
 
-python benchmarks/equilibria.py reference race --reference gibbs.json    # 40 s; --tune adds 3 min
+python benchmarks/equilibria.py reference race                           # 40 s; --tune adds 3 min
+python benchmarks/equilibria.py errors                                   # 2 min
 python benchmarks/equilibria.py sizes stationary --data UCI              # 40 s
 python benchmarks/equilibria.py tables --data UCI                        # 4 min
 """
@@ -8,6 +9,7 @@ python benchmarks/equilibria.py tables --data UCI                        # 4 min
 import argparse
 import json
 import time
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -17,6 +19,7 @@ from common import cpu_seconds, print_table, uci_split
 
 import widelimit as wl
 
+REFERENCE = Path(__file__).parent / "reference" / "gibbs.json"
 TARGET, PATIENCE, SEEDS = 1e-3, 200, 9
 WIDTHS, STEP_SIZES = (256, 512, 1024, 2048), (1.0, 1.5, 2.0)
 # The (width, step size) that --tune chose for each of the colder cases.
@@ -35,9 +38,9 @@ def timed(function):
     return time.process_time() - start, result
 
 
-def cases(path):
+def cases():
     """The table, the queries, and each case's name, settings and reference values."""
-    reference, x = json.loads(Path(path).read_text()), np.linspace(-1, 1, 32)
+    reference, x = json.loads(REFERENCE.read_text()), np.linspace(-1, 1, 32)
     for case in reference["cases"]:
         settings = {
             "amplitude_decay": case["lambda"],
@@ -48,7 +51,7 @@ def cases(path):
         yield wl.Table(x, np.sin(np.pi * x)), reference["x_eval"], name, settings, case
 
 
-def reference(args):
+def reference(_):
     def row(data, queries, name, settings, case):
         seconds, result = cpu_seconds(lambda: wl.gibbs(data, **settings), repeats=20)
         covariance = np.abs(result.covariance(queries, width=1) / case["M_cov_F"] - 1).max()
@@ -65,7 +68,7 @@ def reference(args):
         )
 
     header = ["λ, β, κ", "ms", "prediction", "loss", "free energy", "covariance", "particles", "they state"]
-    print_table(header, (row(*case) for case in cases(args.reference)))
+    print_table(header, (row(*case) for case in cases()))
 
 
 def simulate(data, queries, settings, exact, budget, width, step_size):
@@ -110,9 +113,50 @@ def race(args):
         "ratio",
         "at 1e-3",
     ]
-    print_table(
-        header, (row(one, *case) for one, case in zip(TUNED, list(cases(args.reference))[1:], strict=True))
-    )
+    print_table(header, (row(one, *case) for one, case in zip(TUNED, list(cases())[1:], strict=True)))
+
+
+def random_problem(seed):
+    """A table of one or two inputs and its settings. Half have a mean far from 0, which makes deep wells."""
+    rng = np.random.default_rng(seed)
+    inputs, rows = 1 + (seed % 4 == 3), rng.choice([8, 32])
+    X = rng.uniform(-1, 1, (rows, inputs)) * rng.uniform(1, 2)
+    y = np.sin(X @ rng.uniform(1, 4, inputs) + rng.normal()) + 0.3 * rng.normal() * X[:, 0] ** 2
+    y += rng.choice([0, 0.2]) * rng.normal(size=rows)
+    y = y * 10 ** rng.uniform(-0.3, 0.5) + rng.choice([0, 0, 3, 10])
+    decays = np.cumprod(10 ** rng.uniform([-3, -0.7, -1], [-1.5, 0.3, 0.3]))
+    return wl.Table(X, y), dict(zip(["amplitude_decay", "hidden_decay", "temperature"], decays, strict=True))
+
+
+def errors(args):
+    """Real errors, from the lattice, over the stated ones. Seeds below 100 served to design the estimates."""
+
+    def particles(data, settings, seed):
+        result = wl.gibbs(data, method="particles", seed=seed, **settings)
+        return result.predict(data.X), result.error
+
+    def langevin(data, settings, seed, steps):
+        run = wl.langevin(data, data.X, width=256, step_size=0.1, steps=steps, seed=seed, **settings)
+        return run.mean, rms(run.error)
+
+    def row(name, method):
+        ratios = []
+        for seed, data, settings, exact in problems:
+            with suppress(wl.UnresolvedError, wl.DivergenceError):
+                prediction, stated = method(data, settings, seed)
+                ratios.append(rms(prediction - exact) / stated)
+        return name, len(ratios), len(problems) - len(ratios), float(np.median(ratios)), max(ratios)
+
+    problems = []
+    for seed in range(*args.seeds):
+        data, settings = random_problem(seed)
+        with suppress(wl.UnresolvedError):
+            problems.append(
+                (seed, data, settings, wl.gibbs(data, tolerance=1e-4, **settings).predict(data.X))
+            )
+    methods = {f"langevin, {steps:,} steps": partial(langevin, steps=steps) for steps in (50, 1000, 20_000)}
+    rows = (row(*method) for method in (methods | {"particles": particles}).items())
+    print_table(["method", "answered", "refused", "median real/stated", "worst"], rows)
 
 
 def tables(args):
@@ -134,7 +178,7 @@ def tables(args):
             rms(result.prediction_error(queries)),
             result.error,
             long,
-            rms(run.error),
+            rms(run.standard_error),
             equal,
         )
 
@@ -173,17 +217,16 @@ def stationary(args):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (reference, race, tables, sizes, stationary)}
+    parts = {part.__name__: part for part in (reference, race, errors, tables, sizes, stationary)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--reference", help="the file of reference values")
+    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 124), help="the range of random problems")
     parser.add_argument("--data", help="the folder of UCI tables")
     parser.add_argument("--tune", action="store_true", help="search Langevin's width and step size")
     arguments = parser.parse_args()
-    for option, users in (("reference", {"reference", "race"}), ("data", {"tables", "stationary"})):
-        if users & set(arguments.parts) and getattr(arguments, option) is None:
-            parser.error(f"--{option} is needed for {' and '.join(sorted(users))}")
+    if {"tables", "stationary"} & set(arguments.parts) and arguments.data is None:
+        parser.error("--data is needed for tables and stationary")
     for part in arguments.parts:
         parts[part](arguments)

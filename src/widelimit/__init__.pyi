@@ -1,6 +1,6 @@
 from .dynamics.ensemble import Ensemble as Ensemble
 from .dynamics.ensemble import ensemble as ensemble
-from .dynamics.langevin import langevin as langevin
+from .equilibrium.langevin import langevin as langevin
 from .dynamics.meanfield import Flow as Flow
 from .dynamics.meanfield import flow as flow
 from .dynamics.members import train as train

@@ -25,6 +25,28 @@ def test_particles_match_the_lattice_even_behind_barriers(sine, settings):
     assert np.linalg.norm(rough.covariance(QUERIES, width=1) - expected) < 0.05 * np.linalg.norm(expected)
 
 
+def test_particles_state_the_error_of_wells_whose_shares_have_frozen(sine):
+    table = wl.Table(sine.X, sine.y + 0.3 * sine.X[:, 0] ** 2 + 10)
+    exact, rough = wl.gibbs(table, **SETTINGS), wl.gibbs(table, method="particles", **SETTINGS)
+    gap = rms(rough.predict(table.X) - exact.predict(table.X))
+    assert gap > 0.01
+    assert rough.error == pytest.approx(gap, rel=0.3)
+    assert rms(rough.prediction_error(table.X)) == pytest.approx(rough.error, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("offset", "temperature", "steps"),
+    [(0, 0.01, 100), (0, 1e-4, 16), (10, 0.01, 10_000)],
+    ids=["drifting", "on the saddle", "trapped"],
+)
+def test_an_unsettled_langevin_run_states_its_distance_from_equilibrium(sine, offset, temperature, steps):
+    table, settings = wl.Table(sine.X, sine.y + offset), SETTINGS | {"temperature": temperature}
+    run = wl.langevin(table, QUERIES, width=256, step_size=0.1, steps=steps, **settings)
+    gaps = np.abs(run.mean - wl.gibbs(table, **settings).predict(QUERIES))
+    assert rms(gaps) > 10 * rms(run.standard_error)
+    assert (gaps < 2 * run.error).all() and rms(run.error) < 1.5 * rms(gaps)
+
+
 def test_particles_on_one_row_and_an_own_potential():
     table = wl.Table([0.3], [1.0])
     settings = {
@@ -43,7 +65,7 @@ def test_particles_match_langevin_on_many_inputs(random_table):
     table, queries = random_table(0, inputs=5, rows=120), np.random.default_rng(1).uniform(-1, 1, (20, 5))
     result = wl.gibbs(table, **SETTINGS)
     run = wl.langevin(table, queries, width=512, step_size=0.3, steps=30_000, record_every=3, **SETTINGS)
-    stated = rms(np.hypot(result.prediction_error(queries), run.error))
+    stated = rms(np.hypot(result.prediction_error(queries), run.standard_error))
     assert rms(result.predict(queries) - run.mean) < 2 * stated < 0.02
     np.testing.assert_array_equal(wl.gibbs(table, **SETTINGS).predict(queries), result.predict(queries))
 
@@ -61,7 +83,7 @@ def test_langevin_has_the_mean_and_covariance_of_the_limit(sine):
     run = wl.langevin(sine, QUERIES, width=256, step_size=0.5, steps=300_000, **SETTINGS)
     limit = wl.gibbs(sine, **SETTINGS)
     np.testing.assert_allclose(run.mean, limit.predict(QUERIES), atol=2e-3)
-    assert (run.error < 1e-3).all()
+    assert (run.standard_error < 1e-3).all() and (run.error < 5e-3).all()
     expected = limit.covariance(QUERIES, width=256)
     assert np.linalg.norm(run.covariance - expected) < 0.06 * np.linalg.norm(expected)
 

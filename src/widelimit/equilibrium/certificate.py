@@ -8,9 +8,9 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import TrainedNetwork, outputs
-from widelimit.dynamics.objective import Decays, Form, Objective, Potential, as_network
 from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import in_blocks, least_pull, loss_and_field, require_table, ridge
+from widelimit.equilibrium.objective import Decays, Form, Objective, Potential, as_network
 from widelimit.problem.checks import input_rows
 from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron

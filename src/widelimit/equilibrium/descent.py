@@ -9,9 +9,9 @@ from jax import Array
 
 from widelimit.dynamics.flow import integrate_flow
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.dynamics.objective import Objective, Potential, starting_point
 from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import in_blocks, iterate_at, require_table
+from widelimit.equilibrium.objective import Objective, Potential, starting_point
 from widelimit.problem.checks import real_number
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron

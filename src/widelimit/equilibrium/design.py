@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from widelimit.dynamics.objective import Form, Objective
+from widelimit.equilibrium.objective import Form, Objective
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.neurons import Dense, neuron_values
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad

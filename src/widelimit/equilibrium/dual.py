@@ -14,8 +14,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from widelimit.dynamics.objective import Form, Objective
 from widelimit.equilibrium.design import Design, FieldTraits, traits
+from widelimit.equilibrium.objective import Form, Objective
 from widelimit.numerics.resampling import systematic_sample
 from widelimit.numerics.spectral import leading_modes
 from widelimit.problem.data import Rule

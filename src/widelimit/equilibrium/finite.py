@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from widelimit.dynamics.objective import Decays, Form
+from widelimit.equilibrium.objective import Decays, Form
 from widelimit.problem.data import Data, Rule, Table
 from widelimit.runtime.arrays import bucket
 from widelimit.runtime.compilation import compiled

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.dynamics.objective import Form, as_network, half_square, with_amplitude
 from widelimit.equilibrium.bounds import Bound
 from widelimit.equilibrium.design import Design, double_precision
 from widelimit.equilibrium.finite import require_table
+from widelimit.equilibrium.objective import Form, as_network, half_square, with_amplitude
 from widelimit.numerics.spectral import relaxation
 from widelimit.problem.checks import finite_array, input_rows, real_number
 from widelimit.problem.data import Table

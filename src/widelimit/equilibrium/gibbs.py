@@ -4,12 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from widelimit.dynamics.objective import Objective, Potential
 from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.dual import Dual
 from widelimit.equilibrium.given import Field, GivenField, sample_given_field
 from widelimit.equilibrium.lattice import MOST_HIDDEN, solve_on_lattice
 from widelimit.equilibrium.measure import Gibbs
+from widelimit.equilibrium.objective import Objective, Potential
 from widelimit.equilibrium.particles import solve_with_particles
 from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Data, Rule

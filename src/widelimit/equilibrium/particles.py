@@ -2,7 +2,8 @@
 
 Four independent swarms are cooled, and their snapshots become the nodes of the dual. Weights that look even
 do not show that particles have mixed, so the error comes from the swarms' disagreement, and from how far the
-answer moves when everything is done afresh with twice the particles and twice the time.
+answer moves when everything is done afresh with twice the particles and twice the time. Behind high barriers
+the share of each well freezes, alike in every swarm and at any effort, so its relaxation counts as well.
 
 The particles interact while they move. Moving them in a fixed field and reweighting them in between fails
 when there are few of them for each direction that the data constrain: resampling then empties wells for good.
@@ -13,20 +14,20 @@ from functools import partial
 
 import numpy as np
 
-from widelimit.dynamics.objective import Objective
-from widelimit.equilibrium.dual import FEW_ROWS, TOO_COLD, Dual, Expansion, Tilt
+from widelimit.equilibrium.dual import TOO_COLD, Dual, Expansion, Tilt
+from widelimit.equilibrium.objective import Objective
+from widelimit.equilibrium.relaxation import relaxed, solve_on_draws
 from widelimit.equilibrium.solution import GibbsSolution
 from widelimit.equilibrium.swarm import Swarm
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.executors import ordered_map
 
-_TOLERANCE = 0.02
 _SWARMS, _SNAPSHOTS = 4, 8
 # At effort 1: particles of a swarm, rows of a population, and segments of each phase.
 _PARTICLES, _POPULATION_ROWS = 256, 512
 _MIXING, _COOLING, _SETTING, _SETTLING, _BETWEEN_SNAPSHOTS = 8, 16, 16, 4, 2
-_MELTING = 0.5
+_MELTING = 0.5  # Of the virial temperature.
 _MOST_ROWS, _MOST_EFFORT, _MOST_WORK = 50_000, 16, 200_000  # Work is rows × effort².
 # Swarms that lag so far that cooling and heating disagree by this share of the free energy are not trusted.
 _MOST_HYSTERESIS = 1 / 3
@@ -52,13 +53,12 @@ class _Annealed:
             swarm.advance()
         seen = [(swarm.advance(_BETWEEN_SNAPSHOTS * effort), swarm.theta[1:]) for _ in range(_SNAPSHOTS)]
         self.residual = np.mean([residual for residual, _ in seen], axis=0)
-        self.nodes = np.hstack([z for _, z in seen]).astype(np.float64)
+        self.snapshots = np.stack([z for _, z in seen], axis=1).astype(np.float64)
 
     def sweep(self, direction: int) -> Floats:
         """The residual at each of `loss_weights`, visited upwards (1) or downwards (−1)."""
-        return np.array(
-            [self._swarm.advance(loss_weight=weight) for weight in self.loss_weights[::direction]]
-        )[::direction]
+        residuals = [self._swarm.advance(loss_weight=weight) for weight in self.loss_weights[::direction]]
+        return np.array(residuals[::direction])
 
 
 def _free_energy(dual: Dual, swarms: Sequence[_Annealed]) -> tuple[float, float, float]:
@@ -80,22 +80,22 @@ def _free_energy(dual: Dual, swarms: Sequence[_Annealed]) -> tuple[float, float,
     return max(0.0, float(middles.mean())), float(scatter), abs(float(np.mean(works[0] - works[1]))) / 2
 
 
+def _pooled(swarms: Sequence[_Annealed]) -> tuple[Floats, Floats]:
+    """Their snapshots (hidden parameters, times, particles), and their mean residual."""
+    return np.dstack([one.snapshots for one in swarms]), np.mean([one.residual for one in swarms], axis=0)
+
+
 def _reweighted(dual: Dual, swarms: Sequence[_Annealed], tolerance: float) -> Tilt:
     """The minimiser of the dual on these swarms' snapshots, taken as draws under their mean field."""
-    residual = np.mean([swarm.residual for swarm in swarms], axis=0)
-    z = np.hstack([swarm.nodes for swarm in swarms])
-    field, weights = dual.field(residual, z), np.full(z.shape[1], 1 / z.shape[1])
-    stiff = None
-    if len(dual.x) > FEW_ROWS:
-        stiff = dual.stiff_directions(Tilt(z, weights, -field / dual.decay, residual, 0.0, 0.0), 384, 0.03)
-    return dual.minimise(z, np.log(weights) - dual.gain * field**2, residual, tolerance * dual.scale, stiff)
+    snapshots, residual = _pooled(swarms)
+    z = snapshots.reshape(len(snapshots), -1)
+    return solve_on_draws(dual, z, residual, np.full(z.shape[1], -np.log(z.shape[1])), tolerance)
 
 
 def solve_with_particles(
-    objective: Objective, temperature: float, tolerance: float | None, rng: np.random.Generator
+    objective: Objective, temperature: float, tolerance: float, rng: np.random.Generator
 ) -> GibbsSolution:
     """The minimiser, to `tolerance` relative to the scale of y."""
-    tolerance = tolerance or _TOLERANCE
 
     def attempt(effort: int) -> tuple[Dual, list[_Annealed], Tilt]:
         dual = Dual.on(objective, objective.data.rule(_POPULATION_ROWS * effort, rng), temperature)
@@ -112,7 +112,9 @@ def solve_with_particles(
         dual, swarms, tilt = attempt(effort)
         replicates = [_reweighted(dual, [swarm], tolerance / 10) for swarm in swarms]
         spread = np.var([one.residual for one in replicates], axis=0, ddof=1).sum() / _SWARMS
-        error = float(np.sqrt(spread + np.sum((dual.residual_of(earlier) - tilt.residual) ** 2)))
+        others = earlier, Expansion.of(relaxed(dual, *_pooled(swarms), tolerance / 100))
+        gaps = np.array([dual.residual_of(other) - tilt.residual for other in others])
+        error = float(np.sqrt(spread + np.sum(gaps**2)))
         excess = error / (tolerance * dual.scale)
         reason = (
             f"leave an error of {error / dual.scale:.2g} sd(y), and tolerance={tolerance:g} is out of reach"
@@ -134,6 +136,6 @@ def solve_with_particles(
         log_prior_mass=dual.log_prior_mass,
         error=error,
         free_energy_error=float(np.hypot(scatter, lag)),
-        others=(earlier,),
+        others=others,
         replicates=tuple(map(Expansion.of, replicates)),
     )

@@ -1,9 +1,9 @@
 """How far simulated neurons are from equilibrium, in ways that no average over time shows.
 
-In equilibrium z has a density proportional to exp(Ψ/β), with Ψ = s²/(2λ) − V. So wells that hold neurons lie
-within a few β of each other in Ψ, and no empty well lies much higher. Behind high barriers a simulation breaks
-both rules, and yet looks steady. Moving mass between the wells until the rules hold, by a solve of the dual,
-shows how much that matters to the predictions.
+In equilibrium z has a density proportional to exp(Ψ/β), with Ψ = s²/(2λ) − V. So wells that hold neurons
+lie within a few β of each other in Ψ, and no empty well lies much higher. Behind high barriers a simulation
+breaks both rules, and yet looks steady. Moving mass between the wells until the rules hold, by a solve of the
+dual, shows how much that matters to the predictions.
 """
 
 import numpy as np
@@ -13,6 +13,9 @@ from widelimit.equilibrium.dual import FEW_ROWS, Dual, Tilt
 from widelimit.runtime.arrays import Floats
 
 _PROBES = 2048
+# Fitted by `benchmarks/equilibria.py errors --seeds 0 40`: the spread of Ψ/β that heat explains, per
+# unit of the root of the number of hidden parameters.
+_THERMAL_SPREAD = 1.0
 
 
 def solve_on_draws(dual: Dual, z: Floats, residual: Floats, log_weights: Floats, tolerance: float) -> Tilt:
@@ -42,10 +45,17 @@ def relaxed(dual: Dual, snapshots: Floats, residual: Floats, tolerance: float) -
         tolerance: Of the solve, relative to the dual's scale.
     """
     size, times, neurons = snapshots.shape
-    seen = snapshots.reshape(size, -1)
+    seen = snapshots.reshape(size, -1).astype(np.float64)
     z = np.hstack([seen, _probes(seen)])
     levels = dual.gain * dual.field(residual, z) ** 2 - potential_at(dual.objective, z) / dual.temperature
-    own = levels[: times * neurons].reshape(times, neurons)
-    # A neuron's level at the other times is that of its well, without the thermal noise of this one.
-    levels[: times * neurons] = ((own.sum(axis=0) - own) / (times - 1)).ravel()
-    return solve_on_draws(dual, z, residual, levels - own.mean() - np.log(times * neurons), tolerance)
+    own, probed = levels[: times * neurons].reshape(times, neurons), levels[times * neurons :]
+    spread = _THERMAL_SPREAD * np.sqrt(size)
+    # A neuron's level at the other times is that of its well, without the thermal noise of this one. A change
+    # too large for noise is drift, and stays.
+    noise = np.clip(own - (own.sum(axis=0) - own) / (times - 1), -2 * spread, 2 * spread)
+    wells = (own - noise).ravel() - own.mean()
+    # Wells of different volumes rightly differ in level, so only the excess counts.
+    wells -= np.clip(wells, -spread, spread)
+    # Heat keeps neurons below the top of their well, so a probe must lie clearly higher to count.
+    log_weights = np.concatenate([wells - np.log(own.size), probed - own.mean() - size - np.log(_PROBES)])
+    return solve_on_draws(dual, z, residual, log_weights, tolerance)

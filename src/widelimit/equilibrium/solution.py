@@ -14,5 +14,5 @@ class GibbsSolution(NamedTuple):
     log_prior_mass: float | None  # log ∫exp(−V/β), where it is known.
     error: float
     free_energy_error: float
-    others: tuple[Expansion, ...]  # The same solution with less effort.
+    others: tuple[Expansion, ...]  # Rougher solutions, whose gaps to this one count as its error.
     replicates: tuple[Expansion, ...]  # Independent solutions, of which `tilt` is the mean.

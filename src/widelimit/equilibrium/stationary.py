@@ -6,9 +6,9 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from scipy.optimize import minimize
 
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.dynamics.objective import Objective, Potential, starting_point
 from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import Iterate, hessian, in_blocks, projected_iterate, require_table
+from widelimit.equilibrium.objective import Objective, Potential, starting_point
 from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron

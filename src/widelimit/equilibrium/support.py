@@ -10,9 +10,9 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from widelimit.dynamics.objective import Form
 from widelimit.equilibrium.design import potential_at
 from widelimit.equilibrium.dual import TOO_COLD, Dual
+from widelimit.equilibrium.objective import Form
 from widelimit.numerics.resampling import log_sum_exp, systematic_sample
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.compilation import compiled

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from widelimit.dynamics.objective import Decays, Form, prior_draw
 from widelimit.equilibrium.dual import Dual
 from widelimit.equilibrium.finite import in_blocks, used_blocks
+from widelimit.equilibrium.objective import Decays, Form, prior_draw
 from widelimit.numerics.resampling import systematic_sample
 from widelimit.problem.data import Rule
 from widelimit.runtime.arrays import Floats

@@ -1,6 +1,7 @@
 """Mean-field Langevin training of a finite network, in float32: the slow way to the Gibbs equilibrium."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,19 +11,23 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from widelimit.dynamics.network import TrainedNetwork
-from widelimit.dynamics.objective import Decays, Form, Potential, prior_draw, starting_point
+from widelimit.dynamics.network import TrainedNetwork, member_outputs
+from widelimit.equilibrium.design import double_precision
+from widelimit.equilibrium.dual import Dual, Expansion
+from widelimit.equilibrium.objective import Decays, Form, Potential, prior_draw, starting_point
+from widelimit.equilibrium.relaxation import relaxed
 from widelimit.problem.checks import input_rows, real_number, whole_number
 from widelimit.problem.data import Data, Rule
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats, bucket, pad
 from widelimit.runtime.compilation import compiled, precision
-from widelimit.runtime.errors import DivergenceError
+from widelimit.runtime.errors import DivergenceError, UnresolvedError
 from widelimit.runtime.memory import require_memory
 
 _NUMBERS_PER_BLOCK = 2**18
 _NODES_PER_INPUT, _MOST_NODES = 32, 1024
 _BATCHES = 8
+_SNAPSHOT_NEURONS, _FEWEST_SNAPSHOTS, _MOST_SNAPSHOTS = 2**14, 8, 64
 _SETTLED_STEPS, _FORGETTING = 100, 0.98  # Of the test for instability.
 
 
@@ -31,12 +36,15 @@ class LangevinRun:
     """One run of `langevin`. Its statistics use the second half, and leave the first for settling.
 
     Attributes:
-        network: The network after the last step.
+        network: The network after the last step, with rows (a, w, b) of a·act(w·x + b).
         predictions: ŷ at the queries along the run, of shape (records, queries).
     """
 
     network: TrainedNetwork
     predictions: Floats
+    _dual: Dual
+    _queries: Floats
+    _snapshots: Floats  # (times, parameters, neurons), spread over the second half.
 
     def __repr__(self) -> str:
         return f"LangevinRun(width={self.network.width}, records={len(self.predictions)})"
@@ -56,10 +64,30 @@ class LangevinRun:
         return np.atleast_2d(np.cov(self._settled, rowvar=False))
 
     @property
-    def error(self) -> Floats:
-        """The standard error of `mean`, from eight stretches. It cannot see a run that is trapped."""
-        means = [stretch.mean(axis=0) for stretch in np.array_split(self._settled, _BATCHES)]
+    def standard_error(self) -> Floats:
+        """The noise in `mean`, from eight batch means. Unlike `error`, it trusts that the run has settled."""
+        means = [batch.mean(axis=0) for batch in np.array_split(self._settled, _BATCHES)]
         return np.std(means, axis=0, ddof=1) / np.sqrt(_BATCHES)
+
+    @cached_property
+    def error(self) -> Floats:
+        """The estimated distance of `mean` from the equilibrium that `gibbs` solves for, at each query.
+
+        Besides `standard_error`, it counts the drift of ŷ, and how far ŷ moves if the amplitudes settle and
+        the neurons may cross every barrier. So it is large for a run that is unsettled, trapped or narrow.
+        """
+        dual, form = self._dual, self._dual.objective.form
+        residual = dual.target - dual.root * member_outputs(form.neuron, self._snapshots, dual.x).mean(axis=0)
+        earlier, later = (half.mean(axis=0) for half in np.array_split(self._settled, 2))
+        in_time = np.hypot(self.standard_error, later - earlier)
+        with double_precision():
+            try:
+                tilt = relaxed(dual, self._snapshots[:, 1:].swapaxes(0, 1), residual, 1e-4)
+            except UnresolvedError:  # All that is known then is that training removes at most the residual.
+                return np.hypot(in_time, np.linalg.norm(residual))
+            shift = Expansion.of(tilt).at(form, self._queries) - self.mean
+        # The shift is itself uncertain, so a query where it happens to cross zero gets its size on the rows.
+        return np.hypot(in_time, np.maximum(np.abs(shift), np.linalg.norm(tilt.residual - residual)))
 
 
 class _Scheme(NamedTuple):
@@ -145,13 +173,17 @@ def langevin(
         hidden_decay: κ in V(z) = κ|z|²/2, above 0.
         temperature: β, above 0.
         step_size: The time step.
-        steps: The number of steps.
+        steps: The number of steps; at least 16 records.
         width: The number of neurons. They start from the prior; with a `potential`, z starts from N(0, I).
-        start: A network, or its weights, to start from instead.
+        start: A network, or its weights (width, parameters), to start from instead. Rows are (a, w, b) of
+            a·act(w·x + b); negate b if yours is act(w·x − b).
         record_every: The number of steps between records.
         seed: Chooses the initial weights and the noise.
         neuron: `Dense("tanh")` by default. Its first parameter must be an amplitude.
         potential: Any V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
+
+    Returns:
+        The last network, and the predictions along the way with their mean, covariance and error.
 
     Raises:
         DivergenceError: The step size is too large.
@@ -175,7 +207,8 @@ def langevin(
     scheme = _Scheme(step_size, (temperature * step_size / 2) ** 0.5, objective.decays, every)
     theta, zero = theta.astype(np.float32), np.float32(0)
     chain = _Chain(np.int32(0), theta, rng.standard_normal(theta.shape, np.float32), 0 * theta, zero, zero)
-    snapshot_steps = {steps * part // (2 * _BATCHES) for part in range(_BATCHES, 2 * _BATCHES + 1)}
+    count = np.clip(_SNAPSHOT_NEURONS // theta.shape[1], _FEWEST_SNAPSHOTS, _MOST_SNAPSHOTS)
+    snapshot_steps = set(np.linspace(steps // 2, steps, count).round().astype(int).tolist())
     records, snapshots = [], []
     with precision(np.float32):
         padded = (
@@ -190,4 +223,7 @@ def langevin(
             records.append(np.asarray(predictions)[due, : len(x)])
             if until in snapshot_steps:
                 snapshots.append(np.asarray(chain.theta))
-    return LangevinRun(objective.network(snapshots[-1]), np.concatenate(records))
+    dual = Dual.on(objective, rule, temperature)
+    return LangevinRun(
+        objective.network(snapshots[-1]), np.concatenate(records), dual, x, np.array(snapshots)
+    )
