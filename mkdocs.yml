@@ -33,6 +33,7 @@ nav:
       - regressor.md
   - Reference:
       - command-line.md
+      - files.md
       - api.md
       - model-file.md
       - limits.md

@@ -39,6 +39,12 @@ FORMS = {
     "units": f"{HEADER}\nm²,,1/s\n{BODY}",
     "units in brackets": f"{HEADER}\n[m],[-],[EUR]\n{BODY}",
     "a unit for the target alone": f"{HEADER}\n-,,kg\n{BODY}",
+    "joined end to end": CLEAN.replace("95,", f"\ufeff{HEADER}\n95,"),
+    "markdown": "".join(
+        f"| {line.replace(',', ' | ')} |\n" for line in [HEADER, "---,:--,---", *BODY.split()]
+    ),
+    "psql": f"{HEADER}\n---+---+---\n{BODY}(4 rows)\n".replace(",", " | "),
+    "the target's name in a comment": "# y, by town, 2 sites\n" + CLEAN,
     "end-of-file mark": CLEAN.encode("utf-8-sig") + b"\x1a",
     "clean": CLEAN,
     "semicolons and decimal commas": GERMAN,
@@ -202,6 +208,18 @@ def test_an_unlabelled_total(read):
     data = read("x,y\n" + "".join(f"{i % 3},{i}\n" for i in range(12)) + ",66\n")
     assert data.target.tolist() == list(range(12))
     assert "line 14" in data.notes[0]
+
+
+def test_subtotals(read):
+    block = "a,1\nb,2\nb,4\n{},7\n"
+    data = read("t,y\nTotal,21\n" + "".join(map(block.format, ["Subtotal", "North total", "Subtotal"])))
+    assert data.target.tolist() == [1, 2, 4] * 3
+    assert len(read("t,y\n" + block.format("Total Recall").replace("7", "8") + "a,2\n").target) == 5
+    assert len(read("t,y\n" + block.format("Total") * 3).target) == 12
+
+
+def test_a_class_with_the_targets_name(read):
+    assert read(",,x,spam\n1,2,3,spam\n2,3,4,ham\n", target="spam").target.tolist() == ["spam", "ham"]
 
 
 def test_a_category_called_total_is_data(read):

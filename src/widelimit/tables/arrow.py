@@ -123,6 +123,8 @@ def as_text(array: pa.Array) -> pa.Array:
         return pa.array(
             array.to_pandas().map(str, na_action="ignore").astype(object), "str", from_pandas=True
         )
+    if (getattr(array.type, "tz", None) or "").startswith(("+", "-")):  # Arrow 18 cannot write these.
+        array = array.cast(pa.timestamp(array.type.unit, "UTC"))
     text = array.cast(pa.string())
     if pa.types.is_floating(array.type):  # Arrow gives a long code, such as a barcode, an exponent.
         values = floats(array)

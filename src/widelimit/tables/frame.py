@@ -137,6 +137,8 @@ def as_frame(X: Any, name: str = "X") -> Frame:
         categorical = {at for at, it in enumerate(X.dtypes) if isinstance(it, pd.CategoricalDtype)}
         header = [str(label) for label in X.columns] if named else position_names(X.shape[1])
         origin = Origin(name, header, named=named, categorical=categorical)
+        if all(isinstance(it, np.dtype) and it.kind == "f" for it in X.dtypes):
+            return Frame(origin, np.arange(len(X)), X.to_numpy(np.float64))
         return Frame(origin, np.arange(len(X)), [to_arrow(column) for _, column in X.items()])
     if hasattr(X, "__arrow_c_stream__") and len(getattr(X, "shape", (0, 0))) == 2:
         table = pa.table(X)

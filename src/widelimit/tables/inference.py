@@ -73,7 +73,7 @@ def fit_schema(X: Any, weights: Floats | None = None, target: Any = None) -> tup
 
 def _read_columns(frame: Frame) -> tuple[list[Column], list[LeftOut], Floats]:
     origin = frame.origin
-    if isinstance(frame.data, np.ndarray):
+    if isinstance(frame.data, np.ndarray) and not origin.named:
         schema = Schema.numeric(frame.shape[1])
         return schema.inputs, [], schema.values(frame)
     columns: list[Column] = []
@@ -241,6 +241,14 @@ def remarks(schema: Schema, values: Floats) -> list[str]:
     ]
     if serials := [it.name for it, numbers in numeric if _may_be_serial_dates(numbers)]:
         notes.append(f"If {listing(serials)} holds a spreadsheet's dates as numbers, format it as dates.")
+    first, named = schema.inputs[0], values[:, 0] != 0
+    if (
+        first.levels[:1] == [""]
+        and named[0]
+        and 2 < named.sum() < len(named) / 2
+        and not (named[1:] & named[:-1]).any()
+    ):
+        notes.append(f"If an empty cell of {quote(first.name)} means the same as above, fill it in.")
     # These stay, since a day or a step counts one by one too.
     counters = [column.name for column, numbers in numeric if (np.diff(numbers) == 1).all()]
     if counters and len(schema.inputs) > 1 and len(values) > FEW_LEVELS:

@@ -107,7 +107,7 @@ class Schema:
         frame = as_frame(X)
         positions = self.locate(frame.origin)
         if self._plain and isinstance(frame.data, np.ndarray) and not np.isinf(frame.data).any():
-            return frame.data if len(positions) == len(frame.names) else frame.data[:, positions]
+            return frame.data if positions == list(range(frame.shape[1])) else frame.data[:, positions]
         values = np.empty((len(frame), len(self.inputs)), order="F")
         for at, (position, column) in enumerate(zip(positions, self.inputs, strict=True)):
             values[:, at] = read(Cells.of(frame, position), column)

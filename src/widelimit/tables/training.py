@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from widelimit.runtime.arrays import Floats
 from widelimit.tables import targets
-from widelimit.tables.arrow import matching
+from widelimit.tables.arrow import Mask, matching
 from widelimit.tables.cells import MISSING, Cells
 from widelimit.tables.column import Column
 from widelimit.tables.files.table import Expected, OpenTable, open_table
@@ -23,7 +23,7 @@ from widelimit.tables.names import counted, fold, quote
 from widelimit.tables.schema import Schema
 from widelimit.tables.settings import MAX_TRAINING_CELLS, MAX_TRAINING_ROWS, Settings
 
-_ROWS_TO_SPOT_A_TOTAL = 10
+_ROWS_TO_SPOT_A_TOTAL, _LABEL_COLUMNS = 10, 3
 _TARGET_REMEDY = ", name it with --missing, or give --category if the target has classes"
 
 
@@ -118,10 +118,12 @@ def read_training(path: Path, roles: Roles, settings: Settings) -> TrainingData:
     target, y = _fit_target(Cells.of(frame, position), given.get(position) == "category")
     rows = np.flatnonzero(y != "" if target.kind == "category" else ~np.isnan(y))
     unlabelled = len(y) - len(rows)
-    if target.kind != "category" and len(rows) > _ROWS_TO_SPOT_A_TOTAL and _is_total(y[rows]):
-        line = f"{table.line_word} {frame.lines[rows[-1]]}"
-        table.notes.append(f"Skipped {line} as a row of totals: its target is the sum of all the others.")
-        rows = rows[:-1]
+    if target.kind != "category" and (totals := _totals(frame, rows, y[rows])).any():
+        lines = ", ".join(map(str, frame.lines[rows[totals]][:5])) + ", ..." * int(totals.sum() > 5)
+        table.notes.append(
+            f"Skipped {table.line_word} {lines} as totals: the target is the sum of other rows'."
+        )
+        rows = rows[~totals]
     weights = _weights(frame, roles.weight, rows)
     if not weights.all():
         table.notes.append(f"Skipped {counted(int((weights == 0).sum()), 'row')} of weight 0.")
@@ -227,9 +229,24 @@ def _refuse_code(cells: Cells, y: Floats) -> None:
         )
 
 
-def _is_total(y: Floats) -> bool:
+def _totals(frame: Frame, rows: NDArray[np.intp], y: Floats) -> Mask:
+    """Which rows sum others: a last one that sums all, and those labelled as totals that sum their neighbours."""
+    labelled = np.zeros(len(y), bool)
+    for column in filter(
+        lambda it: it.type == "string", map(frame.column, range(frame.shape[1])[:_LABEL_COLUMNS])
+    ):
+        found = matching(column, r"(?i).*(?:total|summe|gesamt).*")[rows]
+        if found.any():  # A bare Total that recurs is a category, as beside Male and Female.
+            bare = matching(column, r"(?i)\s*(?:total|gesamt)\s*")[rows]
+            labelled |= found & ~(bare & (bare.sum() > 1))
     # Being larger than any other row rules out targets that sum to nothing, or have one nonzero pair.
-    return bool(np.isclose(y[-1], y[:-1].sum(), rtol=1e-5, atol=0) and abs(y[-1]) > np.abs(y[:-1]).max())
+    labelled[-1:] |= len(y) > _ROWS_TO_SPOT_A_TOTAL and abs(y[-1]) > np.abs(y[:-1]).max()
+    run = np.cumsum(labelled)
+    sums, sizes = (np.bincount(run[~labelled], it, labelled.sum() + 1) for it in (y[~labelled], None))
+    sums, totals = np.where(sizes > 1, sums, np.nan), labelled.copy()
+    options = (sums[:-1], sums[1:], np.full(len(sums) - 1, y[~labelled].sum() if len(y) > 2 else np.nan))
+    totals[labelled] = np.isclose(y[labelled], options, rtol=1e-5, atol=0).any(axis=0) & (y[labelled] != 0)
+    return totals
 
 
 def _weights(frame: Frame, name: str | None, rows: NDArray[np.intp] | slice = slice(None)) -> Floats:

@@ -14,7 +14,8 @@ SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 200_000
 _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 _MEASURED = re.compile(r"(?!1/[a-z])[^\w\[]{0,3}\d.*")
 _BRACKETED = re.compile(r"\[.*\]|\(\D*\)")
-_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?")
+_RULE = re.compile(r"[-+: ]*---[-+: ]*")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|avg):?")
 _FOOTNOTE = re.compile(r"# |```|\*|(sources?|notes?):|\(\d+ rows|$")
 
 
@@ -83,16 +84,28 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]
     found = [len(words.intersection(map(column_key, cells))) for _, cells in rows]
     # An index column often has no name, so the first cell always counts.
     filled = [1 + sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in rows]
-    if any(found):
-        start = max(range(len(rows)), key=lambda row: (found[row], filled[row]))
-        return start, found[start]
     width, typical = usual_width(rows), sorted(filled)[len(rows) // 2]
+    if any(found):
+        # A wanted name may also stand in a title above the header, or in the data below it.
+        data = [any(map(is_number, cells)) for _, cells in rows] + [False]
+        start = max(
+            range(len(rows)),
+            key=lambda at: (
+                found[at],
+                not data[at] and 2 * filled[at] > typical,
+                filled[at],
+                data[at + 1] > data[at],
+            ),
+        )
+        return start, found[start]
     starts = (row for row, (_, cells) in enumerate(rows) if len(cells) == width and 2 * filled[row] > typical)
     return next(starts, 0), 0
 
 
 def holds_units(rows: Sequence[Row], categories: Collection[str]) -> bool:
-    """Whether the first of `rows` gives the units of the numbers below it, and is no row of data."""
+    """Whether the first of `rows` is no data, but a rule or the units of the numbers below it."""
+    if _RULE.fullmatch("".join(rows[0][1])):
+        return True
     first, *below = ([fold(cell) for cell in cells] for _, cells in rows[:30])
     counts: Counter[bool] = Counter()
     for at, cell in enumerate(first):

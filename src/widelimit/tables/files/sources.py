@@ -24,7 +24,7 @@ from widelimit.tables.names import fold, listing, quote
 Row = tuple[int, list[Any]]
 _ENCODING_SAMPLE = 2**22
 # Left to choose among all encodings, the library takes Western European text for Central European.
-_LIKELY_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
+_LIKELY_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _LONGEST_CELL = 2**24
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -93,9 +93,9 @@ class Splitter:
                 "with one."
             ) from None
 
-    def columns(self, block: list[str], width: int) -> list[pa.Array] | None:
-        """The block's columns, several times as fast, if each of its lines is a full row."""
-        data, names = "".join(block).encode(), list(map(str, range(width)))
+    def columns(self, block: list[str], header: list[str]) -> list[pa.Array] | None:
+        """The block's columns, several times as fast, if each of its lines is a full row of data."""
+        data, names = "".join(block).encode(), list(map(str, range(len(header))))
         if self.padded or not block or data.count(b'"') % 2:
             return None
         try:
@@ -110,7 +110,7 @@ class Splitter:
         columns, blank = [column.combine_chunks() for column in table.columns], np.ones(len(table), bool)
         for column in columns:
             blank = blank & mask(pc.equal(pc.utf8_trim_whitespace(column), "")) if blank.any() else blank
-        if len(table) != len(block) or blank.any():
+        if len(table) != len(block) or blank.any() or pc.equal(columns[-1], header[-1]).true_count:
             return None
         self.line += len(block)
         return columns

@@ -136,7 +136,7 @@ def _text_batches(table: OpenTable, text: TextIO, expected: Expected) -> Iterato
     while block := list(islice(text, size)):
         if ready:
             yield concatenate(ready)
-        line, columns = splitter.line, splitter.columns(block[:-_FOOTER_ROWS], len(table.header))
+        line, columns = splitter.line, splitter.columns(block[:-_FOOTER_ROWS], table.header)
         if columns:
             ready = [*_frames(table, held, usual), Frame(table, np.arange(line, splitter.line), columns)]
             held = list(splitter.rows(block[-_FOOTER_ROWS:], text))
@@ -170,7 +170,7 @@ def _read_header(table: OpenTable, sample: list[Row], expected: Expected) -> int
     )
     if sample[start:] and layout.holds_units(sample[start:], expected.categories):
         units = listing([cell for cell in sample[start][1] if cell.strip()])
-        table.notes.append(f"Skipped {table.line_word} {sample[start][0]} as a row of units ({units}).")
+        table.notes.append(f"Skipped {table.line_word} {sample[start][0]} ({units}) as part of the header.")
         start += 1
     return start
 
@@ -209,9 +209,15 @@ def _footer(table: OpenTable, rows: list[Row], expected: Expected) -> int:
 
 
 def _frames(table: OpenTable, rows: list[Row], usual: int) -> list[Frame]:
-    """The rows of a text file as one frame, or none if they are all comments."""
+    """The rows of a text file as one frame, or none if none of them is data."""
     width = len(table.header)
-    rows = [row for row in rows if len(row[1]) == width or row[1][0][:2] not in ("#", "# ")]
+    # Files that were joined end to end repeat the header.
+    rows = [
+        (line, cells)
+        for line, cells in rows
+        if (len(cells) == width or cells[0][:2] not in ("#", "# "))
+        and not (cells[-1] == table.header[-1] and [cells[0].lstrip("\ufeff"), *cells[1:]] == table.header)
+    ]
     evened = (row[1] if len(row[1]) == width else _evened(table, row, usual) for row in rows)
     cells, starts = pa.array(list(chain.from_iterable(evened)), pa.string()), np.arange(len(rows)) * width
     lines = np.array([line for line, _ in rows], np.int64)

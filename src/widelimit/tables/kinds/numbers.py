@@ -24,7 +24,7 @@ _DASHES_FOR_ZERO = ((r"^(\p{Sc}) *-$|^- *(\p{Sc})$", r"\1 0\2"), (r"(\d)([.,])--
 _DECORATED = (
     rf"(?P<open>\(?)(?P<sign>[-+]?) ?(?P<currency>(?:{_CURRENCY})?) *(?P<inner>[-(]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.])?{_EXPONENT})(?P<trailing>-?) ?"
-    r"(?P<unit>(?:[%°\p{Sc}\p{L}](?:[\p{L}/°.²³]| \p{L}|\p{Sc}){0,9}[23]?)?)(?P<close>\)?)"
+    r"(?P<unit>(?:[%°\p{Sc}\p{L}](?: ?[\p{L}\p{Sc}/°.²³])*[23]?)?)(?P<close>\)?)"
 )
 _MULTIPLES = {"k": 1e3, "K": 1e3, "m": 1e6, "M": 1e6, "mn": 1e6, "B": 1e9, "bn": 1e9}
 _LARGEST = float(np.finfo(np.float32).max)
@@ -126,20 +126,25 @@ def read_numbers(cells: Cells, column: Column, remedy: str) -> Floats:
 
 def _plain(cells: Cells, column: Column) -> Floats | None:
     """The values, ten times as fast, if the cells are bare digits whose only mark is the decimal one."""
-    commas = mask(pc.match_substring(cells.text, ","))
-    mark, earlier = "," if commas.any() else ".", dict(cells.style)
-    marked = np.flatnonzero(mask(pc.match_substring(cells.text, ".")) | commas)
+    earlier = dict(cells.style)
     with suppress(ValueError):
-        some = cells[np.r_[marked[:128], : min(128, len(commas))]]
-        pc.replace_substring(some.text, ",", ".").cast(pa.float64())  # Failing is slow, so fail on a few.
-        if not len(marked) or _decimal_mark(some, amounts(some.text), column) == mark:
-            values = floats(
-                (pc.replace_substring(cells.text, ",", ".") if mark == "," else cells.text).cast("f8")
-            )
-            if (mark == "." or len(marked) == commas.sum()) and not (np.abs(values) > _LARGEST).any():
+        pc.replace_substring(cells.text[:64], ",", ".").cast("f8")  # Failing is slow, so fail on a few.
+        if "decimal" not in earlier and len(
+            marked := np.flatnonzero(_holding(cells.text, ".") | _holding(cells.text, ","))
+        ):
+            some = cells[np.r_[marked[:128], : min(128, len(cells.text))]]
+            _decimal_mark(some, amounts(some.text), column)
+        comma = cells.style.get("decimal") == "comma"
+        if not (comma and _holding(cells.text, ".").any()):
+            values = floats((pc.replace_substring(cells.text, ",", ".") if comma else cells.text).cast("f8"))
+            if not (np.abs(values) > _LARGEST).any():
                 return values
     cells.origin.styles[cells.position] = earlier  # The other cells may yet speak against these few.
     return None
+
+
+def _holding(text: pa.Array, sign: str) -> Mask:
+    return mask(pc.match_substring(text, sign))
 
 
 def _decimal_mark(cells: Cells, parts: Amounts, column: Column) -> str:
@@ -151,7 +156,7 @@ def _decimal_mark(cells: Cells, parts: Amounts, column: Column) -> str:
         odd = cells.filled & ~(parts.point if mark == "." else parts.comma)
         cells.refuse(odd, f"does not have the decimal mark ({mark}) of the column's other cells.")
     # 1.234 and 1,234 are each valid with both marks, and a thousand times larger with one of them.
-    dotted, commas = (matching(parts.digits, f".*[{sign}].*") for sign in ".,")
+    dotted, commas = (_holding(parts.digits, sign) for sign in ".,")
     unclear = (dotted | commas) & parts.point & parts.comma
     if not shown and unclear.any():
         trained = marks[column.style.get("decimal")] if column.style.get("decimal") != "point" else ""

@@ -48,6 +48,8 @@ def recognise(cells: Cells, *, strict: bool = False) -> Column:
     variety = pc.unique(text)
     if len(variety) <= FEW_LEVELS and categories.looks_boolean(variety.to_pylist()):
         return replace(column, kind="boolean")
+    if not matching(variety, r".*\d.*").any():
+        return replace(column, kind="category")
     is_number, unit, style = numbers.judge_numbers(text)
     is_date, is_duration = dates.looks_like_dates(text) & ~is_number, durations.looks_like_durations(text)
     # 21.30.00 is a time and 21.03.24 a date, though each has the shape of both.
