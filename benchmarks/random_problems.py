@@ -12,8 +12,10 @@ import numpy as np
 import widelimit as wl
 
 QUERIES, MEMBERS = 5, 500
-# A problem is drawn again if one run would take more than about 20 ms, so that 500 runs stay affordable.
-MOST_WORK = 4e8
+# Consecutive problems share their width, batch size, inputs and neuron, and so their compiled programs.
+SHARING = 3
+# Steps are drawn only up to about 10 ms a run, so that 500 runs of each problem stay affordable.
+MOST_WORK = 1e8
 
 
 @dataclass(frozen=True)
@@ -69,16 +71,17 @@ def _stable_step(network, data, batch, rng):
 
 def draw(seed):
     """A problem and its queries. Its step may lie past the edge of stability; see `with_smaller_step`."""
-    rng = np.random.default_rng([2027, seed])
-    while True:
-        width, steps = _count(rng, 1, 5000), _count(rng, 3, 3000)
-        batch, inputs = _count(rng, 1, 128), _count(rng, 1, 30)
-        if width * steps * batch * (inputs + 10) <= MOST_WORK:
-            break
+    shapes, rng = np.random.default_rng([0, seed // SHARING]), np.random.default_rng([1, seed])
+    most_steps = 0
+    while most_steps < 10:
+        width, batch, inputs = _count(shapes, 1, 5000), _count(shapes, 1, 128), _count(shapes, 1, 30)
+        activation = str(shapes.choice(["tanh", "tanh", "tanh", "sigmoid", "softplus", "gelu", "erf"]))
+        slow = activation in ("softplus", "gelu")
+        most_steps = MOST_WORK / (batch * (width * (inputs + 10 + 30 * slow) + 400 * inputs))
+    neuron, steps = wl.Dense(activation, bool(shapes.random() < 0.85)), _count(rng, 3, min(most_steps, 3000))
     data, queries = _data(rng, inputs)
-    activation = rng.choice(["tanh", "sigmoid", "softplus", "gelu", "erf"], p=[0.4, 0.15, 0.15, 0.15, 0.15])
     init = None if rng.random() < 0.4 else wl.Normal(_spread(rng, 1e-3, 3))
-    network = wl.Network(width, wl.Dense(str(activation), amplitude=bool(rng.random() < 0.85)), init)
+    network = wl.Network(width, neuron, init)
     step = _stable_step(network, data, batch, rng) * _spread(rng, 0.01, 1)
     decay = 0.0 if rng.random() < 0.4 else min(_spread(rng, 1e-4, 0.5), 0.5 / step)
     noise = 0.0 if rng.random() < 0.9 else _spread(rng, 1e-3, 0.1)
@@ -118,3 +121,11 @@ def checked(seed, cache=None):
         file.parent.mkdir(exist_ok=True)
         np.savez(file, **truth._asdict())
     return with_smaller_step(drawn, cuts), x, truth
+
+
+def misses(law, truth):
+    """How far the variance and the mean lie from the truth, in the joint standard errors of both."""
+    tiny = np.finfo(float).tiny
+    gaps = np.log((law.variance + tiny) / (truth.variance + tiny)), law.mean - truth.mean
+    errors = np.hypot(law.error, truth.error), np.hypot(law.mean_error, truth.mean_error)
+    return [np.abs(gap) / (error + 1e-100) for gap, error in zip(gaps, errors, strict=True)]

@@ -18,6 +18,7 @@ from .estimators import MeanFieldRegressor as MeanFieldRegressor
 from .estimators import load as load
 from .fluctuation.adjoint.backward import Backward as Backward
 from .fluctuation.adjoint.backward import backward as backward
+from .fluctuation.adjoint.forward import forward as forward
 from .fluctuation.grid.solve import solve_grid as solve_grid
 from .fluctuation.law import Law as Law
 from .fluctuation.solve import solve as solve

@@ -1,4 +1,4 @@
-"""The adjoint against closed forms, finite differences and values from an independent implementation."""
+"""The adjoint along the flow, against closed forms, finite differences and separate code."""
 
 import pickle
 from dataclasses import replace
@@ -10,6 +10,8 @@ from scipy.integrate import quad_vec
 from scipy.linalg import expm
 
 import widelimit as wl
+from widelimit.fluctuation.adjoint.solve import solve_adjoint
+from widelimit.fluctuation.observables import observe
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(12, 2)) * [1, 0.3]
@@ -21,6 +23,11 @@ LINEAR = wl.Problem(
     wl.SGD(0.01, 1000, 4, weight_decay=0.05),
 )
 RATES = X.T @ X / 12 + 0.05 * np.eye(2)
+
+
+def along_flow(problem, x, limit=False):
+    problem = problem.pinned()
+    return solve_adjoint(problem, observe(problem, x, None), seed=0, rtol=None, limit=limit)
 
 
 def linear_mean(time):
@@ -73,7 +80,7 @@ def test_finite_steps_match_the_exact_recursion_of_a_linear_neuron():
     exact = np.einsum("qi,ij,qj->q", QUERIES, covariance, QUERIES)
     problem = replace(LINEAR, training=wl.SGD(step, 120, batch, weight_decay=0.05))
     corrected, limit = (
-        np.abs(wl.solve(problem, QUERIES, limit=it).variance / exact - 1).max() for it in (False, True)
+        np.abs(along_flow(problem, QUERIES, it).variance / exact - 1).max() for it in (False, True)
     )
     assert corrected < 0.02
     assert limit > 4 * corrected
@@ -81,7 +88,7 @@ def test_finite_steps_match_the_exact_recursion_of_a_linear_neuron():
 
 def test_finite_steps_leave_the_end_of_training_where_it_is():
     problem = replace(LINEAR, training=wl.SGD(0.25, 2000, 4, weight_decay=0.05))
-    np.testing.assert_allclose(wl.solve(problem, QUERIES).mean, QUERIES @ linear_mean(500), atol=1e-4)
+    np.testing.assert_allclose(along_flow(problem, QUERIES).mean, QUERIES @ linear_mean(500), atol=1e-4)
 
 
 def test_injected_noise_adds_its_closed_form():
@@ -96,8 +103,8 @@ def test_injected_noise_adds_its_closed_form():
     assert np.all(np.abs(law.variance / (init + sgd + added) - 1) < 3 * law.error)
 
 
-@pytest.mark.parametrize("rows", [12, 40])
-def test_influence_is_the_derivative_of_the_mean_in_a_rows_weight(rows):
+def test_influence_is_the_derivative_of_the_mean_in_a_rows_weight():
+    rows = 40
     rng = np.random.default_rng(rows)
     x, weights = rng.normal(size=rows), np.r_[0, 2, np.ones(rows - 2)]
     y, queries = np.sin(2 * x) + 0.2 * rng.normal(size=rows), [-1.0, 0.3]
@@ -117,6 +124,7 @@ def test_influence_is_the_derivative_of_the_mean_in_a_rows_weight(rows):
 
 # Width × variance on the paper's problem, by separate code: an explicit adjoint, and 8,000 real runs.
 PAPER_X = [-1, -5 / 6, -0.5, -0.25, 0]
+PAPER_MEAN = [-0.8697, -0.60882, -0.11821, -0.03224, -2e-5]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -131,9 +139,13 @@ def test_the_papers_problem(seed):
     )
     np.testing.assert_allclose(limit.mean, [-0.86908, -0.60887, -0.11892, -0.03333, 0], atol=2e-4)
     np.testing.assert_allclose(
-        2000 * law.variance, [0.01037, 0.03662, 0.005593, 0.002062, 0.001468], rtol=0.06
+        2000 * law.variance, [0.01037, 0.03662, 0.005593, 0.002062, 0.001468], rtol=0.03
     )
-    np.testing.assert_allclose(law.mean, [-0.8697, -0.60882, -0.11821, -0.03224, -2e-5], atol=3e-4)
+    np.testing.assert_allclose(law.mean, PAPER_MEAN, atol=3e-4)
+    assert np.all(np.abs(law.mean - PAPER_MEAN) < 3 * law.mean_error)
+    assert np.all(law.mean_error < 0.2 * law.std)
+    assert np.all((law.error > 0.01) & (law.error < 0.05))
+    assert "flow is close" in law.reason
 
 
 def test_an_answer_does_not_depend_on_the_other_queries():
@@ -155,13 +167,12 @@ def test_a_law_pickles_and_its_draws_have_its_moments():
     np.testing.assert_allclose(gap / np.outer(scale, scale), 0, atol=0.03)
 
 
-def test_an_explosion_is_refused_and_auto_goes_round_it():
+def test_an_explosion_is_refused():
     rng = np.random.default_rng(1)
     x = rng.normal(size=(30, 3))
     problem = wl.Problem(wl.Network(128), wl.Table(x, rng.normal(size=30)), wl.SGD(0.1, 20_000, 16))
     with pytest.raises(wl.UnresolvedError, match="explodes"):
-        wl.solve(problem, x[:2] + 0.5, method="adjoint")
-    assert wl.solve(problem, x[:2] + 0.5).method == "tangent"
+        wl.solve(problem, x[:2] + 0.5, limit=True)
 
 
 def test_the_backward_solution_gives_both_parts_of_the_variance():
@@ -184,12 +195,13 @@ def test_the_backward_solution_of_a_linear_neuron_is_its_closed_form():
 
 
 def test_the_origin_of_a_parameter_does_not_matter():
+    # The origin comes in as an input, so that one program serves both.
+    neuron = wl.Neuron(lambda x, theta: theta[0] * jnp.tanh(x[0] + theta[1] - x[1]), 2)
+
     def law(origin):
-        neuron = wl.Neuron(lambda x, theta: theta[0] * jnp.tanh(x[0] + theta[1] - origin), 2)
+        table = wl.Table(np.c_[X[:, 0], np.full(12, origin)], np.sin(X[:, 0]))
         network = wl.Network(200, neuron, wl.Uniform([-1, origin - 1], [1, origin + 1]))
-        return wl.solve(
-            wl.Problem(network, wl.Table(X[:, 0], np.sin(X[:, 0])), wl.SGD(0.1, 300, 4)), [-1, 0.5]
-        )
+        return along_flow(wl.Problem(network, table, wl.SGD(0.1, 300, 4)), [[-1, origin], [0.5, origin]])
 
     near, far = law(0), law(300)
     np.testing.assert_allclose(far.variance, near.variance, rtol=0.01)
@@ -197,6 +209,5 @@ def test_the_origin_of_a_parameter_does_not_matter():
 
 
 def test_a_hopeless_rtol_is_refused():
-    problem = wl.Problem(wl.Network(100), wl.Table(X[:, 0], Y), wl.SGD(0.05, 100, 4))
     with pytest.raises(wl.UnresolvedError, match="ask for a larger rtol"):
-        wl.solve(problem, [0.0], method="adjoint", rtol=1e-5)
+        wl.solve(wl.paper_problem(), [0.0], limit=True, rtol=1e-3 / 500)

@@ -38,13 +38,22 @@ class FiniteSteps(NamedTuple):
 
 
 class Forces(NamedTuple):
-    """Everything that moves the particles, as arrays for a kernel."""
+    """Everything that moves the particles, as arrays for a program."""
 
     rule: Rule
     decay: Any  # (parameters, 1)
     finite: FiniteSteps
     # Injected noise, as a smooth path: its Chebyshev coefficients (terms, parameters, particles) in time.
     noise: Any
+
+
+class Rates(NamedTuple):
+    """How fast things change during a step, in inverse training time."""
+
+    top: Any  # The largest eigenvalue of the tangent kernel.
+    trace: Any  # The sum of its leading eigenvalues.
+    curvature: Any  # The particles' own, along their motion.
+    flattening: Any  # The force of `FiniteSteps.penalty`, over the size of the cloud.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +68,12 @@ class Path:
     thetas: Floats  # (times, parameters, particles)
     residuals: Floats  # (times, rows): y − ŷ as the steps used it, which is smooth in time.
     bases: Floats | None  # (times, rows, modes): the stiff modes, when there are many rows.
-    top_rate: float  # The largest eigenvalue that the tangent kernel reached.
+    rates: Floats  # (times − 1, 4): the `Rates` of each step.
+
+    @property
+    def top_rate(self) -> float:
+        """The largest eigenvalue that the tangent kernel reached."""
+        return float(self.rates[:, 0].max(initial=0))
 
     def at(self, time: float) -> Floats:
         """The particles at one time, of shape (parameters, particles)."""
@@ -98,7 +112,7 @@ class _State(NamedTuple):
     basis: Any
     direction: Any  # Power iteration for each particle's own curvature.
     stable: Any
-    top_rate: Any
+    rates: Any
 
 
 def _attempt(
@@ -117,9 +131,10 @@ def _attempt(
     step = multistep.bdf_step(size, state.sizes[1], state.sizes[2])
     guess = multistep.combine(step.guess, state.history)
     features = neuron.at(rule.x, guess)
-    guessed_residual = rule.target - features.output()
+    guessed_residual = features.residual(rule.target)
 
     force = own_force(neuron, forces, guessed_residual, guess)
+    flattening = jnp.mean((force + forces.decay * guess) ** 2)
     if penalty is not None:
         slope, stiffness = jax.jvp(jax.vmap(jax.grad(penalty), 1, 1), (guess,), (state.direction,))
         force -= slope
@@ -139,10 +154,12 @@ def _attempt(
 
     # The explicit terms limit the step, whatever the error estimate says.
     basis, explicit_rate = stiff.refreshed_basis()
-    bent = jax.jvp(
-        lambda at: neuron.at(rule.x, at).gradient(rule.weights * residual), (guess,), (state.direction,)
+    bend = jax.linearize(
+        lambda at: neuron.at(rule.x, at).force(rule.weights, residual) - forces.decay * at, guess
     )[1]
-    bent -= forces.decay * state.direction + (0 if penalty is None else stiffness)
+    bent, move = bend(state.direction), theta - state.history[0]
+    if penalty is not None:
+        bent -= stiffness
     curvature = jnp.linalg.norm(bent, axis=0)
     direction = jnp.where(curvature > 0, bent / curvature, state.direction)
     stable = multistep.STABLE_STEP / (explicit_rate + curvature.max())
@@ -152,6 +169,8 @@ def _attempt(
     error = jnp.sqrt(jnp.mean((theta - guess) ** 2 / (scales + 1e-4 * scales.mean() + 1e-30))) / tolerance
     growth = jnp.clip(jnp.nan_to_num(0.8 * error ** (-1 / 3)), 0.2, multistep.MOST_GROWTH)
     following = jnp.minimum(size * growth, stable)
+    along = jnp.mean(bend(move) ** 2) / (jnp.mean(move**2) + 1e-30)
+    squares = jnp.stack([along, flattening / (scales.mean() + 1e-30)])
     taken = _State(
         (theta, *state.history[:2]),
         state.origin,
@@ -161,7 +180,7 @@ def _attempt(
         basis,
         direction,
         stable,
-        jnp.maximum(state.top_rate, top_rate),
+        jnp.stack([top_rate, jnp.trace(stiff.reduced), *jnp.sqrt(squares)]),
     )
     refused = state._replace(sizes=state.sizes.at[0].set(size * growth))
     return jax.tree.map(lambda yes, no: jnp.where(error <= 1, yes, no), taken, refused), size * (error <= 1)
@@ -177,7 +196,7 @@ def _advance(
     tolerance: Array,
 ) -> Any:
     def record(state: _State, size: Array) -> tuple[Array | None, ...]:
-        return size, state.stable, state.history[0], state.residual, state.basis
+        return size, state.stable, state.history[0], state.residual, state.basis, state.rates
 
     def attempt(carry: Any) -> Any:
         index, state, records = carry
@@ -234,7 +253,7 @@ def integrate_flow(
             theta[None],
             np.zeros((1, rows), dtype),
             None,
-            0.0,
+            np.zeros((0, len(Rates._fields))),
         )
     rng = np.random.default_rng(0)
     basis = None
@@ -250,7 +269,7 @@ def integrate_flow(
         basis,
         direction / np.linalg.norm(direction, axis=0),
         dtype(0),
-        dtype(0),
+        np.zeros(len(Rates._fields), dtype),
     )
     pieces: list[Any] = []
     with precision(dtype):
@@ -274,7 +293,7 @@ def integrate_flow(
                     "and check that the neuron is finite wherever its weights can go."
                 )
             pieces.append(jax.tree.map(lambda record, taken=taken: record[taken], records))
-    sizes, stable_steps, thetas, residuals, bases = jax.tree.map(
+    sizes, stable_steps, thetas, residuals, bases, rates = jax.tree.map(
         lambda *parts: np.concatenate(parts), *pieces
     )
     times = np.concatenate([[0], np.cumsum(sizes, dtype=np.float64)])
@@ -288,5 +307,5 @@ def integrate_flow(
         np.concatenate([theta[None], thetas]),
         np.concatenate([residuals[:1], residuals]),
         None if bases is None else np.concatenate([bases[:1], bases]),
-        float(state.top_rate),
+        rates,
     )

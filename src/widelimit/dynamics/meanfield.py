@@ -1,6 +1,6 @@
 """A problem's mean-field flow, carried by a cloud of particles."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -71,17 +71,18 @@ def follow(
     resolution: Resolution,
     *,
     limit: bool,
+    injected: bool = True,
     variant: int = 0,
     most_steps: int | None = None,
 ) -> Path:
     """The flow of `problem` from fresh particles; unless `limit`, with the first effects of finite steps.
 
-    With injected noise, the second half of the particles are twins of the first that get opposite noise.
+    With `injected` noise, the second half of the particles are twins of the first that get opposite noise.
     """
     training = problem.training
     theta = _initial_particles(problem, rng, resolution.particles)
     noise = None
-    if training.weight_noise and training.steps:
+    if injected and training.weight_noise and training.steps:
         noise = _noise_paths(training, rng, theta.shape, resolution.tolerance)
         theta, noise = np.concatenate([theta, theta], axis=-1), np.concatenate([noise, -noise], axis=-1)
     step = 0.0 if limit else training.step_size
@@ -105,19 +106,20 @@ def follow(
     return path
 
 
-def training_times(name: str, times: ArrayLike, training: SGD) -> Floats:
+def training_times(name: str, times: ArrayLike, duration: float) -> Floats:
     """`times` as an array, checked to lie between the start and the end of training."""
     array = finite_array(name, times)
-    if array.size == 0 or array.min() < 0 or array.max() > training.duration * (1 + 1e-9):
+    if array.size == 0 or array.min() < 0 or array.max() > duration * (1 + 1e-9):
         raise ValueError(
-            f"{name} must lie between 0 and step_size·steps = {training.duration:g}; got {array}."
+            f"{name} must lie between 0 and step_size·steps = {duration:g} (for Adam and Momentum, the "
+            f"number of epochs); got {array}."
         )
-    return np.minimum(array, training.duration)
+    return np.minimum(array, duration)
 
 
 def training_time(time: float, training: SGD) -> float:
     """One such time."""
-    return float(training_times("time", real_number("time", time), training))
+    return float(training_times("time", real_number("time", time), training.duration))
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,5 +180,4 @@ def flow(
     )
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
     with single_blas_thread():
-        quiet = replace(problem, training=replace(problem.training, weight_noise=0))
-        return Flow(problem, follow(quiet, rng, resolution, limit=True))
+        return Flow(problem, follow(problem, rng, resolution, limit=True, injected=False))

@@ -113,7 +113,7 @@ class Members:
         lanes: int | None = None,
     ) -> None:
         self.problem = problem = problem.pinned()
-        self.step, self._members, self._seed = 0, members, whole_number("seed", seed, least=0)
+        self.step, self.numbers, self._seed = 0, members, whole_number("seed", seed, least=0)
         self._lanes, self._order = lanes or lanes_for(problem), order
         self.data = [problem.data] * len(members)
         if bootstrap:
@@ -148,11 +148,11 @@ class Members:
         self._state = TrainingState(self._padded(jax.tree.map(np.float32, weights)), optimiser)
 
     def _padded(self, tree: Any) -> Any:
-        full = len(self._members) == self._lanes
+        full = len(self.numbers) == self._lanes
         return tree if full else jax.tree.map(lambda array: pad(array, self._lanes, repeat=True), tree)
 
     def _real(self, tree: Any) -> Any:
-        return jax.tree.map(lambda array: np.asarray(array)[: len(self._members)], tree)
+        return jax.tree.map(lambda array: np.asarray(array)[: len(self.numbers)], tree)
 
     @property
     def weights(self) -> Any:
@@ -162,12 +162,12 @@ class Members:
     def _blocks(self, steps: int) -> Iterator[Batch]:
         """The batches of a whole block at a time, of which only the first `steps` are drawn."""
         recipe, size = self.problem.recipe, batch_rows(self.problem)
-        rngs, data = Stream.ROWS.of(self._seed, self._members, self._order), self.data
+        rngs, data = Stream.ROWS.of(self._seed, self.numbers, self._order), self.data
         if isinstance(recipe, EpochRecipe):
             source: Iterator[Any] = shuffled_rows(data, rngs, steps, size)  # type: ignore[arg-type]
         else:
             source = independent_rows(data, rngs, steps, size, self._block_steps)
-        kick_rngs = Stream.KICKS.of(self._seed, self._members, self._order) if recipe.weight_noise else []
+        kick_rngs = Stream.KICKS.of(self._seed, self.numbers, self._order) if recipe.weight_noise else []
 
         def kicks(array: Floats) -> Floats:
             shape = (steps, *array.shape[1:])
@@ -246,13 +246,13 @@ class Members:
         They are those of `weights`, or else of the current ones.
         """
         double = jax.tree.map(np.float64, self.weights if weights is None else weights)
-        values = member_outputs(self.problem.model, self._padded(double), x)[: len(self._members)]
+        values = member_outputs(self.problem.model, self._padded(double), x)[: len(self.numbers)]
         return self.problem.criterion.centred(values, axis=2)
 
     def networks(self, weights: Any = None) -> list[Trained]:
         """Each member's `weights`, or else its current ones, as a network."""
         weights = self.weights if weights is None else weights
-        each = (jax.tree.map(itemgetter(lane), weights) for lane in range(len(self._members)))
+        each = (jax.tree.map(itemgetter(lane), weights) for lane in range(len(self.numbers)))
         return [trained(self.problem.model, one, self.problem.data.dim) for one in each]
 
 

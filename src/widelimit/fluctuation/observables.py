@@ -1,19 +1,22 @@
-"""Test functions of a neuron's parameters: the network's outputs, or the user's own."""
+"""What a law is about: the network's outputs, or the user's own functions of a neuron's parameters."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from widelimit.dynamics.meanfield import training_times
+from widelimit.dynamics.network import member_outputs
 from widelimit.problem.checks import input_rows
 from widelimit.problem.functions import pin
+from widelimit.problem.networks import MLP
 from widelimit.problem.neurons import AnyNeuron, Neuron
+from widelimit.problem.recipes import SGD
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import compiled, precision
@@ -23,11 +26,44 @@ Queries = ArrayLike | Callable[[Array], Array]
 
 
 class Observables(NamedTuple):
-    """Test functions θ ↦ neuron(query, θ), each read at all `times`, or else on the returned network."""
+    """Test functions θ ↦ neuron(query, θ), each read at all `times`, or else on the returned network.
 
-    neuron: AnyNeuron
+    For the outputs of an `MLP`, `neuron` is that `MLP`.
+    """
+
+    neuron: Any
     queries: Floats
     times: Floats | None
+
+    @property
+    def of_outputs(self) -> bool:
+        """Whether these are the network's predictions."""
+        return not isinstance(getattr(self.neuron, "function", None), _Component)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a law's arrays."""
+        outputs = (self.neuron.outputs,) if self.neuron.outputs > 1 else ()
+        return (*np.shape(self.times), len(self.queries), *outputs)
+
+    def windows(self, problem: Problem) -> NDArray[np.intp]:
+        """For each reading, the first and the last step whose weights it averages."""
+        steps = problem.schedule.steps
+        if self.times is None:
+            return np.array([[max(steps + 1 - problem.recipe.averaged_steps, 0), steps]])
+        return np.rint(self.times * (steps / (_duration(problem) or 1))).astype(np.intp)[:, None].repeat(2, 1)
+
+    def of(self, problem: Problem, weights: Any) -> Floats:
+        """The values (members, queries[, outputs]) at the members' `weights`, in their precision."""
+        if self.of_outputs:
+            return problem.criterion.centred(member_outputs(self.neuron, weights, self.queries), axis=2)
+        if isinstance(problem.network, MLP):
+            hidden, last = weights[-2:]
+            weights = np.concatenate([last.weight.mT, hidden.weight, hidden.bias[:, None]], axis=1)
+        values = member_outputs(self.neuron, weights, self.queries)
+        if not np.isfinite(values).all():
+            raise ValueError("x gives a value that is not finite at some of the trained weights.")
+        return values
 
 
 class Probe(NamedTuple):
@@ -47,14 +83,28 @@ class _Component:
         return jnp.ravel(jnp.asarray(self.function(theta)))[index[0].astype(int)]
 
 
-def observe(problem: Problem, x: Queries, times: ArrayLike | None) -> Observables:
-    """Check the user's queries or test function, and times."""
-    when = None if times is None else training_times("times", times, problem.training).ravel()
+def _duration(problem: Problem) -> float:
+    recipe = problem.recipe
+    return recipe.duration if isinstance(recipe, SGD) else recipe.epochs
+
+
+def observe(problem: Problem, x: Queries, times: ArrayLike | None, *, limit: bool = True) -> Observables:
+    """Check the user's queries or test function, and times. Unless in the `limit`, times are whole steps."""
+    when = None
+    if times is not None:
+        duration, steps = _duration(problem), problem.schedule.steps
+        when = training_times("times", times, duration).ravel()
+        if steps and not limit:
+            when = duration * (np.rint(when / duration * steps) / steps)
     if not callable(x):
-        return Observables(problem.network.neuron, input_rows("x", x, problem.data.dim), when)
-    x = pin("The test function x", x, (problem.parameters,))
-    count = math.prod(x.shape)
-    return Observables(Neuron(_Component(x), problem.parameters), np.arange(float(count))[:, None], when)
+        return Observables(problem.model, input_rows("x", x, problem.data.dim), when)
+    if isinstance(problem.network, MLP):
+        size = problem.outputs + problem.network.shapes(problem.data.dim)[-2][0] + 1
+    else:
+        size = problem.parameters
+    function = pin("The test function x", x, (size,))
+    indices = np.arange(float(math.prod(function.shape)))[:, None]
+    return Observables(Neuron(_Component(function), size), indices, when)
 
 
 @compiled("neuron")

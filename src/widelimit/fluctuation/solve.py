@@ -1,35 +1,25 @@
-"""`solve`: one entry to every method, and the choice between them."""
+"""`solve`: one entry to every method."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from widelimit.fluctuation.adjoint.solve import least_work, solve_adjoint
+from widelimit.fluctuation.adjoint.solve import solve_adjoint
 from widelimit.fluctuation.grid.solve import solve_grid
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Queries, observe
+from widelimit.fluctuation.planner import Planner
+from widelimit.fluctuation.runs import Runs
 from widelimit.fluctuation.tangent import solve_tangent
+from widelimit.interop.networks import runs_of
 from widelimit.problem.checks import real_number, whole_number
-from widelimit.problem.data import Table
 from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem, checked_problem
-from widelimit.runtime.errors import DivergenceError, UnresolvedError
 
-_METHODS = ("auto", "adjoint", "tangent", "grid")
-# On tables of standardised rows the adjoint is good to this training time, and then starts to explode.
-_SHORT_TRAINING = 60.0
-_FEW_ROWS = 32
-# What `auto` will risk on the adjoint: a few CPU seconds, in the adjoint's units of work.
-_TRIAL_WORK = 4e9
-
-
-def _adjoint_is_worth_trying(problem: Problem) -> bool:
-    """Decided from sizes alone, since a failed trial on a real table would cost many training runs."""
-    data = problem.data
-    if isinstance(data, Table) and len(data.y) > _FEW_ROWS and problem.training.duration > _SHORT_TRAINING:
-        return False
-    return least_work(problem) <= _TRIAL_WORK / 2
+_METHODS = ("auto", "adjoint", "tangent", "runs", "grid")
 
 
 def solve(
@@ -38,59 +28,90 @@ def solve(
     *,
     seed: int = 0,
     rtol: float | None = None,
-    method: Literal["auto", "adjoint", "tangent", "grid"] = "auto",
+    method: Literal["auto", "adjoint", "tangent", "runs", "grid"] = "auto",
     times: ArrayLike | None = None,
     limit: bool = False,
+    networks: Sequence[Any] | None = None,
     executor: Executor | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Law:
     """The law of a network's predictions over retrainings.
 
     Args:
         problem: The network, its data and its training.
         x: Queries, of shape (queries, inputs). Or a JAX function from one neuron's parameters to a number
-            or a vector: the law is then that of its mean over the neurons (adjoint only).
-        seed: Fixes the particles or the runs.
-        rtol: The wanted `error`. By default each method makes its usual effort.
-        method: `"adjoint"` solves the paper's backward equation on particles; `"tangent"` linearises round
-            a few real runs; `"grid"` is the paper's own scheme, for neurons with two parameters. `"auto"`
-            takes the adjoint where it is cheap and stable, and else the tangent form.
-        times: Training times, from 0 to step_size·steps. Every array of the law then gains a leading axis
-            for them, and describes the weights at that time, unaveraged (adjoint only).
-        limit: Give the paper's limit of small steps. By default the adjoint also follows the first effects
-            of finite steps, which brings it closer to real networks. The grid always gives the limit.
-            Injected noise is followed either way.
-        executor: Where the tangent method trains its real runs; see `ensemble`.
-        progress: Show a progress bar for slow work.
+            or a vector: the law is then that of its mean over the neurons. In an `MLP` these are the last
+            hidden layer's, as (outgoing weights, incoming weights, bias).
+        seed: Fixes the answer, however busy the machine is.
+        rtol: The wanted `error`. By default it is 10% or less, as far as about ten CPU seconds allow; where
+            runs are costly, it is what the tangent form gives from a few.
+        method: `"auto"` takes the cheapest method that it can vouch for, and says why in `law.reason`.
+            `"adjoint"` solves the backward equation, along the mean-field flow or along real runs;
+            `"tangent"` linearises round a few real runs; `"runs"` trains many; `"grid"` is the scheme of
+            Descours et al., for neurons with two parameters.
+        times: Training times, from 0 to step_size·steps, or to the number of epochs. Every array of the law
+            gains a leading axis for them, and describes the weights after the nearest step, unaveraged.
+        limit: Give the limit of small steps and many neurons, rescaled to this width, with `error` measured
+            against that limit. The grid always does. Injected noise is followed either way.
+        networks: Your own runs of `problem`, in any form that `linearise` takes. They count as runs of the
+            tangent method, and are checked against the stated training.
+        executor: Where real runs are trained; see `ensemble`.
+        progress: Show a progress bar with the estimated time. By default, only for long work.
+
+    Returns:
+        A `Law`, whose `error` and `mean_error` are distances from real retrainings.
 
     Raises:
         DivergenceError: The step size is too large.
         UnresolvedError: The chosen method cannot answer this problem, or cannot reach `rtol`.
+
+    Example:
+        ```python
+        law = solve(paper_problem(), [-0.5, 0.5])
+        law.std, law.error, law.reason
+        ```
     """
     problem = checked_problem(problem)
     if method not in _METHODS:
         raise ValueError(f"method must be one of {', '.join(_METHODS)}; got {method!r}.")
     seed = whole_number("seed", seed, least=0)
     rtol = None if rtol is None else real_number("rtol", rtol, positive=True)
-    observables = observe(problem, x, times)
-    require_smooth(problem.network.neuron, problem.data.dim)
-
-    beyond_outputs = callable(x) or times is not None
-    if beyond_outputs and method in ("tangent", "grid"):
-        raise ValueError(f"times and test functions need method='adjoint'; got {method!r}.")
-    if limit and method == "tangent":
-        raise ValueError("The tangent method describes real runs; for limit=True use method='adjoint'.")
-    if method == "grid":
-        return solve_grid(problem, observables.queries, seed=seed, rtol=rtol, progress=progress)
-    if method == "adjoint" or beyond_outputs or limit:
-        return solve_adjoint(problem, observables, seed=seed, rtol=rtol, limit=limit)
-    if method == "auto" and _adjoint_is_worth_trying(problem):
-        try:
-            return solve_adjoint(
-                problem, observables, seed=seed, rtol=rtol, limit=False, most_work=_TRIAL_WORK
+    observables = observe(problem, x, times, limit=limit)
+    if networks is not None:
+        if method not in ("auto", "tangent") or limit or callable(x) or times is not None:
+            raise ValueError(
+                "networks are finished runs for the tangent method; with them, give queries, and leave out "
+                "method, times and limit."
             )
-        except (UnresolvedError, DivergenceError):
-            pass  # Real runs can answer where the linearisation cannot, and they raise if training diverges.
-    return solve_tangent(
-        problem, observables.queries, seed=seed, rtol=rtol, executor=executor, progress=progress
-    )
+        method = "tangent"
+    if (callable(x) or times is not None) and method in ("tangent", "grid"):
+        raise ValueError(f"times and test functions need method='adjoint', 'runs' or 'auto'; got {method!r}.")
+    if limit and method in ("tangent", "runs"):
+        raise ValueError(f"method={method!r} describes real runs; for limit=True use method='adjoint'.")
+    if limit or method in ("adjoint", "grid"):
+        problem.require_mean_field("limit=True" if limit else f"method={method!r}")
+        require_smooth(problem.network.neuron, problem.data.dim)
+
+    planner, reason = Planner(Runs(problem, observables, seed, executor, progress), rtol), "It was asked for."
+    if method == "grid":
+        law = solve_grid(problem, observables.queries, seed=seed, rtol=rtol, progress=bool(progress))
+    elif limit:
+        law = solve_adjoint(problem, observables, seed=seed, rtol=rtol, limit=True)
+        reason = "The limit was asked for, and the adjoint along the flow gives it."
+    elif method == "tangent":
+        own = () if networks is None else runs_of(problem, networks)
+        law = solve_tangent(
+            problem,
+            observables.queries,
+            seed=seed,
+            rtol=rtol,
+            executor=executor,
+            progress=progress,
+            networks=own,
+        )
+        reason = "It can use the given networks." if own else reason
+    elif method == "auto":
+        return planner.cheapest()
+    else:
+        law = planner.adjoint() if method == "adjoint" else planner.runs.finish(rtol)
+    return replace(law, reason=f"{reason} {law.reason}".strip())

@@ -15,11 +15,13 @@ from jax import Array
 # dominates when one of its sides is this short.
 _SHORT_SIDE = 12
 _MOST_TERMS = 32
+# Differentiated in many directions, a longer sum is computed again inside each of its readers.
+_MOST_DIFFERENTIATED_TERMS = 3
 
 
-def _thin_product(left: Array, right: Array) -> Array:
+def _thin_product(left: Array, right: Array, most_terms: int) -> Array:
     """`left @ right`."""
-    if left.shape[1] > _MOST_TERMS or min(left.shape) > _SHORT_SIDE:
+    if left.shape[1] > most_terms or min(left.shape) > _SHORT_SIDE:
         return left @ right
     return sum((left[:, term, None] * right[term] for term in range(1, len(right))), left[:, :1] * right[0])
 
@@ -78,12 +80,20 @@ class Features(ABC):
 class DenseFeatures(Features):
     """σ = a·act(w·x + b), by matrix products."""
 
-    def __init__(self, activation: Callable[[Array], Array], amplitude: bool, x: Array, theta: Array) -> None:
+    def __init__(
+        self,
+        activation: Callable[[Array], Array],
+        amplitude: bool,
+        x: Array,
+        theta: Array,
+        differentiated: bool = False,
+    ) -> None:
         super().__init__(x, theta)
+        self._most_terms = _MOST_DIFFERENTIATED_TERMS if differentiated else _MOST_TERMS
         self._activation, self._has_amplitude = activation, amplitude
         self._amplitudes = theta[0] if amplitude else jnp.ones_like(theta[0])
         hidden = theta[1:] if amplitude else theta
-        self._argument = _thin_product(x, hidden[:-1]) + hidden[-1]
+        self._argument = _thin_product(x, hidden[:-1], self._most_terms) + hidden[-1]
         self._activity, self._slope = self._with_slope(self._argument)
 
     def _with_slope(self, argument: Array) -> tuple[Array, Array]:
@@ -108,7 +118,9 @@ class DenseFeatures(Features):
         return jnp.concatenate([self._activity[:, None], hidden], axis=1) if self._has_amplitude else hidden
 
     def gradient(self, coefficients: Array) -> Array:
-        hidden = _thin_product(self._augmented.T * coefficients, self._slope) * self._amplitudes
+        hidden = (
+            _thin_product(self._augmented.T * coefficients, self._slope, self._most_terms) * self._amplitudes
+        )
         if not self._has_amplitude:
             return hidden
         return jnp.concatenate([(coefficients @ self._activity)[None], hidden])
@@ -119,7 +131,7 @@ class DenseFeatures(Features):
         along = self._bend * self._amplitudes**2 * lengths[:, None]
         if self._has_amplitude:
             along += self._activity
-        hidden = _thin_product(self._augmented.T * (2 * coefficients), along * self._slope)
+        hidden = (self._augmented.T * (2 * coefficients)) @ (along * self._slope)
         if not self._has_amplitude:
             return hidden
         return jnp.concatenate(

@@ -27,3 +27,8 @@ def pad(array: NDArray[Any], length: int, *, repeat: bool = False) -> NDArray[An
 def chunks(length: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` entries."""
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def ratio(top: Floats, bottom: Floats, otherwise: float = 0.0) -> Floats:
+    """top/bottom where `bottom` is positive, and `otherwise` elsewhere."""
+    return np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, otherwise), where=bottom > 0)

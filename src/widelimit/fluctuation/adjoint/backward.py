@@ -34,7 +34,7 @@ def _trace(neuron: AnyNeuron, forces: Forces, steps: Any, count: Array, state: A
 
     def rate(state: Any, residual: Array, response: Array) -> Any:
         features = neuron.at(rule.x, state[0])
-        velocity = features.gradient(rule.weights * residual) + own_force(neuron, forces, residual, state[0])
+        velocity = features.force(rule.weights, residual) + own_force(neuron, forces, residual, state[0])
         return velocity, (response * rule.weights**0.5) @ features.values()
 
     def step(_: Array, inputs: Any, state: Any) -> Any:

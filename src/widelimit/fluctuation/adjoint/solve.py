@@ -1,6 +1,5 @@
-"""Independent clouds of particles, refined until they agree."""
+"""The adjoint along the flow: independent clouds of particles, refined until they agree."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,45 +9,51 @@ import numpy as np
 
 from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
-from widelimit.fluctuation.adjoint.replicate import Estimate, estimate
+from widelimit.fluctuation.adjoint.cloud import Answer, estimate
+from widelimit.fluctuation.adjoint.omitted import along_path, jackknife_error, omitted
 from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.arrays import Floats, chunks, ratio
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.executors import ordered_map
 from widelimit.runtime.memory import require_memory
 
-_TOLERANCE = 0.001
+
+class _Refinement(NamedTuple):
+    level: int  # Each doubles the particles, and a population's nodes.
+    clouds: int
+
+
+_MOST_LEVELS, _MOST_CLOUDS = 5, 6
+_LADDER = (
+    _Refinement(0, 2),
+    *(_Refinement(level, clouds) for level in range(_MOST_LEVELS + 1) for clouds in (3, _MOST_CLOUDS)),
+)
+_COARSE_RULE_LEVELS = 2  # Below this level, a population's clouds may disagree only because of their rules.
 _USUAL_ERROR = 0.01
-_MOST_REPLICATES = 6
-_WORTH_REFINING = 0.02  # A finer level compiles anew, so by default only a larger error pays for one.
-_MOST_BLIND_LEVELS = 2
-# Two replicates judge their error badly, so they are enough only when they agree this much better.
-_PAIR_MARGIN = 0.6
-# Replicates share their time-stepping error, so their spread cannot show it. Measured, it is below this.
-_STEPPING_ERROR_PER_TOLERANCE = 2.5
-# Replicates that disagree this much rest on a few particles that passed a saddle: linearising has failed.
-_WORST_ERROR = 0.12
-# Past this, three replicates may be an explosion that agrees by chance, so all of them are run.
-_SUSPECT_ERROR = 0.05
-# Work is rows × parameters × particles × time steps; a core does about 5e8 a second.
-_USUAL_WORK, _MOST_WORK = 1e9, 1e11
-_ROWS_OF_OVERHEAD = 32
-_MOST_LEVELS = 5
-_PROBES = 7
-_QUERIES_PER_PASS = 256
-_VECTORS_HELD = 8 * _QUERIES_PER_PASS
+_LIMIT_TOLERANCE, _TOLERANCE = 0.001, 0.003  # Real networks lie too far from the flow to notice the second.
+_WORTH_A_LEVEL = 0.02  # A finer level compiles anew, so by default only a larger error pays for one.
+
+# Fitted; `benchmarks/paper.py` and `benchmarks/solve.py flow` check them.
+_PAIR_MARGIN = 0.6  # Two clouds judge their error badly, so they must agree this much better.
+_STEPPING_ERROR_PER_TOLERANCE = 2.5  # Clouds share this error, so their spread cannot show it.
+# Clouds that disagree so much rest on a few particles that passed a saddle. Few may agree by chance.
+_EXPLODED, _SUSPECT = 0.12, 0.05
+
+# Work is rows × parameters × particles × time steps.
+_WORK_PER_SECOND, _USUAL_WORK, _MOST_WORK = 5e8, 1e9, 1e11
+_ROWS_OF_OVERHEAD, _USUAL_STEPS, _FEWEST_ALLOWED_STEPS = 32, 200, 256
+_PROBES, _QUERIES_PER_PASS = 7, 256
 
 
 class _Cloud(NamedTuple):
+    """Arrays are (times, queries), and in `answer` the rows' effects have become the data's variance."""
+
     path: Path
-    mean: Floats
-    init: Floats
-    sgd: Floats
-    data: Floats
+    answer: Answer
 
     @property
     def work(self) -> int:
@@ -60,68 +65,75 @@ def _first_particles(problem: Problem) -> int:
     return 1024 if problem.parameters * usual_nodes(problem.data) <= 256 else 512
 
 
-def least_work(problem: Problem) -> float:
-    """About the work of a solve whose flow needs few time steps."""
-    return 50.0 * 3 * _first_particles(problem) * problem.parameters * usual_nodes(problem.data)
+def flow_seconds(problem: Problem, observables: Observables) -> float:
+    """The nominal cost of two clouds, for a flow that needs a usual number of time steps."""
+    work = _first_particles(problem) * problem.parameters * (usual_nodes(problem.data) + _ROWS_OF_OVERHEAD)
+    # On a line, many queries are carried as combinations of a few.
+    blocks = 1 if problem.data.dim == 1 else 1 + len(observables.queries) // 48
+    sweeps = blocks * (1 if observables.times is None else len(observables.times) ** 0.7)
+    return _USUAL_STEPS * work * (1 + sweeps) * (4 if problem.training.weight_noise else 1) / _WORK_PER_SECOND
 
 
-def _probes(problem: Problem) -> Floats:
-    """Fixed inputs on which the effort is judged, so that it does not depend on the queries."""
-    return problem.data.draw(np.random.default_rng(0), _PROBES)[0].astype(np.float64)
-
-
-def _passes(problem: Problem, path: Path, observables: Observables) -> Iterator[Estimate]:
-    """Estimates for a bounded number of queries at a time, with a leading axis for the times."""
+def _passes(problem: Problem, path: Path, observables: Observables) -> Iterator[Answer]:
+    """Answers for a bounded number of queries at a time, with a leading axis for the times."""
     for part in chunks(len(observables.queries), _QUERIES_PER_PASS):
         flat = estimate(problem, path, observables._replace(queries=observables.queries[part]))
-        yield Estimate(*(array.reshape(-1, part.stop - part.start, *array.shape[1:]) for array in flat))
+        yield Answer(*(array.reshape(-1, part.stop - part.start, *array.shape[1:]) for array in flat))
 
 
 @dataclass(frozen=True)
 class _Solver:
-    """Everything that fixes a cloud, given its level of refinement and its number."""
+    """Everything that fixes a cloud, given its resolution and its number."""
 
     problem: Problem
     observables: Observables
     seed: int
     limit: bool
+    most_work: float
 
-    def path(self, resolution: Resolution, number: int, most_work: float = _MOST_WORK) -> Path:
-        problem = self.problem
-        numbers = problem.parameters * resolution.particles * (2 * problem.parameters + _VECTORS_HELD)
-        require_memory(8 * numbers, "The adjoint", "use fewer inputs, or method='tangent'")
+    @property
+    def times(self) -> Floats:
+        times = self.observables.times
+        return np.array([self.problem.training.duration]) if times is None else times
+
+    def path(self, resolution: Resolution, number: int) -> Path:
+        problem, size = self.problem, self.problem.parameters * resolution.particles
+        numbers = size * (2 * problem.parameters + 8 * _QUERIES_PER_PASS)
+        require_memory(8 * numbers, "The adjoint", "use fewer inputs, or method='runs'")
         rng = np.random.default_rng([self.seed, resolution.particles, number])
-        per_step = resolution.particles * problem.parameters * usual_nodes(problem.data)
-        return follow(
-            problem,
-            rng,
-            resolution,
-            limit=self.limit,
-            variant=number,
-            most_steps=max(256, int(most_work / per_step)),
-        )
+        steps = max(_FEWEST_ALLOWED_STEPS, int(self.most_work / (3 * size * usual_nodes(problem.data))))
+        return follow(problem, rng, resolution, limit=self.limit, variant=number, most_steps=steps)
 
-    def cloud(self, resolution: Resolution, most_work: float, number: int) -> _Cloud:
-        path = self.path(resolution, number, most_work)
-        weights, rows = path.forces.rule.weights, getattr(self.problem.data, "count", np.inf)
+    def cloud(self, resolution: Resolution, acceptable: float, number: int) -> _Cloud:
+        path = self.path(resolution, number)
+        if not self.limit:
+            _require_close(np.hypot(*along_path(self.problem, path, self.times)).max(), acceptable)
+        shares = path.forces.rule.weights / getattr(self.problem.data, "count", np.inf)
         with np.errstate(over="ignore", invalid="ignore"):  # An explosion is reported by the caller.
-            parts = [
-                (one.mean, one.init, one.sgd, one.row_effects**2 @ weights / rows)
-                for one in _passes(self.problem, path, self.observables)
-            ]
-        return _Cloud(path, *(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
+            passes = _passes(self.problem, path, self.observables)
+            parts = [one._replace(row_effects=one.row_effects**2 @ shares) for one in passes]
+        return _Cloud(path, Answer(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))))
+
+
+def _require_close(error: float, acceptable: float) -> None:
+    if not error <= acceptable:
+        raise UnresolvedError(f"Real networks may be {error:.0%} away from the mean-field flow.")
 
 
 @dataclass(frozen=True, eq=False)
-class _Details(Details):
+class _FlowDetails(Details):
     """The large answers come from a second backward pass, so that a solve keeps only its flows."""
 
     solver: _Solver
     resolution: Resolution
     paths: list[Path]
-    shape: tuple[int, ...]
-    data: Floats
     init: Floats
+    data: Floats
+    error_of_data: Floats
+
+    @property
+    def of_outputs(self) -> bool:
+        return self.solver.observables.of_outputs
 
     def init_variance(self) -> Floats:
         return self.init
@@ -129,12 +141,15 @@ class _Details(Details):
     def data_variance(self) -> Floats:
         return self.data
 
+    def data_error(self) -> Floats:
+        return self.error_of_data
+
     def covariance(self) -> Floats:
         problem, observables = self.solver.problem, self.solver.observables
         with single_blas_thread():
-            estimates = (estimate(problem, path, observables, joint=True) for path in self.paths)
-            total = sum(one.init + one.sgd for one in estimates)
-        return np.reshape((total + np.transpose(total)) / (2 * len(self.paths)), self.shape * 2)
+            answers = (estimate(problem, path, observables, joint=True) for path in self.paths)
+            total = sum(one.init + one.sgd for one in answers)
+        return np.reshape((total + np.transpose(total)) / (2 * len(self.paths)), self.init.shape * 2)
 
     def influence(self) -> Floats:
         solver, paths, table = self.solver, self.paths, self.solver.problem.data
@@ -143,68 +158,51 @@ class _Details(Details):
             if not table.weights.all():
                 # The solver sees a row through its weight, so absent rows get one that only float64 notices.
                 faint = Table(table.X, table.y, np.maximum(table.weights, 1e-12 * table.weights.mean()))
-                solver = replace(solver, problem=replace(solver.problem, data=faint))
+                solver = replace(solver, problem=replace(solver.problem, data=faint), most_work=_MOST_WORK)
                 paths = [solver.path(self.resolution._replace(double=True), n) for n in range(len(paths))]
-            total = sum(
-                np.concatenate(
-                    [one.row_effects for one in _passes(solver.problem, path, solver.observables)], 1
-                )
-                for path in paths
-            )
-        return np.reshape(
-            np.asarray(total)[..., : len(table.y)] / (len(paths) * table.count), (*self.shape, -1)
+            passes = (_passes(solver.problem, path, solver.observables) for path in paths)
+            total = sum(np.concatenate([one.row_effects for one in each], axis=1) for each in passes)
+        return np.asarray(total)[..., : len(table.y)].reshape(*self.init.shape, -1) / (
+            len(paths) * table.count
         )
 
 
-def _relative_error(clouds: list[_Cloud], judged: slice, tolerance: float) -> Floats:
-    variances = np.array([cloud.init + cloud.sgd for cloud in clouds])
-    mean = variances.mean(axis=0)
-    squared = np.divide(
-        variances.var(axis=0, ddof=1) / len(clouds), mean**2, out=np.zeros_like(mean), where=mean != 0
-    )
-    # A few replicates often agree by chance at one query, but seldom at all the probes as well.
+def _relative_error(values: Floats, judged: slice, tolerance: float) -> Floats:
+    """That of the mean of the clouds' `values` (clouds, times, queries)."""
+    squared = ratio(values.var(axis=0, ddof=1) / len(values), values.mean(axis=0) ** 2)
+    squared[~np.isfinite(values).all(axis=0)] = np.inf
+    # A few clouds often agree by chance at one query, but seldom at all the probes as well.
     typical = squared[:, judged].mean(axis=1, keepdims=True)
     return np.sqrt(np.maximum(squared, typical) + (_STEPPING_ERROR_PER_TOLERANCE * tolerance) ** 2)
 
 
-def _next_effort(
-    problem: Problem, level: int, clouds: list[_Cloud], error: Floats, judged: slice, rtol: float | None
-) -> tuple[int, int] | None:
-    """The level and the number of replicates to go on to, or None if these `clouds` will do."""
-    count, typical = len(clouds), error[:, judged].mean(axis=1).max()
-    worst, target = (error.max(), rtol) if rtol else (error[:, judged].max(), _USUAL_ERROR)
-    affordable = (_MOST_WORK if rtol else _USUAL_WORK) / clouds[0].work
-    table = isinstance(problem.data, Table)
-    can_refine = affordable >= 3 * (2 if table else 4) and level < _MOST_LEVELS
-    if not typical <= _WORST_ERROR:
-        # A population's replicates also disagree when their quadrature rules are too coarse.
-        if np.isfinite(typical) and can_refine and not table and level < _MOST_BLIND_LEVELS:
-            return level + 1, 3
-        raise UnresolvedError(
-            "The adjoint explodes on this problem: a few neurons pass saddles, where a small change grows "
-            "without the limit that a real network sets. Use fewer steps or, for final predictions, "
-            "method='tangent'."
+class _Standing(NamedTuple):
+    """Where the clouds of one refinement stand."""
+
+    refinement: _Refinement
+    typical: float  # Their disagreement at the probes.
+    worst: float  # And at the worst query that counts.
+    target: float
+
+    @property
+    def exploded(self) -> bool:
+        return not self.typical <= (_EXPLODED if self.refinement.clouds == _MOST_CLOUDS else _SUSPECT)
+
+    @property
+    def done(self) -> bool:
+        return self.worst <= self.target * (_PAIR_MARGIN if self.refinement.clouds == 2 else 1)
+
+    def can_gain(self, following: _Refinement, *, table: bool, strict: bool) -> bool:
+        """Whether `following` has a chance of paying off. Only a `strict` target is chased at any level."""
+        level = self.refinement.level
+        coarse_rule = not table and level < _COARSE_RULE_LEVELS and np.isfinite(self.typical)
+        # At best the error falls like 1/particles, unless it is the rule's.
+        reachable = self.typical <= _EXPLODED and (
+            not strict or self.worst <= self.target * 2 ** (_MOST_LEVELS - level)
         )
-    if worst <= target * (_PAIR_MARGIN if count == 2 else 1):
-        return None
-    if count == 2:
-        return level, 3
-    enough = math.ceil(count * (worst / target) ** 2)
-    if enough <= min(_MOST_REPLICATES, affordable):
-        return level, enough
-    # At best the error falls like 1/particles, unless it is the quadrature's. A hopeless rtol ends here.
-    hopeful = worst / target <= 2 ** (_MOST_LEVELS - level) or (not table and level < _MOST_BLIND_LEVELS)
-    # A table has no quadrature error, and there more particles do little that more replicates do not.
-    if can_refine and (hopeful if rtol else worst > _WORTH_REFINING and not table):
-        return level + 1, 3
-    if typical > _SUSPECT_ERROR and count < _MOST_REPLICATES:
-        return level, _MOST_REPLICATES
-    if rtol:
-        raise UnresolvedError(
-            f"The adjoint reached an error of {worst:.2g}, and rtol={rtol:g} is beyond its limit on work; "
-            "ask for a larger rtol."
-        )
-    return None
+        # A table has no rule to refine, and there more particles do little that more clouds do not.
+        worthwhile = strict or following.level == level or (self.worst > _WORTH_A_LEVEL and not table)
+        return bool(coarse_rule or reachable or following.clouds == 3 > self.refinement.clouds) and worthwhile
 
 
 def solve_adjoint(
@@ -214,49 +212,101 @@ def solve_adjoint(
     seed: int,
     rtol: float | None,
     limit: bool,
-    most_work: float = _MOST_WORK,
+    acceptable: float = np.inf,
+    seconds: float | None = None,
 ) -> Law:
-    """The law of `observables`. Without `rtol`, it refines while that is cheap and aims at 1%."""
-    count = len(observables.queries)
-    solver = probing = _Solver(problem, observables, seed, limit)
+    """The law of `observables`. Without `rtol`, it refines while that is cheap and aims at 1%.
+
+    Args:
+        acceptable: Give up as soon as the error is known to exceed this.
+        seconds: The most nominal time to spend, after the first two clouds.
+    """
+    count, table = len(observables.queries), isinstance(problem.data, Table)
+    most_work = _MOST_WORK if seconds is None else seconds * _WORK_PER_SECOND
+    budget = most_work if rtol else min(most_work, _USUAL_WORK)
+    solver = probing = _Solver(problem, observables, seed, limit, most_work)
     judged = slice(0, count)
-    if observables.neuron == problem.network.neuron:
-        queries = np.concatenate([observables.queries, _probes(problem)])
+    if observables.of_outputs:
+        # The effort is judged at fixed inputs, so that it does not depend on the queries.
+        queries = np.concatenate(
+            [observables.queries, problem.data.draw(np.random.default_rng(0), _PROBES)[0]]
+        )
         probing, judged = (
             replace(solver, observables=observables._replace(queries=queries)),
             slice(count, None),
         )
-    tolerance = min(_TOLERANCE, rtol / 10) if rtol else _TOLERANCE
-    effort: tuple[int, int] | None = (0, 2)
-    level = 0
-    clouds: list[_Cloud] = []
-    with single_blas_thread():
-        while effort:
-            if effort[0] > level:
-                clouds = []
-            level, wanted = effort
-            particles, nodes = _first_particles(problem) << level, usual_nodes(problem.data, level)
-            resolution = Resolution(particles, nodes, tolerance, double=tolerance < 1e-4)
-            clouds += ordered_map(
-                partial(probing.cloud, resolution, most_work / 3), range(len(clouds), wanted)
-            )
-            with np.errstate(over="ignore", invalid="ignore"):
-                error = _relative_error(clouds, judged, tolerance)
-            effort = _next_effort(problem, level, clouds, error, judged, rtol)
+    tolerance = min(_LIMIT_TOLERANCE if limit else _TOLERANCE, (rtol or 1) / 10)
 
-    shape = (count,) if observables.times is None else (len(observables.times), count)
-    mean, init, sgd, data = (
-        np.mean([getattr(cloud, part) for cloud in clouds], axis=0)[:, :count].reshape(shape)
-        for part in ("mean", "init", "sgd", "data")
+    clouds: list[_Cloud] = []
+    with single_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+        for refinement, following in zip(_LADDER, [*_LADDER[1:], None], strict=True):
+            particles, nodes = (
+                _first_particles(problem) << refinement.level,
+                usual_nodes(problem.data, refinement.level),
+            )
+            resolution = Resolution(particles, nodes, tolerance, double=tolerance < 1e-4)
+            new_cloud = partial(probing.cloud, resolution, acceptable)
+            # The first goes alone: it may show that the flow will not do, and it compiles for the others.
+            clouds = clouds or [new_cloud(0)]
+            clouds += ordered_map(new_cloud, range(len(clouds), refinement.clouds))
+            each = Answer(
+                *(np.array(arrays) for arrays in zip(*(cloud.answer for cloud in clouds), strict=True))
+            )
+            answer = Answer(*(array.mean(axis=0) for array in each))
+            error = _relative_error(each.init + each.sgd, judged, tolerance)
+            gap, mean_gap = (
+                np.zeros((2, *error.shape))
+                if limit
+                else omitted(problem, clouds[0].path, solver.times, answer)
+            )
+            _require_close(gap[:, :count].max(), acceptable)
+
+            total = np.hypot(error, gap)
+            target = rtol or max(_USUAL_ERROR, gap[:, judged].max())
+            standing = _Standing(
+                refinement,
+                error[:, judged].mean(axis=1).max(),
+                (total if rtol else error[:, judged]).max(),
+                target,
+            )
+            if (
+                following is None
+                or standing.done
+                or not standing.can_gain(following, table=table, strict=bool(rtol))
+            ):
+                break
+            finer = following.level - refinement.level
+            needed = following.clouds * clouds[0].work * (2 if table else 4) ** finer
+            if needed > (most_work if standing.exploded and not finer else budget):
+                break
+            clouds = [] if finer else clouds
+
+    if standing.exploded:
+        raise UnresolvedError(
+            "The adjoint explodes on this problem: a few neurons pass saddles, where a small change grows "
+            "without the limit that a real network sets. Use fewer steps, or leave method='auto'."
+        )
+    if rtol and standing.worst > rtol:
+        raise UnresolvedError(
+            f"The adjoint reached an error of {standing.worst:.2g}, and rtol={rtol:g} is beyond its limit on "
+            "work; ask for a larger rtol."
+        )
+
+    def asked(array: Floats) -> Floats:
+        return array[:, :count].reshape(observables.shape)
+
+    _require_close(asked(total).max(), acceptable)
+    init, sgd = asked(np.maximum(answer.init, 0)), asked(np.maximum(answer.sgd, 0))
+    scatter = each.mean.var(axis=0, ddof=1) / len(clouds)
+    # The clouds share the error of their time steps, which makes the flow early or late.
+    mean_error = np.sqrt(
+        np.maximum(scatter, scatter[:, judged].mean(axis=1, keepdims=True))
+        + mean_gap**2
+        + (tolerance * solver.times[:, None] * answer.speed) ** 2
     )
-    details = _Details(solver, resolution, [cloud.path for cloud in clouds], shape, data, init)
-    return Law(
-        problem,
-        mean,
-        np.maximum(init, 0) + np.maximum(sgd, 0),
-        error[:, :count].reshape(shape),
-        np.std([cloud.mean for cloud in clouds], axis=0, ddof=1)[:, :count].reshape(shape)
-        / len(clouds) ** 0.5,
-        "adjoint",
-        details,
+    data_error = np.hypot(
+        _relative_error(each.row_effects, judged, tolerance), gap + jackknife_error(problem)
     )
+    paths = [cloud.path for cloud in clouds]
+    details = _FlowDetails(solver, resolution, paths, init, asked(answer.row_effects), asked(data_error))
+    return Law(problem, asked(answer.mean), init + sgd, asked(total), asked(mean_error), "adjoint", details)

@@ -30,12 +30,12 @@ class Stretch(NamedTuple):
 
 
 def block_size(path: Path) -> int:
-    """How many test functions go to the kernel at once. It is fixed, so one program serves any number."""
+    """How many test functions go through the program at once. It is fixed, so that any number can."""
     # With many rows a step has large costs of its own, which a longer block spreads.
-    return 32 if path.bases is None else 48
+    return 24 if path.bases is None else 48
 
 
-def _each_particle(matrices: Array, vectors: Array) -> Any:
+def each_particle(matrices: Array, vectors: Array) -> Any:
     """(parameters, parameters, particles) times (block, parameters, particles)."""
     if len(matrices) > _MOST_UNROLLED:
         return jnp.einsum("abj,qbj->qaj", matrices, vectors)
@@ -49,21 +49,21 @@ def _frozen(neuron: AnyNeuron, forces: Forces, theta: Array, basis: Array | None
 
 
 @compiled("neuron")
-def _retreat(
+def _step_back(
     neuron: AnyNeuron, forces: Forces, steps: Any, count: Array, layer: Any, state: Any, source: Array | None
 ) -> Any:
     rule, root = forces.rule, jnp.sqrt(forces.rule.weights)
     amplitudes, modes = layer
 
     def step(index: Array, inputs: Any, carry: Any) -> Any:
-        (values, ring), records = carry
+        (values, ring, drift), records = carry
         theta, residual, basis, length, turned, reach, defect = inputs
         guess, known = (
             turned[k, 0] * ring[0] + turned[k, 1] * ring[1] + turned[k, 2] * ring[2] for k in (0, 1)
         )
         features = neuron.at(rule.x, theta)
         hessian = features.hessian(rule.weights * residual) - jnp.eye(len(theta))[..., None] * forces.decay
-        force = _each_particle(hessian, guess)
+        force = each_particle(hessian, guess)
         known += length * (force if source is None else force + source)
         stiff, kick = stiff_part(features, rule, basis), (amplitudes * defect) @ modes.T
         flat = guess.reshape(len(values), -1), known.reshape(len(values), -1)
@@ -71,7 +71,9 @@ def _retreat(
         total = length * response + kick
         ring = ring.at[index % 3].set(known - stiff.pull(total).reshape(known.shape))
         values -= (reach * root * total) @ features.values()
-        return (values, ring), records.at[index].set(jnp.stack([response, reach * total]))
+        velocity = features.force(rule.weights, residual) - forces.decay * theta
+        drift -= forces.finite.lag * reach * length * (force * velocity).mean(axis=2).sum(axis=1)
+        return (values, ring, drift), records.at[index].set(jnp.stack([response, reach * total]))
 
     records = jnp.zeros((_STEPS_PER_CALL, 2, len(amplitudes), len(root)), root.dtype)
     return loop_over(step, steps, 0, count, (state, records))
@@ -82,7 +84,8 @@ def _step_sizes(path: Path, start: float, end: float, resolve_layer: bool) -> Fl
 
     They depend on the flow alone, so a test function's answer does not depend on the others.
     """
-    # The factors are measured: they keep the relative error of a variance below twice the tolerance.
+    # The factors are fitted to closed forms (tests/fluctuation/test_adjoint.py):
+    # they keep the relative error of a variance below twice the tolerance.
     grading = 1.2 * path.tolerance ** (1 / 3)
     taken = np.diff(path.times)
     taken[-2:] = taken[-3:].max()  # The last two were cut short to land on the end.
@@ -170,7 +173,11 @@ class Sweep:
         return exact - (self._decays.T * self.weights) @ self._decays
 
     def __iter__(self) -> Iterator[Stretch]:
-        """Yield G a few steps at a time, to keep memory flat. Afterwards `probe` is that at `start`."""
+        """Yield G a few steps at a time, to keep memory flat.
+
+        Afterwards `probe` is that at `start`. `drift` is how far each mean moves because a real step follows
+        the force at its start, which leaves out the neuron's own curvature along the step.
+        """
         path, dtype = self.path, self.path.thetas.dtype
         defects = multistep.defects(self._bdf, relaxation(self.rates, self._elapsed[:, None]), self._decays)
         # The three last gradients sit in a ring, and the weights turn instead: that saves five copies a step.
@@ -182,6 +189,7 @@ class Sweep:
             (
                 pad(self.probe.values[block], self._size),
                 np.stack([pad(self.probe.gradients[block], self._size)] * 3),
+                np.zeros(self._size, dtype),
             )
             for block in self._blocks
         ]
@@ -199,14 +207,15 @@ class Sweep:
                 for index, block in enumerate(self._blocks):
                     layer = pad(self.amplitudes[block].astype(dtype), self._size), self.modes.astype(dtype)
                     source = None if self._source is None else pad(self._source[block], self._size)
-                    states[index], record = _retreat(
+                    states[index], record = _step_back(
                         path.neuron, path.forces, steps, count, layer, states[index], source
                     )
                     records.append(np.asarray(record)[:count])
             joined = np.concatenate(records, axis=2)[:, :, :functions]
             yield Stretch(part, joined[:, 0], joined[:, 1])
         newest = (len(self.times) - 1) % 3
-        self.probe = Probe(
-            np.concatenate([np.asarray(values) for values, _ in states])[:functions],
-            np.concatenate([np.asarray(ring)[newest] for _, ring in states])[:functions],
+        ends = [(values, ring[newest], drift) for values, ring, drift in jax.device_get(states)]
+        values, gradients, self.drift = (
+            np.concatenate(parts)[:functions] for parts in zip(*ends, strict=True)
         )
+        self.probe = Probe(values, gradients)

@@ -11,19 +11,22 @@ from widelimit.fluctuation.adjoint.sweep import Sweep, block_size
 from widelimit.fluctuation.observables import Observables, Probe, evaluate
 from widelimit.numerics.lowrank import spanning_rows
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, ratio
 
 # Variances are what is left after large cancellations, so a basis must be closer than the tolerance.
 _BASIS_TOLERANCE = 0.2
 
 
-class Estimate(NamedTuple):
+class Answer(NamedTuple):
     """One cloud's answer. The first axis runs over times and, within each, over test functions."""
 
     mean: Floats
     init: Floats
     sgd: Floats
     row_effects: Floats  # I − E[I], for each row of the rule.
+    drift: Floats  # The part of `mean` that is `Sweep.drift`.
+    speed: Floats  # The mean's rate of change, over the last tenth of the time.
+    kurtosis: Floats  # Of f(0, θ) over the particles.
 
 
 class _Bundle:
@@ -38,6 +41,7 @@ class _Bundle:
         self.mix = np.zeros((total, 0))
         self.noise = np.zeros((total, total) if joint else total)
         self.row_effects = np.zeros((total, len(path.forces.rule.weights)))
+        self.drift = np.zeros(total)
 
     def spread(self, covariance: Floats) -> Floats:
         """A covariance between the carried functions, as that of all: whole if `joint`, else its diagonal."""
@@ -56,7 +60,7 @@ class _Bundle:
             if math.ceil(len(chosen) / block) < math.ceil(len(matrix) / block):
                 self.probe, self.mix = Probe(*(part[chosen] for part in self.probe)), self.mix @ mix
 
-    def retreat(self, start: float, end: float, *, averaging: bool = False) -> None:
+    def carry_back(self, start: float, end: float, *, averaging: bool = False) -> None:
         """Go back from `end` to `start`. While `averaging`, the gradients enter evenly over that time."""
         if end <= start:
             return
@@ -72,25 +76,29 @@ class _Bundle:
         self.probe = sweep.probe
         self.noise += self.spread(noise)
         self.row_effects += self.mix @ effects
+        self.drift += self.mix @ sweep.drift
 
 
-def estimate(problem: Problem, path: Path, observables: Observables, *, joint: bool = False) -> Estimate:
+def estimate(problem: Problem, path: Path, observables: Observables, *, joint: bool = False) -> Answer:
     """Solve (T) for all `observables`. With `joint`, `init` and `sgd` are whole covariances."""
     training, count = problem.training, len(observables.queries)
     times = np.array([training.duration]) if observables.times is None else observables.times
-    bundle, mean = _Bundle(path, len(times) * count, joint), np.empty((len(times), count))
+    bundle, (mean, speed) = _Bundle(path, len(times) * count, joint), np.zeros((2, len(times), count))
     now = float(times.max())
     for index in np.argsort(-times):
-        bundle.retreat(times[index], now)
+        bundle.carry_back(times[index], now)
         now = float(times[index])
         averaged = observables.times is None and training.averaged_steps > 1
         start = now - training.step_size * (training.averaged_steps - 1) if averaged else now
         probe = evaluate(observables, path.average(start, now))
         mean[index] = probe.values.mean(axis=1, dtype=np.float64)
+        if now:
+            velocity = (path.at(now) - path.at(0.9 * now)) / (0.1 * now)
+            speed[index] = np.tensordot(probe.gradients, velocity, 2) / velocity.shape[1]
         bundle.add(probe, index * count)
-        bundle.retreat(start, now, averaging=True)
+        bundle.carry_back(start, now, averaging=True)
         now = start
-    bundle.retreat(0.0, now)
+    bundle.carry_back(0.0, now)
 
     values = bundle.probe.values.astype(np.float64)
     values -= values.mean(axis=1, keepdims=True)
@@ -106,4 +114,9 @@ def estimate(problem: Problem, path: Path, observables: Observables, *, joint: b
     effects = np.divide(
         bundle.row_effects, np.sqrt(weights), out=np.zeros_like(bundle.row_effects), where=weights > 0
     )
-    return Estimate(mean.ravel(), init, sgd, effects - (effects @ weights)[:, None])
+    kurtosis = np.zeros(len(bundle.mix))
+    if not joint:
+        squares = (bundle.mix @ values) ** 2
+        kurtosis = ratio((squares**2).mean(axis=1), squares.mean(axis=1) ** 2)
+    effects -= (effects @ weights)[:, None]
+    return Answer(mean.ravel() + bundle.drift, init, sgd, effects, bundle.drift, speed.ravel(), kurtosis)

@@ -1,0 +1,286 @@
+"""Plain training runs as a method. It serves every problem, and the others must beat it."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from widelimit.dynamics.batches import Stream
+from widelimit.dynamics.members import Members, batch_rows, lanes_for, map_members
+from widelimit.dynamics.moments import Moments
+from widelimit.fluctuation.cost import USUAL_SECONDS, announced, run_seconds
+from widelimit.fluctuation.law import Details, Law
+from widelimit.fluctuation.observables import Observables
+from widelimit.fluctuation.tangent import solve_tangent
+from widelimit.problem.data import Table
+from widelimit.problem.recipes import SGD
+from widelimit.problem.spec import Problem
+from widelimit.runtime.arrays import Floats, ratio
+from widelimit.runtime.errors import DivergenceError, UnresolvedError
+from widelimit.runtime.memory import require_memory
+
+# By default: this error, from at least so many runs that a rare outcome shows, as far as the time allows.
+USUAL_ERROR = 0.1
+_FEWEST_RUNS, _LEAST_USUAL_RUNS, _MOST_USUAL_RUNS = 8, 128, 224
+_PILOT_SECONDS, _MOST_PILOT_RUNS = 0.2, 32
+_SMALLEST_RTOL = 0.005  # About 100,000 runs.
+# Tails so heavy that an `rtol` takes this many times the runs of a normal law may have no variance to find.
+_MOST_TAIL_COST = 32
+# Nearby iterates lie within this share of the steps on each side, and must save this factor of the runs.
+_NEARBY_SHARE, _LEAST_NEARBY_GAIN = 0.2, 1.3
+_READING_SHARE, _MOST_NEARBY_PAIRS = 0.125, 8  # Of a run's time, for the readings on each side.
+_NEARBY_DISAGREEMENT = 3.0  # Standard errors past which they describe other times, not this one.
+_RUNS_PER_ROW = 32  # For influence by regression: its noise is then a sixth of std/√rows.
+
+
+class Variance(NamedTuple):
+    """An estimate, and its relative standard error."""
+
+    value: Floats
+    error: Floats
+
+
+def usual_runs(problem: Problem, queries: int, rtol: float | None) -> int:
+    """The runs that a normal law needs for `rtol`; or, by default, for `USUAL_ERROR` if time allows."""
+    needed = max(math.ceil(1 + 2 / (rtol or USUAL_ERROR) ** 2), _FEWEST_RUNS)
+    return needed if rtol else min(needed, _affordable_runs(problem, queries))
+
+
+def _affordable_runs(problem: Problem, queries: int) -> int:
+    return max(int(USUAL_SECONDS / run_seconds(problem, queries)), _FEWEST_RUNS)
+
+
+def _nearby_offsets(problem: Problem, observables: Observables) -> Floats:
+    """Where to read around each wanted step, as shares of it. The first is the step itself."""
+    last = observables.windows(problem)
+    if not isinstance(problem.training, SGD) or np.diff(last).any():
+        return np.zeros(1)
+    # A pause costs about as much as six steps, and a query about as much as a row of a batch.
+    reading = len(last) * (6 + max(len(observables.queries), 8) / batch_rows(problem))
+    pairs = int(min(_READING_SHARE * last.max() / reading, _MOST_NEARBY_PAIRS))
+    reach = _NEARBY_SHARE * np.arange(1, pairs + 1) / max(pairs, 1)
+    return np.concatenate([[0], reach, -reach])
+
+
+def _read(problem: Problem, observables: Observables, offsets: Floats, members: Members) -> Floats:
+    """Train `members`, and give their values at each offset: (members, offsets, *observables.shape)."""
+    first, last = observables.windows(problem).T
+    if first[0] < last[0]:
+        return observables.of(problem, members.finish())[:, None]
+    # Even distances keep the phase of a run that oscillates at the edge of stability.
+    wanted = last + 2 * np.trunc(offsets[:, None] * last / 2).astype(int)
+    steps, order = np.unique(wanted, return_inverse=True)
+    values = []
+    for step in steps:
+        weights = members.advance(step)
+        values.append(observables.of(problem, jax.tree.map(np.float64, weights) if step in last else weights))
+    members.check()
+    return np.stack(values, axis=1)[:, order.ravel()].reshape(-1, len(offsets), *observables.shape)
+
+
+def _read_from_next_start(read: Callable[[Members], Floats], seed: int, members: Members) -> Floats:
+    """`read` of runs with these members' batches, but the initial weights of the members after them."""
+    following = [number + 1 for number in members.numbers]
+    members.restart(Members(members.problem, seed, following, lanes=lanes_for(members.problem)).initial)
+    return read(members)
+
+
+def _variance(samples: Floats) -> Variance:
+    """The variance at the first offset of `samples` (runs, offsets, ...), helped by others that agree.
+
+    The last batches shake a prediction afresh at every few steps, so nearby iterates are further samples.
+    """
+    runs, offsets, moments = len(samples), samples.shape[1], Moments.of(samples[:, 0])
+    if offsets == 1:
+        return Variance(moments.variance, moments.error)
+    squares = (samples - samples.mean(axis=0)) ** 2 * (runs / (runs - 1))
+    each = squares.mean(axis=0)
+    shares = ratio(squares, each)
+    pooled = shares.mean(axis=1)
+    # The offsets are symmetric, so a geometric mean cancels steady growth or decay. The rest is its bias.
+    with np.errstate(divide="ignore"):
+        value = np.exp(np.log(each).mean(axis=0) + shares.var(axis=1).mean(axis=0) / (2 * runs))
+    error, noise = (part.std(axis=0, ddof=1) / runs**0.5 for part in (pooled, pooled - shares[:, 0]))
+    agree = (value > 0) & (np.abs(ratio(moments.variance, value) - 1) <= _NEARBY_DISAGREEMENT * noise)
+    error = np.maximum(error, moments.error / offsets**0.5)
+    return Variance(np.where(agree, value, moments.variance), np.where(agree, error, moments.error))
+
+
+@dataclass(eq=False)
+class Runs:
+    """The first members of the ensemble that `seed` gives, read for `observables`. More can be added."""
+
+    problem: Problem
+    observables: Observables
+    seed: int
+    executor: Executor | None = None
+    progress: bool | None = False
+    samples: Floats = field(init=False)  # (runs, offsets, *observables.shape)
+
+    def __post_init__(self) -> None:
+        self._offsets = _nearby_offsets(self.problem, self.observables)
+        self.samples = np.empty((0, len(self._offsets), *self.observables.shape))
+        self.size = math.prod(self.observables.shape)
+        self.seconds = run_seconds(self.problem, self.size)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"executor": None}
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def train(
+        self, numbers: range, *, nearby: bool = False, bootstrap: bool = False, next_start: bool = False
+    ) -> Floats:
+        """The samples of the members with these `numbers`, which are not kept."""
+        problem, offsets = self.problem, self._offsets if nearby else np.zeros(1)
+        size = len(offsets) * self.size
+        require_memory(48 * numbers.stop * size, "Keeping the runs", "raise rtol, or solve for fewer queries")
+        read: Callable[[Members], Floats] = partial(_read, problem, self.observables, offsets)
+        if next_start:
+            read = partial(_read_from_next_start, read, self.seed)
+        if len(offsets) > 1:
+            steps = math.ceil(problem.training.steps * (1 + _NEARBY_SHARE))
+            problem = replace(problem, training=replace(problem.training, steps=steps))
+        groups = map_members(
+            read, problem, self.seed, numbers, bootstrap=bootstrap, executor=self.executor, size=size
+        )
+        with closing(groups), announced("Training", len(numbers), self.seconds, self.progress) as advance:
+            parts = []
+            for part in groups:
+                parts.append(part)
+                advance(len(part))
+        return np.concatenate(parts)
+
+    def extend(self, until: int) -> None:
+        """Train on to at least `until` runs, in whole batches."""
+        lanes = lanes_for(self.problem)
+        numbers = range(len(self), lanes * math.ceil(until / lanes))
+        if not numbers:
+            return
+        if len(self) and self.nearby_gain() < _LEAST_NEARBY_GAIN:
+            self._forget_nearby()
+        try:
+            more = self.train(numbers, nearby=True)
+        except DivergenceError:
+            if len(self._offsets) == 1:
+                raise
+            self._forget_nearby()  # It may be only the steps past the end that diverge.
+            more = self.train(numbers)
+        self.samples = np.concatenate([self.samples, more])
+
+    def _forget_nearby(self) -> None:
+        self._offsets, self.samples = self._offsets[:1], self.samples[:, :1]
+
+    def variance(self) -> Variance:
+        """The estimate from the runs so far."""
+        return _variance(self.samples)
+
+    def nearby_gain(self) -> float:
+        """The factor of runs that reading nearby iterates has saved, at a typical query."""
+        return float(np.median(ratio(_variance(self.samples[:, :1]).error, self.variance().error, 1.0))) ** 2
+
+    def start(self, rtol: float | None) -> None:
+        """Train the few runs that show what more would cost, and that check a theory."""
+        few = int(np.clip(_PILOT_SECONDS / self.seconds, _FEWEST_RUNS, _MOST_PILOT_RUNS))
+        self.extend(min(few, usual_runs(self.problem, self.size, rtol)))
+
+    def finish(self, rtol: float | None) -> Law:
+        """Train on until every error is below `rtol`, or else make the usual effort."""
+        if rtol is not None and rtol < _SMALLEST_RTOL:
+            raise UnresolvedError(
+                f"rtol={rtol:g} would take about {2 / rtol / rtol:.0g} training runs; ask for at least "
+                f"{_SMALLEST_RTOL}, or for limit=True."
+            )
+        self.start(rtol)
+        usual = usual_runs(self.problem, self.size, rtol)
+        most = (
+            _MOST_TAIL_COST * usual
+            if rtol
+            else min(_MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
+        )
+        self.extend(max(math.ceil(usual / self.nearby_gain()), min(usual, _LEAST_USUAL_RUNS)))
+        judge = np.max if rtol else np.median
+        while (excess := judge(self.variance().error) / (rtol or USUAL_ERROR)) > 1 and len(self) < most:
+            self.extend(min(math.ceil(len(self) * min(1.05 * excess**2, 2)), most))
+        if rtol and excess > 1:
+            raise UnresolvedError(
+                f"After {len(self):,} runs the error is still {excess * rtol:.2g}, because a few rare runs "
+                "carry the variance; ask for a larger rtol."
+            )
+        value, error = self.variance()
+        mean, details = self.samples[:, 0].mean(axis=0), RunDetails(self, value)
+        reason = f"It took {len(self):,} runs" + (
+            ", each read at several nearby steps." if len(self._offsets) > 1 else "."
+        )
+        return Law(self.problem, mean, value, error, np.sqrt(value / len(self)), "runs", details, reason)
+
+
+@dataclass(frozen=True, eq=False)
+class RunDetails(Details):
+    """The parts of a law that need other runs, which are trained when a part is first read."""
+
+    runs: Runs
+    variance: Floats
+
+    @property
+    def of_outputs(self) -> bool:
+        return self.runs.observables.of_outputs
+
+    @cached_property
+    def _factor(self) -> Floats:
+        deviations = (self.runs.samples - self.runs.samples.mean(axis=0)).reshape(-1, self.variance.size)
+        return deviations * np.sqrt(ratio(self.variance.ravel(), (deviations**2).sum(axis=0)))
+
+    def covariance(self) -> Floats:
+        return (self._factor.T @ self._factor).reshape(self.variance.shape * 2)
+
+    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+        return rng.standard_normal((count, len(self._factor))) @ self._factor
+
+    def init_variance(self) -> Floats:
+        """Each new run has the batches of one old run and the start of the next, which shows both parts."""
+        old = self.runs.samples[:, 0]
+        new = self.runs.train(range(len(old)), next_start=True)[:-1, 0]
+        starts, batches = (((new - other) ** 2).sum(axis=0) for other in (old[:-1], old[1:]))
+        return self.variance * ratio(starts, starts + batches, 1.0)
+
+    @cached_property
+    def _data(self) -> Variance:
+        """What bootstrap samples of the rows add. Each has the start of a plain run, which cancels noise."""
+        runs = self.runs
+        count = max(len(runs), usual_runs(runs.problem, runs.size, None))
+        plain = runs.samples if count == len(runs) else runs.train(range(count))
+        both = runs.train(range(count), bootstrap=True)[:, 0], plain[:, 0]
+        added = np.subtract(*((each - each.mean(axis=0)) ** 2 for each in both)) * count / (count - 1)
+        value, noise = np.maximum(added.mean(axis=0), 0), added.std(axis=0, ddof=1) / count**0.5
+        return Variance(value, ratio(noise, np.maximum(value, noise)))
+
+    def data_variance(self) -> Floats:
+        return self._data.value
+
+    def data_error(self) -> Floats:
+        return self._data.error
+
+    def influence(self) -> Floats:
+        """The slope of bootstrap runs in each row's count, if time allows; or else the tangent form's."""
+        runs, table = self.runs, self.runs.problem.data
+        assert isinstance(table, Table)
+        count = max(_RUNS_PER_ROW * len(table.y), _MOST_USUAL_RUNS)
+        final = runs.observables.of_outputs and runs.observables.times is None
+        if final and (count * runs.seconds > USUAL_SECONDS or not table.weights.all()):
+            return solve_tangent(runs.problem, runs.observables.queries, seed=runs.seed).influence
+        if not table.weights.all():
+            raise UnresolvedError("Real runs cannot show the influence of a row of weight 0; drop such rows.")
+        values = runs.train(range(count), bootstrap=True)[:, 0].reshape(count, -1)
+        counts = np.array(
+            [table.resampled(rng).weights for rng in Stream.BOOTSTRAP.of(runs.seed, range(count))]
+        )
+        slopes = np.linalg.lstsq(counts - counts.mean(axis=0), values - values.mean(axis=0), rcond=1e-8)[0]
+        return (slopes - table.weights @ slopes / table.count).T.reshape(*self.variance.shape, -1)

@@ -1,0 +1,97 @@
+"""The adjoint along real runs, against exact recursions of a linear neuron and against real ensembles."""
+
+from dataclasses import replace
+
+import cloudpickle
+import numpy as np
+import pytest
+
+import widelimit as wl
+from widelimit.fluctuation.adjoint.pathwise import solve_pathwise
+from widelimit.fluctuation.observables import observe
+from widelimit.fluctuation.runs import Runs
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(200, 2)) * [1, 0.3]
+Y = X @ [1, -2] + 0.5 * RNG.normal(size=200)
+QUERIES = RNG.normal(size=(2, 2))
+NETWORK = wl.Network(200, wl.Neuron(lambda x, theta: x @ theta, 2), wl.Normal(2.0))
+LINEAR = wl.Problem(NETWORK, wl.Table(X, Y), wl.SGD(0.3, 40, 4, weight_decay=0.05))
+
+
+def pathwise(problem, x, times=None, rtol=0.05):
+    problem = problem.pinned()
+    runs = Runs(problem, observe(problem, x, times), seed=0)
+    runs.start(rtol)
+    return solve_pathwise(runs, rtol=rtol, acceptable=0.1, seconds=1.0)
+
+
+def exact(training, weights=None, start=2.0**2 / 200):
+    """The mean and the covariance (steps + 1, queries, steps + 1, queries) of every iterate's predictions."""
+    shares = np.full(200, 1 / 200) if weights is None else weights / weights.sum()
+    step, gram = training.step_size, (X.T * shares) @ X
+    shrink = np.eye(2) - step * (gram + training.weight_decay * np.eye(2))
+    means, covariances = [np.zeros(2)], [start * np.eye(2)]
+    for _ in range(training.steps):
+        mean, covariance = means[-1], covariances[-1]
+        force = (X.T * shares) @ (Y - X @ mean)
+        squares = (Y - X @ mean) ** 2 + np.einsum("ni,ij,nj->n", X, covariance, X)
+        noise = (X.T * shares * squares) @ X - np.outer(force, force) - gram @ covariance @ gram
+        noise = step**2 / training.batch_size * noise + training.weight_noise**2 / 200 * np.eye(2)
+        means.append(mean + step * (force - training.weight_decay * mean))
+        covariances.append(shrink @ covariance @ shrink + noise)
+    joint = np.empty((len(means), 2, len(means), 2))
+    for early, late in zip(*np.triu_indices(len(means)), strict=True):
+        block = QUERIES @ np.linalg.matrix_power(shrink, late - early) @ covariances[early] @ QUERIES.T
+        joint[late, :, early], joint[early, :, late] = block, block.T
+    return np.array(means) @ QUERIES.T, joint
+
+
+def assert_close(law, mean, variance):
+    assert law.error.max() <= 0.05
+    assert np.all(np.abs(np.log(law.variance / variance)) < 3 * law.error)
+    assert np.all(np.abs(law.mean - mean) < 3.5 * law.mean_error)
+
+
+def test_large_steps_are_followed_at_and_across_times():
+    steps, training = [40, 0, 3], replace(LINEAR.training, step_size=0.5)
+    means, joint = exact(training)
+    covariance = joint[steps][:, :, steps].reshape(6, 6)
+    law = cloudpickle.loads(
+        cloudpickle.dumps(pathwise(replace(LINEAR, training=training), QUERIES, 0.5 * np.array(steps)))
+    )
+    assert_close(law, means[steps], np.diag(covariance).reshape(3, 2))
+    scales = np.sqrt(np.diag(covariance))
+    np.testing.assert_allclose(
+        (law.covariance.reshape(6, 6) - covariance) / np.outer(scales, scales), 0, atol=0.12
+    )
+    np.testing.assert_allclose(law.init_variance[1], law.variance[1])
+
+
+def test_averaged_weights_and_injected_noise():
+    training = replace(LINEAR.training, average=0.5, weight_noise=0.4)
+    (means, joint), law = exact(training), pathwise(replace(LINEAR, training=training), QUERIES)
+    variance = np.diag(joint[21:, :, 21:].mean(axis=(0, 2)))
+    assert_close(law, means[21:].mean(axis=0), variance)
+    later = np.diag(exact(training, start=0)[1][21:, :, 21:].mean(axis=(0, 2)))
+    np.testing.assert_allclose(law.sgd_variance, later, rtol=0.1)
+
+
+def test_the_rows_effects_match_the_exact_mean_and_its_bootstrap():
+    law, ones = pathwise(LINEAR, QUERIES), np.ones(200)
+
+    def mean(weights):
+        gram = (X.T * weights) @ X / weights.sum() + 0.05 * np.eye(2)
+        reached = np.eye(2) - np.linalg.matrix_power(np.eye(2) - 0.3 * gram, 40)
+        return QUERIES @ reached @ np.linalg.solve(gram, X.T @ (weights * Y) / weights.sum())
+
+    slopes = np.array([(mean(ones + 1e-4 * row) - mean(ones)) / 1e-4 for row in np.eye(200)]).T
+    np.testing.assert_allclose(law.influence, slopes, atol=0.1 * np.abs(slopes).max())
+    bootstrap = np.var([mean(counts) for counts in RNG.multinomial(200, ones / 200, 4000)], axis=0)
+    assert law.data_error.max() < 0.1
+    assert np.all(np.abs(np.log(law.data_variance / bootstrap)) < 3 * law.data_error)
+
+
+def test_noise_that_feeds_on_itself_is_refused():
+    with pytest.raises(wl.UnresolvedError, match="too noisy"):
+        pathwise(replace(LINEAR, training=wl.SGD(1.1, 40, 4)), QUERIES)

@@ -1,0 +1,73 @@
+"""The default `solve` against real runs, on problems where a method alone would be wrong."""
+
+import runpy
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import widelimit as wl
+from widelimit.fluctuation import cost
+
+RANDOM = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "random_problems.py"))
+SINE, X = wl.Population(lambda x: jnp.sin(2 * x[0]), noise=0.1), [-0.9, -0.4, 0.05, 0.5, 0.95]
+SLICE = range(6)
+HARD = {
+    "a large step": (wl.Network(64), wl.SGD(1.65, 300, 8)),
+    "three large steps": (wl.Network(64), wl.SGD(1.3, 3, 8)),
+    "one neuron": (wl.Network(1), wl.SGD(0.1, 300, 8)),
+    "growth from tiny weights": (wl.Network(2000, init=wl.Normal(1e-3)), wl.SGD(0.5, 30, 8)),
+    "growth from small weights": (wl.Network(2000, init=wl.Normal(0.1)), wl.SGD(0.3, 15, 8)),
+    "wide, with few steps": (wl.Network(2000), wl.SGD(0.3, 10, 8)),
+}
+
+
+@pytest.mark.parametrize("case", HARD)
+def test_the_stated_errors_hold_where_the_flow_is_far_off(case):
+    problem = wl.Problem(HARD[case][0], SINE, HARD[case][1])
+    law, runs = wl.solve(problem, X), wl.ensemble(problem, X, members=600, seed=7)
+    assert np.max(RANDOM["misses"](law, runs)) < 3
+    assert np.median(law.error) < 0.2
+
+
+def test_a_slice_of_the_random_problems():
+    misses, errors, methods = [], [], set()
+    for seed in SLICE:
+        problem, x, truth = RANDOM["checked"](seed)
+        law = wl.solve(problem, x)
+        misses.append(RANDOM["misses"](law, truth))
+        errors.append(law.error)
+        methods.add(law.method)
+    assert np.all(np.mean(np.array(misses) <= 3, axis=(0, 2)) >= 0.96)
+    assert np.median(errors) < 0.11
+    assert methods == {"adjoint", "runs"}
+
+
+def test_a_network_that_decay_kills_gets_a_bounded_effort():
+    problem = wl.Problem(wl.Network(64, init=wl.Normal(1.5)), SINE, wl.SGD(1.0, 138, 8, weight_decay=0.9))
+    law = wl.solve(problem, X)
+    assert law.variance.max() < 1e-20
+    assert len(law.details.runs) <= 224
+
+
+def test_the_reason_tells_of_a_failed_trial_and_the_seed_fixes_the_answer():
+    problem = wl.Problem(HARD["a large step"][0], SINE, HARD["a large step"][1])
+    first, again, other = (wl.solve(problem, X, seed=seed) for seed in (0, 0, 1))
+    assert first.method == "runs"
+    assert "adjoint along real runs could not" in first.reason
+    np.testing.assert_array_equal(first.variance, again.variance)
+    assert np.all(first.variance != other.variance)
+    with pytest.raises(wl.UnresolvedError, match="explodes"):
+        wl.solve(problem, X, method="adjoint")
+
+
+def test_long_work_starts_with_its_estimated_time(monkeypatch, capsys):
+    problem = wl.Problem(HARD["one neuron"][0], SINE, HARD["one neuron"][1])
+    wl.solve(problem, X)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(cost, "_LONG_SECONDS", 0.0)
+    wl.solve(problem, X, progress=False)
+    assert not capsys.readouterr().err
+    wl.solve(problem, X)
+    assert "Training" in capsys.readouterr().err
