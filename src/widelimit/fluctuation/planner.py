@@ -130,7 +130,7 @@ class Planner:
         return replace(law, reason=" ".join(notes))
 
     def adjoint(self) -> Law:
-        """The law by the adjoint: along the flow if real networks are close to it, or else along real runs."""
+        """The law by the adjoint: along the flow if real networks are close to it, else along real runs."""
         if self._flow_may_serve():
             with suppress(UnresolvedError):
                 return self._flow(USUAL_ERROR / 2, None)

@@ -21,9 +21,9 @@ from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.executors import ordered_map
 
 # Fitted; `benchmarks/solve.py` checks them. A derivative counts an interaction of two draws once for each.
-_COUNTED_TWICE, _INTERACTION_ERROR = 0.6, 0.7
+_COUNTED_TWICE, _INTERACTION_ERROR = 0.6, 0.35
 # What is of second order in the neurons shows as scatter between the runs, and falls as 1/width.
-_SCATTER_ERROR, _WIDTH_ERROR, _LEAST_ERROR = 0.5, 1.0, 0.005
+_SCATTER_ERROR, _WIDTH_ERROR, _LEAST_ERROR = 0.25, 1.0, 0.005
 _CONTRADICTION = 3.5  # Standard errors between the derivatives and the runs' own sample variance.
 _USUAL_ERROR, _FEWEST_RUNS = 0.06, 4
 _MARGIN = 0.9  # Further runs are risked only if they promise this much less than the error that they need.
