@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import pickle
@@ -133,6 +134,12 @@ def test_a_changed_byte_is_refused_or_changes_nothing(model, table, tmp_path_fac
         assert str(path) in str(error)
     else:
         assert loaded.explain(table[2][:3]).equals(model.explain(table[2][:3]))
+
+
+@pytest.mark.parametrize("kind", layout.PARTS)
+def test_the_layout_lists_every_field(kind):
+    held = {field.name for field in dataclasses.fields(layout.PARTS[kind][0])} - {"schema"}
+    assert set(layout.entries(kind).values()) == held
 
 
 def test_settings_may_come_and_go(model, saved, table):

@@ -1,19 +1,69 @@
-"""Version 2 of the model file: a header that lists the parts of the model, and the arrays that it names."""
+"""Version 2 of the model file: a header that lists the parts of the model, and the arrays that it names.
+
+`PARTS` is the format. A field that is renamed keeps its entry, as `entry=field`, and one that is added with a
+default needs only a new entry. Any other change needs a new `VERSION`, and a migration from this one.
+"""
 
 import math
 import os
-from dataclasses import fields, is_dataclass, replace
-from importlib import import_module
+from dataclasses import is_dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from widelimit.estimators.model import TableModel, TargetModel
 from widelimit.estimators.model_file.contents import ESTIMATORS, ModelFile
+from widelimit.estimators.networks.committee import Committee
+from widelimit.estimators.networks.encoding import Encoding
+from widelimit.estimators.networks.layers import Networks
+from widelimit.estimators.networks.link import Link
+from widelimit.estimators.networks.variances import LastLayer
+from widelimit.estimators.training_rows import HeldOutResults, TrainingRows
+from widelimit.estimators.uncertainty.additive import Additive
+from widelimit.estimators.uncertainty.bars import Atom, ErrorBars, FamiliarErrors, Widening
+from widelimit.estimators.uncertainty.bounds import Bounds
+from widelimit.estimators.uncertainty.classes import ClassBars
+from widelimit.estimators.uncertainty.copies import DistinctRows
+from widelimit.estimators.uncertainty.novelty import Dependence
+from widelimit.estimators.uncertainty.rows import Scaling
+from widelimit.estimators.uncertainty.shape import Shape
+from widelimit.estimators.uncertainty.support import Support
 from widelimit.runtime.archive import Arrays, read_archive, write_archive
 from widelimit.tables import stored as columns
 
 VERSION = 2
+# For each kind of part in a file, the class that holds it and its entries, which that class describes.
+PARTS: dict[str, tuple[type, str]] = {
+    "model": (TableModel, "scaling targets target_axis classes references digest"),
+    "scaling": (Scaling, "centre scale"),
+    "target": (TargetModel, "scaling committee bars baseline importances settings scores"),
+    "committee": (Committee, "networks link last_layer levels"),
+    "networks": (Networks, "encoding hidden biases amplitudes intercept activation members"),
+    "encoding": (Encoding, "linear_range source start slope"),
+    "link": (Link, "offset factor rate top"),
+    "last layer": (LastLayer, "centre modes spectrum ridge freedom"),
+    "error bars": (ErrorBars, "bounds familiar left_out support dependence subject later"),
+    "class bars": (ClassBars, "gain biases shares softening thresholds support dependence"),
+    "bounds": (Bounds, "low high centre scale margins typical"),
+    "familiar errors": (FamiliarErrors, "inputs log_scale variance shape atoms"),
+    "additive": (Additive, "knots heights limits"),
+    "shape": (Shape, "means usual spreads table"),
+    "atom": (Atom, "side slopes correction"),
+    "widening": (Widening, "level start power"),
+    "support": (Support, "metric centres profiles reach limits constant excused unit"),
+    "dependence": (Dependence, "subject_columns fingerprints modulus shared time_column end span findings"),
+    # Only a file that was asked to store its rows has these.
+    "rows": (TrainingRows, "x y copies held_out"),
+    "copies": (DistinctRows, "first weights given distinct"),
+    "held out": (HeldOutResults, "rows columns odd heavy"),
+}
+_KINDS = {holder: kind for kind, (holder, _) in PARTS.items()}
+
+
+def entries(kind: str) -> dict[str, str]:
+    """The name of each entry of a part, and that of the field which holds it."""
+    return {entry.split("=")[0]: entry.split("=")[-1] for entry in PARTS[kind][1].split()}
 
 
 def write_model(path: str | os.PathLike[str], file: ModelFile) -> None:
@@ -92,29 +142,28 @@ def _store(value: Any, path: str, arrays: Arrays) -> Any:
             "dict": {key: _store(item, f"{path}/{n}", arrays) for n, (key, item) in enumerate(value.items())}
         }
     if is_dataclass(value):
-        names = [field.name for field in fields(value) if field.name != "schema"]
-        stored = {name: _store(getattr(value, name), f"{path}/{name}", arrays) for name in names}
-        return {"part": f"{type(value).__module__.split('.', 2)[2]}:{type(value).__name__}", **stored}
+        kind = _KINDS[type(value)]
+        parts = {entry: getattr(value, field) for entry, field in entries(kind).items()}
+        return {"part": kind, **{entry: _store(it, f"{path}/{entry}", arrays) for entry, it in parts.items()}}
     value = value.item() if isinstance(value, np.generic) else value
     return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _restore(stored: Any, arrays: Arrays, **known: Any) -> Any:
     match stored:
-        case {"part": kind, **entries}:
-            module, name = kind.split(":")
-            part = getattr(import_module(f"widelimit.estimators.{module}"), name)
-            if not is_dataclass(part):
-                raise KeyError(kind)
-            return part(**known, **{name: _restore(entry, arrays) for name, entry in entries.items()})
+        case {"part": kind, **parts}:
+            fields = entries(kind)
+            return PARTS[kind][0](
+                **known, **{fields[entry]: _restore(it, arrays) for entry, it in parts.items()}
+            )
         case {"array": path}:
             return arrays[path]
         case {"tuple": items}:
             return tuple(_restore(items, arrays))
         case {"objects": items}:
             return np.fromiter(_restore(items, arrays), object)
-        case {"dict": entries}:
-            return {key: _restore(entry, arrays) for key, entry in entries.items()}
+        case {"dict": items}:
+            return {key: _restore(entry, arrays) for key, entry in items.items()}
         case {"float": text}:
             return float(text)
         case list():
