@@ -30,6 +30,7 @@ nav:
       - theory.md
       - ensembles.md
       - equilibria.md
+      - papers.md
       - regressor.md
   - Reference:
       - command-line.md

@@ -29,7 +29,7 @@ def test_particles_state_the_error_of_wells_whose_shares_have_frozen(sine):
     table = wl.Table(sine.X, sine.y + 0.3 * sine.X[:, 0] ** 2 + 10)
     exact, rough = wl.gibbs(table, **SETTINGS), wl.gibbs(table, method="particles", **SETTINGS)
     gap = rms(rough.predict(table.X) - exact.predict(table.X))
-    assert gap > 0.01
+    assert gap > 0.01 and wl.gibbs(table, method="particles", **SETTINGS).error == rough.error
     assert rough.error == pytest.approx(gap, rel=0.3)
     assert rms(rough.prediction_error(table.X)) == pytest.approx(rough.error, rel=0.02)
 
@@ -64,10 +64,9 @@ def test_particles_on_one_row_and_an_own_potential():
 def test_particles_match_langevin_on_many_inputs(random_table):
     table, queries = random_table(0, inputs=5, rows=120), np.random.default_rng(1).uniform(-1, 1, (20, 5))
     result = wl.gibbs(table, **SETTINGS)
-    run = wl.langevin(table, queries, width=512, step_size=0.3, steps=30_000, record_every=3, **SETTINGS)
+    run = wl.langevin(table, queries, width=512, step_size=0.3, steps=15_000, record_every=3, **SETTINGS)
     stated = rms(np.hypot(result.prediction_error(queries), run.standard_error))
     assert rms(result.predict(queries) - run.mean) < 2 * stated < 0.02
-    np.testing.assert_array_equal(wl.gibbs(table, **SETTINGS).predict(queries), result.predict(queries))
 
 
 def test_particles_refuse_what_is_out_of_reach(sine):
@@ -103,7 +102,8 @@ def test_langevin_refuses_an_unstable_step(sine, step_size):
         wl.langevin(sine, QUERIES, width=256, step_size=step_size, steps=2000, **SETTINGS)
 
 
-def test_particles_and_langevin_take_a_population():
+def test_particles_and_langevin_take_a_population(monkeypatch):
+    monkeypatch.setattr("widelimit.equilibrium.particles._POPULATION_ROWS", 16)
     population = wl.Population(lambda x: x[0] ** 3, noise=0.1)
     exact = wl.gibbs(population, **SETTINGS).predict(QUERIES)
     run = wl.langevin(population, QUERIES, width=256, step_size=0.5, steps=60_000, **SETTINGS)

@@ -53,7 +53,7 @@ def plot_gibbs(result: Gibbs, *, network: TrainedNetwork | None = None) -> Figur
         (a, *z_of_network), (left, middle) = network.weights.T, figure.axes[:2]
         left.scatter(*z_of_network, s=12, color=SKY, label=f"the network's {network.width:,} neurons")
         style = {"s": 16, "cmap": "RdBu_r", "norm": panels[1][-1], "edgecolors": "black", "lw": 0.4}
-        middle.scatter(*z_of_network, c=a, label="the same, coloured by amplitude a", **style)
+        middle.scatter(*z_of_network, c=a, label="neurons, by amplitude", **style)
         for axes in (left, middle):
             axes.legend(loc="upper right")
     return figure

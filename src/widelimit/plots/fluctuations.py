@@ -216,7 +216,7 @@ def plot_particles(
     for axes, network in zip(panels, networks, strict=False):
         axes.plot(*network.weights[:, [across, up]].T, "x", ms=2, mew=0.5, color=RED, label="a real network")
     if networks:
-        panels[0].legend(frameon=False)
+        panels[0].legend(markerscale=3)
     panels[0].set_ylabel(names[up])
     figure.colorbar(cloud, ax=list(panels), label=f"{names[up]} at the end")
     return figure
