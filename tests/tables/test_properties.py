@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from widelimit.tables.inference import fit_schema
 
+OPEN_TO_DOUBT = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%y", "%m/%d/%y", "%y-%m-%d"]
+
 
 def seeded(examples):
     return settings(
@@ -54,9 +56,7 @@ def test_amounts(cents, places, marks, dress, negative):
     start=st.integers(0, 20_000),
     steps=st.lists(st.integers(0, 400 * 1440), min_size=2, max_size=12, unique=True),
     day=st.sampled_from(
-        "%Y-%m-%d|%Y/%m/%d|%d/%m/%Y|%m/%d/%Y|%d.%m.%Y|%d-%m-%y|%m/%d/%y|%y-%m-%d|%d %b %Y|%B %d, %Y|%a %d-%b-%y".split(
-            "|"
-        )
+        [*OPEN_TO_DOUBT, "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%a %d-%b-%y"]
     ),
     time=st.sampled_from([" %H:%M", "T%H:%M:%S", " %I:%M %p", " %I:%M:%S%p", " %H:%M:%S%z", " %H:%M UTC"]),
 )
@@ -64,9 +64,7 @@ def test_dates(start, steps, day, time):
     minutes = 1440 * start + np.array(steps)
     moments = pd.to_datetime(minutes, unit="m", utc=True)
     cells = (moments.tz_convert("America/St_Johns") if "%z" in time else moments).strftime(day + time)
-    read = values_or_doubt(
-        cells, "could be two dates" if day[:6] in "%d/%m/ %m/%d/ %d-%m- %y-%m-" else "never"
-    )
+    read = values_or_doubt(cells, "could be two dates" if day in OPEN_TO_DOUBT else "never")
     if read is not None:
         np.testing.assert_allclose(read * 1440, minutes, rtol=0, atol=1e-6)
 

@@ -230,7 +230,7 @@ def _refuse_code(cells: Cells, y: Floats) -> None:
 
 
 def _totals(frame: Frame, rows: NDArray[np.intp], y: Floats) -> Mask:
-    """Which rows sum others: a last one that sums all, and those labelled as totals that sum their neighbours."""
+    """Which rows are sums: a last one, of all others; or one labelled so, of those before or after it."""
     labelled = np.zeros(len(y), bool)
     for column in filter(
         lambda it: it.type == "string", map(frame.column, range(frame.shape[1])[:_LABEL_COLUMNS])

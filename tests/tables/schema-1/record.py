@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
 from widelimit.cli.reading.settings import Settings
 from widelimit.cli.reading.table import open_table
 from widelimit.cli.schema import ValueReader
