@@ -24,6 +24,7 @@ _QUICK_SECONDS, _RISKED_SECONDS = 1.0, 0.5
 _FLOW_WIDTH, _FLOW_STEPS, _PATHWISE_WIDTH = 64, 20, 24
 # Past this step_size·steps, neurons often pass saddles and an adjoint explodes, so it may risk less.
 _LONG_TRAINING, _LONG_RISK = 60.0, 0.03
+_DRAW = 1.5  # Estimated times within this factor are as good as equal.
 _WORST_ADJOINT_ERROR = 0.5  # When the adjoint is asked for by name.
 
 
@@ -99,7 +100,11 @@ class Planner:
         expected = forecast(runs.problem, len(runs.observables.queries), self.rtol)
         as_accurate = (1 + 2 / expected.error**2) * runs.seconds
         if not runs.problem.mean_field:  # Here a few runs are what people can afford, and a draw will do.
-            return expected.seconds if expected.seconds <= min(as_accurate, self._plain_seconds) else None
+            return (
+                expected.seconds
+                if expected.seconds <= min(_DRAW * as_accurate, self._plain_seconds)
+                else None
+            )
         wins = self._plain_seconds > _QUICK_SECONDS and expected.seconds <= _ADJOINT_SHARE * as_accurate
         return expected.seconds if wins else None
 
