@@ -101,6 +101,7 @@ def test_values(read, cells, values):
         ([f"{year:02}-06-01" for year in range(5, 25)], "line 2.*year-first"),
         ([f"Jun-{day:02}" for day in range(1, 31)], "a day or a year"),
         (["2024-01-01 09:00 CET", "2024-01-02 09:00 CET"], "line 2.*not a date"),
+        ([f"{year}/06/01" for year in (15, 19, 13, 22)], "line 2.*year-first"),
         (["01/13/72", "02/14/55"], "line 3.*two centuries"),
         (["1", "2", "#DIV/0!"] * 9, "line 4.*#DIV/0!"),
         (["5 MW", "6 MW", "7 MW", "8 mW"], "line 5.*unit"),
@@ -145,6 +146,7 @@ def test_the_option_settles_dates(read):
         ("", range(40), None),
         ("who", [f"P{i:03}" for i in range(40)], None),
         ("blank", [""] * 40, None),
+        ("once", [""] * 39 + [12.34], None),
         ("x", range(40), "number"),
         ("year", range(1980, 2020), "number"),
         ("Reynolds number", range(100, 4100, 100), "number"),
@@ -250,6 +252,7 @@ def test_training_settles_what_later_rows_leave_open(read, training, later, valu
 @pytest.mark.parametrize(
     ("training", "later", "message"),
     [
+        (["2024-01-02", "2024-01-03"], ["24/04/15"], "year-first"),
         (["25", "50"], ["25%"], "not a plain number"),
         (["1.5", "2.5"], ["1,234"], "--decimal"),
         (["290", "300"], ["295K"], "not a plain number"),

@@ -106,6 +106,7 @@ def test_rows_of_mixed_values():
         (np.array([[1], [np.inf]]), "row 1, column 'x0': 'inf' is infinite"),
         (pd.DataFrame({"a": ["1", "2", "x"]}), "row 2, column 'a': 'x' is not a number.*category type"),
         (pd.DataFrame({"a": ["01/02/2024", "03/04/2024"]}), "pandas.to_datetime"),
+        (pd.DataFrame({"a": [*pd.date_range("2024-01-10", periods=3), "13/01/2024"]}), "row 3.*look swapped"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "2 columns called 'a'"),
         (pd.DataFrame({"id": [1, 2, 3]}), "'id' was left out: it is an identifier"),
     ],
@@ -175,6 +176,13 @@ def test_the_schema_holds_no_rows_value(rows):
     assert "marked" not in json.dumps(schema_to_json(schema))
     for at in (0, 2):
         assert not np.isin([schema.inputs[at].median, *schema.inputs[at].stand_ins], values[:, at]).any()
+
+
+def test_typed_numbers_for_a_column_of_percentages():
+    schema, _ = fit_schema(pd.DataFrame({"rate": ["0.5%", "1.25%", "2%"]}))
+    assert schema.values(pd.DataFrame({"rate": [0.015]})).tolist() == [[0.015]]
+    with pytest.raises(ValueError, match="no percent sign"):
+        schema.values(pd.DataFrame({"rate": [0.75]}))
 
 
 def test_weights_are_copies():

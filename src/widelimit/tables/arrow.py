@@ -105,7 +105,9 @@ def _standard(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 def members(array: pa.Array) -> list[pa.Array]:

@@ -107,7 +107,7 @@ def _classify(cells: Cells, role: str | None) -> tuple[Column, Floats] | LeftOut
     column = recognise(cells, strict=role == "number")
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
     label, numbering = bool(_LABEL_NAME.fullmatch(words)), bool(_NUMBERING_NAME.fullmatch(words))
-    typed = cells.position in origin.categorical and column.kind == "number"
+    typed = cells.position in origin.categorical and column.kind not in ("category", "boolean")
     if role == "category" or (typed and role is None):
         return fit_levels(cells, replace(column, identifier=label))
     if role == "number":
@@ -115,6 +115,14 @@ def _classify(cells: Cells, role: str | None) -> tuple[Column, Floats] | LeftOut
     remedy = origin.advice(
         ", or name the column with --category or --ignore", ", or give it the category type"
     )
+    # Whatever a model kept of such a column would tell those rows' values.
+    if (
+        filled < 3
+        and len(cells.lines) > FEW_LEVELS
+        and origin.named
+        and column.kind not in ("category", "boolean")
+    ):
+        return LeftOut(name, "it is all but empty")
     values = None if column.kind == "category" else read(cells, column, remedy)
     if values is not None and (
         role or column.kind != "number" or not (label or numbering) or (values % 1 > 0).any()
@@ -210,6 +218,8 @@ def _summarise(
     if column.kind != "category":
         group = np.arange(len(sample)) * max(len(sample) // _ROWS_IN_A_SUMMARY, 1) // len(sample)
         sample = (np.bincount(group, sample) / np.bincount(group))[group]
+        if len(sample) == 1:
+            sample = np.array([float(f"{sample[0]:.0e}")])
     shares = np.r_[0.5, (np.arange(STAND_INS) + 0.5) / STAND_INS]
     median, *stand_ins = sample[np.searchsorted(mass, shares * mass[-1])].tolist()
     marks_gaps = bool(np.maximum(weights[gaps], 1).sum() >= _GAPS_TO_LEARN_FROM)

@@ -31,7 +31,7 @@ def _cells(column: Any, name: str) -> Cells:
 def numbers(column: Any, name: str = "y") -> Floats:
     """A column of any type as floats: durations in seconds, dates in days since 1970, and NaN for a gap."""
     cells = _cells(column, name)
-    typed = cells.stored_as == "number" and name == "y"
+    typed = cells.stored_as == "number" and name != "times"  # Only there is 20240131 a date.
     found = Column(name) if typed or not cells.filled.any() else recognise(cells, strict=True)
     kinds = {"category": "number", "time": "duration"}
     return read(cells, replace(found, kind=kinds.get(found.kind, found.kind)))  # type: ignore[arg-type]

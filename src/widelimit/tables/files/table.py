@@ -25,6 +25,7 @@ from widelimit.tables.settings import MAX_COLUMNS, SEPARATORS, Settings
 
 _BATCH_CELLS, _MOST_BATCH_ROWS = 2**19, 2**15
 _FOOTER_ROWS = 100
+_DAMAGE = (OSError, EOFError, RuntimeError, pa.ArrowInvalid, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 @dataclass
@@ -85,7 +86,7 @@ def _batches(
             f"{table.name} is not {table.settings.encoding or 'UTF-8'} text throughout; if it is text, give "
             "--encoding, such as cp1252 for Western European Windows."
         ) from None
-    except (OSError, EOFError, pa.ArrowException, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except _DAMAGE as error:
         cause = "".join(str(error).splitlines()[:1])
         raise ValueError(f"{table.name} is damaged or incomplete: {quote(cause)}.") from None
 

@@ -69,8 +69,9 @@ def read_dates(cells: Cells, column: Column, remedy: str) -> Floats:
     complaint = f"is not a date in a known form; write it like 2024-01-31 or 2024-01-31 18:00+01:00{remedy}."
     parts = groups(cells.text, _SHAPE)
     cells.refuse(cells.filled & parts["day"].is_null().to_numpy(zero_copy_only=False), complaint)
-    clock = rewrite(parts["clock"], (r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:0\3"), (r":0(\d\d)$", r":\1"))
-    clock = rewrite(clock, (r":0$", ""), ("^$", "0:00"))
+    clock = rewrite(
+        parts["clock"], (r"^(\d\d)(\d\d)$", r"\1\200"), (r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3"), ("^$", "0:00")
+    )
     offset = rewrite(
         parts["offset"], ("^$", "+0"), (r"^(.\d\d?)$", r"\1:00"), (r"^\+?(-?\d+?):?(\d\d)$", r"\1:\2")
     )
@@ -105,8 +106,7 @@ def _days(cells: Cells, days: pa.Array, column: Column, complaint: str) -> Float
         possible = [order for order in possible if order != "month-first"]
     if possible[1:] and possible[-1] == "year-first":
         usual, year_first = (readings[order][unclear] for order in (possible[0], possible[-1]))
-        tidier = np.ptp(year_first) < np.ptp(usual) or _sorted(year_first) > _sorted(usual)
-        if not (tidier or (mark == "-" and not _fills_a_month(written, r"(?P<number>\d+)-.*"))):
+        if not _year_may_lead(written, mark, usual, year_first, column):
             possible.pop()
     advice = cells.origin.advice(
         "give --dates " + " or ".join(possible), "convert it with pandas.to_datetime"
@@ -116,6 +116,28 @@ def _days(cells: Cells, days: pa.Array, column: Column, complaint: str) -> Float
     if len(possible) == 1:
         cells.style[f"dates{mark}"] = possible[0]
     return readings[possible[0]]
+
+
+def _year_may_lead(written: pa.Array, mark: str, usual: Floats, year_first: Floats, column: Column) -> bool:
+    """Whether 24/03/15 could well be in 2024. That is rare, except with hyphens, so it needs a sign."""
+    trained = column.median * SECONDS_A_DAY
+    nearer = column.stand_ins and abs(year_first - trained).mean() < abs(usual - trained).mean()
+    if nearer or np.ptp(year_first) < np.ptp(usual) or _sorted(year_first) > _sorted(usual):
+        return True
+    monthly = matching(written.drop_null(), r".*\D01").all()
+    return bool(mark == "-" or monthly) and not _fills_a_month(written, r"(?P<number>\d\d?)\D.*")
+
+
+def refuse_swapped(cells: Cells) -> None:
+    """A spreadsheet set to the other order of dates swaps those that it can, and leaves the rest as text."""
+    parts = {part.stored_as: part for part in cells.parts if part.filled.any()}
+    if {"date", "text"} <= set(parts) and matching(parts["text"].text, r"\d\d?[-/.]\d.*").any():
+        days = pd.to_datetime(floats(parts["date"].array.drop_null()), unit="s").day
+        swapped = len(days) > 2 and 1 < days.max() <= 12
+        cells.refuse(
+            parts["text"].filled & swapped,
+            "is text among dates whose days and months look swapped; import the column again.",
+        )
 
 
 def _parse(known: Floats, texts: np.ndarray, formats: list[str]) -> Floats:

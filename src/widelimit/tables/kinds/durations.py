@@ -54,7 +54,7 @@ def seconds(text: pa.Array, lead: str = "hours") -> Floats:
 
 
 def read_durations(cells: Cells, column: Column, remedy: str) -> Floats:
-    if matching(cells.text, _TWO_PARTS).any() and "lead" not in cells.style:
+    if column.kind != "time" and matching(cells.text, _TWO_PARTS).any() and "lead" not in cells.style:
         cells.style["lead"] = column.style.get("lead") or _lead(cells, column)
     values = seconds(cells.text, cells.style.get("lead", "hours"))
     values[matching(cells.text, "0")] = 0
@@ -69,7 +69,7 @@ def _lead(cells: Cells, column: Column) -> str:
     short, long = matching(cells.text, _TWO_PARTS), matching(cells.text, r"\d+:\d\d:.*\d")
     if matching(cells.text, r"-?\d+:\d\d[.,]\d+").any():
         return "minutes"
-    if column.kind == "time" or not (long.any() or column.stand_ins):
+    if not (long.any() or column.stand_ins):
         return "hours"
     # A stopwatch goes from 59:59 to 1:00:00.
     stopwatch = matching(cells.text, r"[0-5]?\d:\d\d|0?[1-9]\d*:\d\d:\d\d")[short | long].all()

@@ -211,7 +211,9 @@ def in_units(
         factors[at] /= 100 if unit == "%" else 1
     if own == "%" and bare.any():
         # Workbooks and frames store 5% as 0.05. A bare 5 could mean either.
-        fractions = cells.stored_as == "number" and np.median(np.abs(values[bare])) <= 2
+        largest = max(map(abs, column.stand_ins), default=1)
+        usual = np.median(np.abs(values[bare])) <= min(10 * largest, 2 * max(largest, 1))
+        fractions = cells.stored_as == "number" and usual
         cells.refuse(bare & (not fractions), "has no percent sign in a column of percentages; add one.")
     elif own in _MULTIPLES and (own == "k" or (units is not None and own in found.to_pylist())):
         cells.refuse(

@@ -86,6 +86,7 @@ def read(cells: Cells, column: Column, remedy: str = "") -> Floats:
         with suppress(ValueError):
             values = np.where(values == float(code.replace(",", ".")), np.nan, values)
     if column.kind == "date":
+        dates.refuse_swapped(cells)
         values = np.where(values < _NEVER, values, np.nan)
     return values / durations.SECONDS_A_DAY + column.offset if column.kind in ("date", "time") else values
 
