@@ -48,6 +48,8 @@ def test_influence_on_a_table_matches_the_particles():
     grid, exact = wl.solve(problem, X, method="grid"), wl.solve(problem, X, limit=True)
     np.testing.assert_allclose(grid.influence, exact.influence, atol=0.03 * np.abs(exact.influence).max())
     np.testing.assert_allclose(grid.data_variance, exact.data_variance, rtol=0.05)
+    assert (np.abs(grid.data_variance / exact.data_variance - 1) <= grid.data_error).all()
+    assert grid.data_error.max() < 0.1
 
 
 def test_a_grid_that_cannot_work_is_refused():

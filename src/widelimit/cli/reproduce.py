@@ -71,9 +71,7 @@ def reproduce(
     with TemporaryDirectory() as folder:
         experiment = Experiment(*wanted, seed, checkpoint or Path(folder) / "checkpoint")
         if checkpoint:
-            tell(
-                f"progress is kept in {checkpoint}; stop at any time, and the same command resumes."
-            )
+            tell(f"progress is kept in {checkpoint}; stop at any time, and the same command resumes.")
         experiment.run(deadline)
         _report(experiment, wanted, plot, seed)
 
@@ -86,13 +84,14 @@ def _report(experiment: "Experiment", wanted: Workload, plot: Path, seed: int) -
 
     problem, x, some = experiment.problem, experiment.x, experiment.grid_queries
     runs, grids = experiment.ensemble(), experiment.grids()
-    references = {"worst gap to the limit": wl.solve(problem, x, seed=seed + 1, limit=True, rtol=0.002)}
+    exact = wl.solve(problem, x, seed=seed + 1, limit=True, rtol=0.002)
+    references = {"worst gap to the limit": exact.variance[some]}
     wl.solve(problem, x, seed=seed, method="adjoint")  # Compile first, so that the times are the methods'.
     limit, limit_time = timed(lambda: wl.solve(problem, x, seed=seed, limit=True))
     law, law_time = timed(lambda: wl.solve(problem, x, seed=seed, method="adjoint"))
     estimators = {}
     if runs is not None:
-        references["to the ensemble"] = runs
+        references["to the ensemble"] = runs.variance[some]
         estimators[f"ensemble of {runs.members:,}"] = runs.variance[some], experiment.ensemble_seconds
     if grids:
         name = f"grid, mesh {wanted.mesh:g}, {len(grids)} proxies"
@@ -100,9 +99,7 @@ def _report(experiment: "Experiment", wanted: Workload, plot: Path, seed: int) -
     estimators["particles, limit"] = limit.variance[some], limit_time
     estimators["particles, finite steps"] = law.variance[some], law_time
     gaps = {
-        name: [
-            f"{np.abs(variance / other.variance[some] - 1).max():.1%}" for variance, _ in estimators.values()
-        ]
+        name: [f"{np.abs(variance / other - 1).max():.1%}" for variance, _ in estimators.values()]
         for name, other in references.items()
     }
     print_columns(

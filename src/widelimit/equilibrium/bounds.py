@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erf
 
-from widelimit.equilibrium.design import Design
+from widelimit.equilibrium.design import DesignMatrix
 from widelimit.equilibrium.dual import Dual, Tilt
 from widelimit.equilibrium.given import GivenField
 from widelimit.equilibrium.solution import GibbsSolution
@@ -38,7 +38,7 @@ def _largest_field(dual: Dual, tilt: Tilt) -> float:
         return np.inf if size else 0.0
     sample = tilt.nodes[:, :: 1 + len(tilt.weights) // 256]
     trials = np.hstack([sample, sample * _FAR, sample * -_FAR, sample * 0])
-    return size * Design(dual.objective.form, dual.x, trials).largest()
+    return size * DesignMatrix(dual.objective.form, dual.x, trials).largest()
 
 
 def gibbs_bounds(solution: GibbsSolution) -> dict[str, Bound]:

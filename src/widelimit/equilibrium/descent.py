@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -13,7 +12,7 @@ from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import in_blocks, iterate_at, require_table
 from widelimit.equilibrium.objective import Objective, Potential, starting_point
 from widelimit.problem.checks import real_number
-from widelimit.problem.data import Table
+from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 from widelimit.runtime.arrays import Floats
@@ -53,7 +52,8 @@ class Descent:
         return f"Descent(time={self.times[-1]:.4g}, objective={self.objectives[-1]:.4g})"
 
 
-class _HiddenPenalty(NamedTuple):
+@dataclass(frozen=True)
+class _HiddenPenalty:
     """V as a function of a whole neuron. Equal potentials give equal penalties, which share a program."""
 
     potential: Potential
@@ -62,10 +62,12 @@ class _HiddenPenalty(NamedTuple):
         return self.potential(theta[1:])
 
 
-def _steps(objective: Objective, theta: Floats, duration: float | None) -> Iterator[tuple[float, Floats]]:
+def _steps(
+    objective: Objective, rule: Rule, theta: Floats, duration: float | None
+) -> Iterator[tuple[float, Floats]]:
     """The time and the weights at the start and after each step, to `duration` or for as long as is sane."""
     yield 0.0, theta
-    neuron, rule, quadratic = objective.form.neuron, objective.data.rule(), objective.quadratic
+    neuron, quadratic = objective.form.neuron, objective.quadratic
     decays = np.repeat([objective.amplitude_decay, objective.hidden_decay * quadratic], [1, len(theta) - 1])
     penalty = None if quadratic else _HiddenPenalty(objective.form.potential)
     leg = _LEG / min(objective.decays) if duration is None else duration
@@ -110,16 +112,17 @@ def gradient_flow(
     Raises:
         UnresolvedError: The flow is too slow to reach `tolerance`.
     """
+    data = require_table(data)
     objective, theta = starting_point(
-        require_table(data), width, start, seed, neuron, amplitude_decay, hidden_decay, potential
+        data, width, start, seed, neuron, amplitude_decay, hidden_decay, potential
     )
     require_smooth(objective.form.neuron, data.dim)
     tolerance = real_number("tolerance", tolerance, positive=True)
     duration = None if duration is None else real_number("duration", duration)
     kept, stride = [], 1
     with double_precision():
-        rows = in_blocks(objective.data.rule())
-        for index, (time, weights) in enumerate(_steps(objective, theta, duration)):
+        rows = in_blocks(data.rule())
+        for index, (time, weights) in enumerate(_steps(objective, data.rule(), theta, duration)):
             at = iterate_at(objective.form, rows, weights, objective.decays)
             speed = np.linalg.norm(at.gradient) / np.sqrt(theta.shape[1])
             record = time, weights.T.copy(), float(at.objective), float(at.penalty), speed

@@ -43,7 +43,7 @@ def _node_tiles(z: Floats, widest: int = _TILE_NODES) -> Iterator[tuple[slice, F
         yield part, tile
 
 
-class Design:
+class DesignMatrix:
     """φ at rows `x` and nodes `z`. With `reused`, a small one is stored instead of computed at each use."""
 
     def __init__(self, form: Form, x: Floats, z: Floats, *, reused: bool = False) -> None:
@@ -114,7 +114,7 @@ def traits(form: Form, inputs: int) -> FieldTraits:
     rng = np.random.default_rng(0)
     x = rng.normal(size=(32, inputs))
     z = rng.normal(size=(form.neuron.parameters(inputs) - 1, _TILE_NODES)) * np.logspace(-3, 6, _TILE_NODES)
-    values, mirror = (Design(form, x, nodes).dense() for nodes in (z, -z))
+    values, mirror = (DesignMatrix(form, x, nodes).dense() for nodes in (z, -z))
     bounded = np.abs(values).max() <= 1.5 * np.abs(values[:, : _TILE_NODES * 2 // 3]).max()
     # Only for Dense do random inputs speak for all inputs.
     mirrored = isinstance(form.neuron, Dense) and any(

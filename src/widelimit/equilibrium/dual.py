@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from widelimit.equilibrium.design import Design, FieldTraits, traits
+from widelimit.equilibrium.design import DesignMatrix, FieldTraits, traits
 from widelimit.equilibrium.objective import Form, Objective
 from widelimit.numerics.resampling import systematic_sample
 from widelimit.numerics.spectral import leading_modes
@@ -58,7 +58,7 @@ class Expansion(NamedTuple):
 
     def at(self, form: Form, x: Floats) -> Floats:
         """Its value at each row of `x`."""
-        return Design(form, x, self.nodes).over_nodes(self.coefficients)
+        return DesignMatrix(form, x, self.nodes).over_nodes(self.coefficients)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +117,12 @@ class Dual:
 
     def field_on(self, z: Floats) -> Callable[[Floats], Floats]:
         """The map from u to s at these nodes, for repeated use."""
-        design = Design(self.objective.form, self.x, z, reused=True)
+        design = DesignMatrix(self.objective.form, self.x, z, reused=True)
         return lambda residual: design.over_rows(-self.root * residual)
 
     def field(self, residual: Floats, z: Floats) -> Floats:
         """s at each node."""
-        return Design(self.objective.form, self.x, z).over_rows(-self.root * residual)
+        return DesignMatrix(self.objective.form, self.x, z).over_rows(-self.root * residual)
 
     def residual_of(self, expansion: Expansion) -> Floats:
         """u for the predictions of `expansion`."""
@@ -134,7 +134,7 @@ class Dual:
         # Light nodes are drawn more often than their mass deserves: they hold the rare directions.
         chance = np.sqrt(mass) / np.sqrt(mass).sum()
         picked, copies = np.unique(systematic_sample(chance, samples, 0.5), return_counts=True)
-        columns = Design(self.objective.form, self.x, tilt.nodes[:, picked]).dense(self.root)
+        columns = DesignMatrix(self.objective.form, self.x, tilt.nodes[:, picked]).dense(self.root)
         columns *= np.sqrt(mass[picked] * copies / (samples * chance[picked]))
         if len(columns) <= len(picked):
             values, vectors = leading_modes(columns @ columns.T)
@@ -158,9 +158,9 @@ class Dual:
         of a nearby problem may spare the first Hessian.
         """
         if stiff is None:
-            features = Design(self.objective.form, self.x, z).dense(self.root)
+            features = DesignMatrix(self.objective.form, self.x, z).dense(self.root)
             return _Newton(self, z, log_prior, features, self.target).run(start, tolerance, factor)
-        design = Design(self.objective.form, self.x, z, reused=True)
+        design = DesignMatrix(self.objective.form, self.x, z, reused=True)
         basis = _extended(_extended(stiff, self.target), start)
         features, residual = design.over_rows(basis * self.root), start
         for _ in range(_MOST_ENRICHMENTS):

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.bounds import Bound
-from widelimit.equilibrium.design import Design, double_precision
+from widelimit.equilibrium.design import DesignMatrix, double_precision
 from widelimit.equilibrium.finite import require_table
 from widelimit.equilibrium.objective import Form, as_network, half_square, with_amplitude
 from widelimit.numerics.spectral import relaxation
@@ -143,7 +143,7 @@ class FrozenFlow:
         else:
             dual = self._left @ (self._gains**2 * target)
         with double_precision():
-            return Design(Form(self.start.neuron, half_square), rule.x, hidden).over_rows(root * dual)
+            return DesignMatrix(Form(self.start.neuron, half_square), rule.x, hidden).over_rows(root * dual)
 
     def bounds(self, time: float) -> dict[str, Bound]:
         """The theory's bounds, as (`value`, `limit`).
@@ -193,7 +193,7 @@ def frozen_flow(
     require_memory(40 * len(data.y) * network.width, "The frozen flow", "use fewer rows or neurons")
     root = np.sqrt(data.rule().weights)
     with double_precision():
-        matrix = Design(form, data.X, network.weights[:, 1:].T).dense(root / np.sqrt(network.width))
+        matrix = DesignMatrix(form, data.X, network.weights[:, 1:].T).dense(root / np.sqrt(network.width))
         # Decomposing S itself, not B, keeps eigenvalues of 1e-12 and their vectors accurate.
         left, singular, right = np.linalg.svd(matrix, full_matrices=False)
     rates = singular[singular**2 > cutoff * singular[0] ** 2] ** 2

@@ -12,7 +12,7 @@ import numpy as np
 from widelimit.equilibrium.design import potential_at
 from widelimit.equilibrium.dual import FEW_ROWS, TOO_COLD, Dual, Expansion, Tilt
 from widelimit.equilibrium.solution import GibbsSolution
-from widelimit.equilibrium.support import Coverage, Support, TooManyNodesError
+from widelimit.equilibrium.support import Coverage, HiddenSupport, TooManyNodesError
 from widelimit.numerics.resampling import log_sum_exp
 from widelimit.problem.data import Data, Rule, Table
 from widelimit.runtime.arrays import Floats
@@ -61,7 +61,7 @@ class _Lattice:
 
     def __init__(self, dual: Dual, negligible: float) -> None:
         self._dual = dual
-        self.support = Support(dual, negligible, min(_MOST_NODES, _MOST_ENTRIES // len(dual.x)))
+        self.support = HiddenSupport(dual, negligible, min(_MOST_NODES, _MOST_ENTRIES // len(dual.x)))
         self.support.update(np.zeros(len(dual.x)), None)
         self.step, self.log_prior_mass = self.support.spacing, 0.0  # Of the last solve.
         self._last: Tilt | None = None

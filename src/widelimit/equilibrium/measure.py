@@ -10,7 +10,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.bounds import Bound, amplitude_moments, gibbs_bounds
-from widelimit.equilibrium.design import Design, double_precision, potential_at
+from widelimit.equilibrium.design import DesignMatrix, double_precision, potential_at
 from widelimit.equilibrium.dual import Expansion
 from widelimit.equilibrium.given import GivenField
 from widelimit.equilibrium.solution import GibbsSolution
@@ -94,7 +94,9 @@ class Gibbs:
         gram = self._products(dual.x, dual.x, self._solution.tilt.weights) * np.outer(dual.root, dual.root)
         with double_precision():
             alpha = cho_solve(cho_factor(gram + dual.decay * np.eye(len(gram))), dual.target)
-            return Design(dual.objective.form, dual.x, hidden).over_rows(-dual.decay * dual.root * alpha)
+            return DesignMatrix(dual.objective.form, dual.x, hidden).over_rows(
+                -dual.decay * dual.root * alpha
+            )
 
     def amplitude_law(self, z: ArrayLike) -> tuple[Floats, float]:
         """The mean −s*(z)/λ, which is the ridgelet transform of y, and the variance β/λ of a given z."""
@@ -162,8 +164,8 @@ class Gibbs:
         total = np.zeros((len(x), len(other)))
         with double_precision():
             for part in chunks(len(masses), _NODES_PER_CHUNK):
-                left = Design(form, x, nodes[:, part]).dense()
-                right = left if other is x else Design(form, other, nodes[:, part]).dense()
+                left = DesignMatrix(form, x, nodes[:, part]).dense()
+                right = left if other is x else DesignMatrix(form, other, nodes[:, part]).dense()
                 total += (left * masses[part]) @ right.T
         return total
 
@@ -193,8 +195,8 @@ class Gibbs:
         cross = -np.outer(fitted, mean)
         with double_precision():
             for part in chunks(len(masses), _NODES_PER_CHUNK):
-                rows = Design(form, dual.x, tilt.nodes[:, part]).over_rows(basis) * masses[part]
-                cross += Design(form, queries, tilt.nodes[:, part]).over_nodes(rows.T).T
+                rows = DesignMatrix(form, dual.x, tilt.nodes[:, part]).over_rows(basis) * masses[part]
+                cross += DesignMatrix(form, queries, tilt.nodes[:, part]).over_nodes(rows.T).T
             covariance = own - cross.T @ cho_solve((factor, True), cross)
         return (covariance + covariance.T) / (2 * width)
 
@@ -207,7 +209,7 @@ class Gibbs:
             basis = (np.eye(len(dual.x)) if exact else dual.stiff_directions(tilt, 2048, 1e-6)) * dual.root
             fitted, gram = np.zeros(len(basis)), dual.temperature * np.eye(len(basis))
             for part in chunks(len(tilt.weights), _NODES_PER_CHUNK):
-                rows = Design(dual.objective.form, dual.x, tilt.nodes[:, part]).over_rows(basis)
+                rows = DesignMatrix(dual.objective.form, dual.x, tilt.nodes[:, part]).over_rows(basis)
                 weights, means = tilt.weights[part], tilt.amplitudes[part]
                 fitted += rows @ (weights * means)
                 rows *= np.sqrt(weights * (means**2 + dual.temperature / dual.decay))

@@ -69,8 +69,9 @@ def stationary(
         network.predict([0.5])
         ```
     """
+    data = require_table(data)
     objective, theta = starting_point(
-        require_table(data), width, start, seed, neuron, amplitude_decay, hidden_decay, potential
+        data, width, start, seed, neuron, amplitude_decay, hidden_decay, potential
     )
     require_smooth(objective.form.neuron, data.dim)
     tolerance = real_number("tolerance", tolerance, positive=True)
@@ -79,7 +80,7 @@ def stationary(
         require_memory(32 * theta.size**2, "Newton's method", "reduce width, or pass tolerance=1e-3")
     require_memory(32 * side * theta.shape[1], "The ridge solve", "reduce width")
     with double_precision():
-        search = _VariableProjection(objective, in_blocks(objective.data.rule()), theta[1:])
+        search = _VariableProjection(objective, in_blocks(data.rule()), theta[1:])
         if steps is not None:
             search.descend(tolerance, whole_number("steps", steps, least=0))
             return objective.network(search.best.theta)

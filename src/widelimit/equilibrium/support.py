@@ -130,7 +130,7 @@ class _Box:
         ) * self.spacing
 
 
-class Support:
+class HiddenSupport:
     """The cells that hold more than `negligible` of the mass, under the latest field.
 
     Where the density is the same at z and −z, only cells with z₀ > 0 are used, and each counts twice.

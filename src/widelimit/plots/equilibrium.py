@@ -50,10 +50,10 @@ def plot_gibbs(result: Gibbs, *, network: TrainedNetwork | None = None) -> Figur
         figure.colorbar(image, ax=axes, label=label)
         axes.set(title=title, xlabel=across, ylabel=up)
     if network is not None:
-        (a, *z_of_network), (left, middle) = network.weights.T, figure.axes[:2]
-        left.scatter(*z_of_network, s=12, color=SKY, label=f"the network's {network.width:,} neurons")
-        style = {"s": 16, "cmap": "RdBu_r", "norm": panels[1][-1], "edgecolors": "black", "lw": 0.4}
-        middle.scatter(*z_of_network, c=a, label="neurons, by amplitude", **style)
+        (a, w, b), (left, middle) = network.weights.T, figure.axes[:2]
+        left.scatter(w, b, s=12, color=SKY, label=f"the network's {network.width:,} neurons")
+        marks = middle.scatter(w, b, s=16, c=a, cmap="RdBu_r", norm=panels[1][-1], edgecolors="black", lw=0.4)
+        marks.set_label("neurons, by amplitude")
         for axes in (left, middle):
             axes.legend(loc="upper right")
     return figure

@@ -277,7 +277,7 @@ def plot_quantiles(predictions: ArrayLike, law: Law) -> Figure:
     axes, colours = figure.subplots(), ScalarMappable(Normalize(-0.5, law.mean.size - 0.5), "viridis")
     for query in np.flatnonzero(law.std):
         scores = np.sort(deviations[:, query]) / law.std.flat[query]
-        axes.plot(normal, scores, ".", ms=3, color=colours.to_rgba(query))
+        axes.plot(normal, scores, ".", ms=3, color=colours.to_rgba(np.array(query)))
     axes.axline((0, 0), slope=1, color="black", lw=1, label="the law")
     figure.colorbar(colours, ax=axes, label="query").ax.locator_params(axis="y", integer=True, min_n_ticks=1)
     axes.set(xlabel="quantile of the law", ylabel="quantile of trained networks")
