@@ -32,6 +32,8 @@ nav:
       - equilibria.md
       - papers.md
       - regressor.md
+      - classifier.md
+      - attributions.md
   - Reference:
       - command-line.md
       - files.md

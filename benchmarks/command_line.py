@@ -9,25 +9,29 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import print_table, uci_split
+from common import cpu_seconds, print_table, uci_split
+
+import widelimit as wl
 
 INPUTS, TRAINING_ROWS = 8, 1030  # The size of the concrete table.
 
 
-def run(*words):
-    """CPU seconds and peak megabytes of one command."""
-    process = subprocess.Popen(
-        [sys.executable, "-m", "widelimit", *map(str, words)], stdout=subprocess.DEVNULL
-    )
+def python(*words):
+    """CPU seconds and peak megabytes of one process."""
+    process = subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"widelimit {words[0]} failed")
+        raise SystemExit(f"python {words} failed")
     return usage.ru_utime + usage.ru_stime, round(usage.ru_maxrss / 1024)
+
+
+def run(*words):
+    return python("-m", "widelimit", *words)
 
 
 def write_table(path, rows, **style):
@@ -40,43 +44,35 @@ def write_table(path, rows, **style):
     return path
 
 
-def regressor_seconds(model, path):
-    """What the same rows cost in Python, once they are an array."""
-    from widelimit.estimators import load
-
-    regressor, x = load(model), pd.read_csv(path).drop(columns="y").to_numpy()
-    regressor.explain(x[:20_000])
-    start = time.process_time()
-    regressor.explain(x)
-    return time.process_time() - start
+def python_rates(model, path):
+    """Rows a CPU second, once they are a frame."""
+    regressor, frame = wl.load(model), pd.read_csv(path)
+    for name, rows in (("predict", 100_000), ("predict_interval", 100_000), ("attributions", 2000)):
+        seconds, _ = cpu_seconds(partial(getattr(regressor, name), frame[:rows]), repeats=2)
+        yield f"`{name}`", f"{round(len(frame[:rows]) / seconds, -2):,.0f}"
 
 
 def measure(folder, rows):
     model, train = folder / "model", write_table(folder / "train.csv", TRAINING_ROWS)
-    small, large = (write_table(folder / f"{count}.csv", count) for count in (rows // 10, rows))
+    three, large = (write_table(folder / f"{count}.csv", count) for count in (3, rows))
     yield "`--help`", run("--help")[0], ""
     for cache in ("first", "second"):
         yield f"`fit`, {cache} run", *run("fit", train, "--target", "y", "--output", model)
-    one = write_table(folder / "one.csv", 1)
-    for cache in ("first", "second"):
-        yield f"`predict` 1 row, {cache} run", *run("predict", model, one)
-    yield f"`predict` {rows // 10:,} rows", *run("predict", model, small)
+    pairs = [(python("-c", "import pandas"), run("predict", model, three)) for _ in range(3)]
+    pandas, short = map(min, zip(*pairs, strict=True))
+    yield '`python -c "import pandas"`', *pandas
+    yield f"`predict` 3 rows ({short[0] / pandas[0]:.1f} times that)", *short
+    yield "`explain` 1 row", *run("explain", model, three)
     yield f"`predict` {rows:,} rows", *run("predict", model, large)
-    german = write_table(folder / "german.csv", rows, sep=";", decimal=",")
-    yield "the same with decimal commas", *run("predict", model, german)
-    yield "the regressor's share of that", regressor_seconds(model, large), ""
 
 
 def check_advice(folder):
     """The narrowing promised from a quarter of the rows, and what all of them then give on test rows."""
-    from widelimit.cli.report import score_fit
-    from widelimit.estimators import MeanFieldRegressor
-
     for name in ("yacht", "energy", "concrete", "power-plant"):
         x, y, test, _ = uci_split(folder, name)
         quarter = np.random.default_rng(0).permutation(len(y))[: len(y) // 4]
-        few, many = (MeanFieldRegressor(random_state=0).fit(x[r], y[r]) for r in (quarter, slice(None)))
-        promised = score_fit(few, x[quarter], np.ones(len(quarter)))["gain_from_rows"]
+        few, many = (wl.MeanFieldRegressor(random_state=0).fit(x[r], y[r]) for r in (quarter, slice(None)))
+        promised = next(iter(few.dependence_["scores"].values()))["gain_from_rows"]
         found = 1 - many.explain(test)["std"].median() / few.explain(test)["std"].median()
         yield name, len(quarter), f"{promised:.0%}", f"{found:.0%}"
 
@@ -91,4 +87,7 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["XDG_CACHE_HOME"] = scratch
+            os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
             print_table(["Command", "CPU seconds", "Peak MB"], measure(Path(scratch), arguments.rows))
+            files = Path(scratch, "model"), Path(scratch, f"{arguments.rows}.csv")
+            print_table(["In Python", "Rows a CPU second"], python_rates(*files))

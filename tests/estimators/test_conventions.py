@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import joblib
 import numpy as np
@@ -16,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widelimit as wl
-
+from widelimit.estimators.selection import adaptive, learn
 
 ESTIMATORS = [
     wl.MeanFieldRegressor(width=8, members=2, random_state=0, n_jobs=1),
@@ -26,18 +27,18 @@ ESTIMATORS = [
 LEARNT = {}
 
 
+def learn_once(learner, rows, *, advance, **settings):
+    """The checks fit the same rows many times over. That training repeats is tested below."""
+    key = joblib.hash([learner.__name__, rows, settings])
+    if key not in LEARNT:
+        LEARNT[key] = learner(rows, **settings)
+    return LEARNT[key]
+
+
 @parametrize_with_checks(ESTIMATORS)
 def test_scikit_learn_checks(estimator, check, monkeypatch):
-    learn = type(estimator)._learn
-
-    def learn_once(self, rows, **running):
-        """The checks fit the same rows many times over. That training repeats is tested below."""
-        key = joblib.hash([repr(self), rows, running["seed"]])
-        if key not in LEARNT:
-            LEARNT[key] = learn(self, rows, **running)
-        return LEARNT[key]
-
-    monkeypatch.setattr(type(estimator), "_learn", learn_once)
+    for module, name in ((learn, "learn"), (adaptive, "learn_kernel")):
+        monkeypatch.setattr(module, name, partial(learn_once, getattr(module, name)))
     check(estimator)
 
 

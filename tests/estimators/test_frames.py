@@ -46,6 +46,7 @@ def test_every_kind_of_column_is_learnt_from(fitted):
     assert np.sqrt(np.mean((fitted.predict(new) - y) ** 2)) < 0.15
     assert fitted.explain(new).index.equals(new.index) and fitted.attributions(new).index.equals(new.index)
     assert list(fitted.feature_names_in_) == list(new) and fitted.feature_importances_[0] == 0
+    assert fitted.columns_["id"].startswith("left out") and fitted.columns_["wait"] == "durations in seconds"
 
 
 @pytest.mark.parametrize(

@@ -69,27 +69,25 @@ def fit(
         if limits != "auto" or regressor != "mean-field":
             raise ValueError("the target has classes, and --bounds and --regressor are for numbers.")
         kind, parameters = "MeanFieldClassifier", {}
-    # Only now, so that a fault in the file is reported without waiting for JAX.
-    from widelimit import estimators
+    import numpy as np
+
     from widelimit.cli import fit_report, report
-    from widelimit.cli.model import path_from_model
-    from widelimit.estimators.base import file_contents
+    from widelimit.cli.model import given_rows, path_from_model
+    from widelimit.estimators.fitting import fit_model
+    from widelimit.estimators.model_file.contents import WIDTH
     from widelimit.estimators.model_file.layout import write_model
     from widelimit.estimators.scores import VALIDATION_LEVEL
 
-    parameters |= {} if width is None else {"width": width}
-    estimator = getattr(estimators, kind)(random_state=seed, progress=sys.stderr.isatty(), **parameters)
-    estimator.fit(data.frame, data.target, data.weights, data.groups, data.times)
-    file = file_contents(estimator, store_rows=True)
-    file = replace(file, source=data.file, source_path=path_from_model(train, output))
+    given, parameters = given_rows(data), parameters | {"width": width or WIDTH, "random_state": seed}
+    file = fit_model(given, kind, parameters | {"progress": sys.stderr.isatty()}, np.random.RandomState(seed))
+    file = replace(file, parameters=parameters, source=data.file, source_path=path_from_model(train, output))
     stop_if_interrupted()
     write_model(output, file if store_rows else replace(file, rows=None))
-    values = file.model.schema.values(data.frame)
-    if plot:
-        held_out = estimator.validation_
-        held_out["x"] = report.plotted_input(file.model.schema, values[held_out.index])
-        report.save_plot(plot, held_out, file.model.schema, data.file.target.name, VALIDATION_LEVEL)
-    summary = fit_report.summary(file, data, values)
+    if plot and file.rows:
+        held_out = file.rows.validation(0)
+        held_out["x"] = report.plotted_input(given.schema, given.values[held_out.index])
+        report.save_plot(plot, held_out, given.schema, data.file.target.name, VALIDATION_LEVEL)
+    summary = fit_report.summary(file, data, given.values)
     if json:
         print_json(summary)
     else:

@@ -31,8 +31,7 @@ def summary(file: ModelFile, data: TrainingData, values: Floats) -> dict[str, An
             "kind": column.kind,
             "read_as": column.describe(),
             "categories": sum(map(bool, column.levels)),
-            # A level that stands in one row alone reads as unseen, but is no gap.
-            "missing": column.gaps(each) if column.kind != "category" or "" in column.levels else 0,
+            "missing": column.gaps(each),
             "importance": float(importance),
         }
         for column, each, importance in zip(schema.inputs, values.T, target.importances, strict=True)
@@ -99,6 +98,7 @@ def _reading(summary: dict[str, Any]) -> list[str]:
 
 
 def _print_lines(title: str, lines: list[str]) -> None:
-    indents = {"initial_indent": "  ", "subsequent_indent": "      "}
-    wrapper = textwrap.TextWrapper(_LINE_WIDTH, break_long_words=False, break_on_hyphens=False, **indents)
+    wrapper = textwrap.TextWrapper(
+        _LINE_WIDTH, "  ", "      ", break_long_words=False, break_on_hyphens=False
+    )
     print(title, *map(wrapper.fill, lines), sep="\n")

@@ -6,13 +6,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from widelimit.cli.output import tell
-from widelimit.estimators.model import class_numbers
 from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.estimators.training_rows import GivenRows, TrainingRows
 from widelimit.tables.column import Column
 from widelimit.tables.files.table import OpenTable
 from widelimit.tables.settings import Settings
-from widelimit.tables.training import Roles, TrainingFile, read_training
+from widelimit.tables.training import Roles, TrainingData, TrainingFile, read_training
 
 
 def source_of(file: ModelFile) -> TrainingFile:
@@ -29,6 +28,11 @@ def open_rows(file: ModelFile, path: Path, settings: Settings) -> Iterator[OpenT
     with source_of(file).open_rows(path, file.model.schema, settings) as table:
         yield table
     tell(*table.notes)
+
+
+def given_rows(data: TrainingData) -> GivenRows:
+    labels = data.file.target.kind == "category"
+    return GivenRows.read(data.frame, data.target, data.weights, data.groups, data.times, labels=labels)
 
 
 def path_from_model(train: Path, model: Path) -> str | None:
@@ -48,11 +52,7 @@ def read_rows_again(
     for place in [train] if train else filter(os.path.isfile, dict.fromkeys(usual)):
         try:
             data = read_training(place, source.roles, source.settings)
-            y = data.target if file.model.classes is None else class_numbers(file.model.classes, data.target)
-            given = GivenRows.read(
-                data.frame, y[:, None].astype(float), data.weights, data.groups, data.times
-            )
-            return TrainingRows.again(file.model, given), data.file
+            return TrainingRows.again(file.model, given_rows(data)), data.file
         except ValueError as error:
             if train:
                 raise ValueError(f"{train} cannot stand for the training file. {error}") from None

@@ -71,7 +71,8 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
 
     def with_options(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in _READING}
-        command(settings=Settings(**given | {"missing": tuple(given["missing"] or ())}), **arguments)
+        given["missing"] = tuple(given["missing"] or ())
+        command(settings=Settings(**given), **arguments)
 
     parameters = [it for it in signature(command).parameters.values() if it.name != "settings"]
     for name, option in _READING.items():

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,7 +20,7 @@ from widelimit.estimators.model import TableModel
 from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.estimators.model_file.layout import read_model, write_model
 from widelimit.estimators.training_rows import GivenRows, TrainingRows
-from widelimit.estimators.uncertainty.rows import Indices, Rows
+from widelimit.estimators.uncertainty.rows import Indices
 from widelimit.problem.checks import whole_number
 from widelimit.runtime.arrays import Floats
 
@@ -43,12 +43,8 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     executor: Executor | None
 
     @abstractmethod
-    def _read_target(self, y: Any, weights: Floats) -> tuple[Floats, NDArray[Any] | None]:
-        """`y` as numbers, of shape (rows,) or (rows, targets); and the classes that they stand for."""
-
-    @abstractmethod
-    def _learn(self, rows: Rows, **running: Any) -> Any:
-        """Choose and train the networks for one target."""
+    def _read_target(self, y: Any, rows: int) -> NDArray[Any]:
+        """`y` checked: labels, or numbers of shape (rows,) or (rows, targets)."""
 
     def fit(
         self,
@@ -70,38 +66,30 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
             times: A number or date for each row, if later rows are to be predicted. By default, drift
                 is looked for in `X` and in the order of the rows.
         """
-        from widelimit.estimators.fitting import (
-            fit_model,
-        )  # It imports JAX, which a loaded model does without.
+        from widelimit.estimators.fitting import fit_model  # Slow to import; a loaded model does without.
 
-        vars(self).pop("_file", None)  # A failed refit must not leave the old model in place.
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        running = {"seed": seed, "executor": self.executor, "n_jobs": self.n_jobs}
-        given, classes, target_axis = self._given(X, y, sample_weight, groups, times)
-        model, rows = fit_model(
-            given,
-            lambda rows, advance: self._learn(rows, advance=advance, **running),
-            classes=classes,
-            target_axis=target_axis,
-            bounds=getattr(self, "bounds", None),
-            progress=self.progress,
-        )
-        return self._holding(ModelFile(self._kind, {}, model, rows))
+        self.__dict__.pop("_file", None)  # A failed refit must not leave the old model in place.
+        given, rng = self._given(X, y, sample_weight, groups, times), check_random_state(self.random_state)
+        return self._holding(fit_model(given, self._kind, self._parameters(), rng, self.executor))
 
-    def _given(self, X: Any, y: Any, weights: Any, groups: Any, times: Any) -> tuple[GivenRows, Any, bool]:
+    def _parameters(self) -> dict[str, Any]:
+        """Those that a file stores, and none that a user's subclass adds."""
+        names = getattr(estimators, self._kind)().get_params()
+        return {name: getattr(self, name) for name in names if name != "executor"}
+
+    def _given(self, X: Any, y: Any, weights: Any, groups: Any, times: Any) -> GivenRows:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         frame = arguments.table(X, least_rows=2)
-        weights = arguments.weights(weights, len(frame))
-        y, classes = self._read_target(y, weights)
+        weights, y = arguments.weights(weights, len(frame)), self._read_target(y, len(frame))
         groups, times = arguments.groups(groups, len(frame)), arguments.times(times, len(frame))
-        return GivenRows.read(frame, y.reshape(len(y), -1), weights, groups, times), classes, y.ndim == 2
+        return GivenRows.read(frame, y, weights, groups, times, labels=is_classifier(self))
 
     def _holding(self, file: ModelFile) -> Self:
         schema, settings = file.model.schema, [target.settings for target in file.model.targets]
         self._file, self.metadata_, self.n_features_in_ = file, file.metadata, len(schema.names)
         self.settings_ = settings if file.model.target_axis else settings[0]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if schema.named:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
@@ -128,11 +116,8 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
     def _queries(self, X: Any) -> Any:
         frame, schema = arguments.table(X), self._model.schema
-        if (
-            self._file.source
-            and not (self._model.digest or frame.origin.named)
-            and frame.shape[1] == schema.width
-        ):
+        from_an_old_command = self._file.source and not self._model.digest
+        if from_an_old_command and not frame.origin.named and frame.shape[1] == schema.width:
             from widelimit.estimators.model_file.migrations import values_of_inputs
 
             return values_of_inputs(schema, np.asarray(X, np.float64))
@@ -172,6 +157,13 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         return self._framed(frames, X)
 
     @property
+    def columns_(self) -> dict[str, str]:
+        """How each column of `X` was read, or why it was left out."""
+        schema = self._model.schema
+        found = {column.name: f"left out, as {column.reason}" for column in schema.left_out}
+        return {column.name: column.describe() for column in schema.inputs} | found
+
+    @property
     def baseline_(self) -> Any:
         """What `attributions` start from: the mean prediction, or probabilities, over typical rows."""
         return self._stacked([target.baseline for target in self._model.targets])[()]
@@ -203,7 +195,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         Raises:
             ValueError: These rows do not have the digest that the model holds.
         """
-        rows = TrainingRows.again(self._model, self._given(X, y, sample_weight, groups, times)[0])
+        rows = TrainingRows.again(self._model, self._given(X, y, sample_weight, groups, times))
         self._file = replace(self._file, rows=self._file.rows or rows)
         return self
 
@@ -260,7 +252,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
             store_rows: Also store the training rows and their held-out results, for `influential_rows`,
                 `targets_` and `validation_`. Share such a file only with those who may see the table.
         """
-        write_model(path, file_contents(self, metadata, store_rows))
+        check_is_fitted(self)
+        rows = self._rows("store_rows=True") if store_rows else None
+        metadata = self.metadata_ if metadata is None else metadata
+        write_model(path, replace(self._file, parameters=self._parameters(), rows=rows, metadata=metadata))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -269,29 +264,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         Raises:
             ValueError: The file is damaged, is not a model of this class, or comes from a newer version.
         """
-        estimator = from_contents(read_model(path))
+        estimator = load(path)
         if not isinstance(estimator, cls):
             raise ValueError(f"{path} holds a model of class {type(estimator).__name__}; use widelimit.load.")
         return estimator
-
-
-def file_contents(estimator: TableEstimator, metadata: Any = None, store_rows: bool = False) -> ModelFile:
-    """What `save` writes."""
-    check_is_fitted(estimator)
-    names = getattr(estimators, estimator._kind)().get_params()
-    return replace(
-        estimator._file,
-        parameters={name: getattr(estimator, name) for name in names if name != "executor"},
-        rows=estimator._rows("store_rows=True") if store_rows else None,
-        metadata=estimator.metadata_ if metadata is None else metadata,
-    )
-
-
-def from_contents(file: ModelFile) -> Any:
-    """The fitted estimator that a file stands for. Settings that came later take their defaults."""
-    estimator = getattr(estimators, file.estimator)()
-    known = {name: value for name, value in file.parameters.items() if name in estimator.get_params()}
-    return estimator.set_params(**known)._holding(file)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -303,4 +279,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises:
         ValueError: The file is damaged, is not a model, or comes from a newer version.
     """
-    return from_contents(read_model(path))
+    file = read_model(path)
+    estimator = getattr(estimators, file.estimator)()
+    known = {name: value for name, value in file.parameters.items() if name in estimator.get_params()}
+    return estimator.set_params(**known)._holding(file)

@@ -12,11 +12,8 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from widelimit.estimators import arguments
 from widelimit.estimators.base import TableEstimator
-from widelimit.estimators.model import class_numbers
-from widelimit.estimators.uncertainty.rows import Rows
+from widelimit.estimators.model_file.contents import MEMBERS, WIDTH
 from widelimit.runtime.arrays import Floats
-
-MAX_CLASSES = 1_000
 
 
 class MeanFieldClassifier(ClassifierMixin, TableEstimator):
@@ -44,8 +41,8 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
     def __init__(
         self,
         *,
-        width: int = 128,
-        members: int = 4,
+        width: int = WIDTH,
+        members: int = MEMBERS,
         random_state: Any = None,
         progress: bool = False,
         n_jobs: int | None = None,
@@ -54,22 +51,10 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
         self.width, self.members, self.random_state = width, members, random_state
         self.progress, self.n_jobs, self.executor = progress, n_jobs, executor
 
-    def _read_target(self, y: Any, weights: Floats) -> tuple[Floats, NDArray[Any]]:
-        labels = _labels(y, len(weights))
+    def _read_target(self, y: Any, rows: int) -> NDArray[Any]:
+        labels = _labels(y, rows)
         check_classification_targets(labels)
-        classes = np.unique(labels[weights > 0])
-        if len(classes) < 2:
-            raise ValueError(f"The target has only one class, {classes.tolist()[0]!r}; a fit needs two.")
-        if len(classes) > MAX_CLASSES:
-            raise ValueError(
-                f"The target has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; merge rare ones."
-            )
-        return class_numbers(classes, labels).astype(np.float64), classes
-
-    def _learn(self, rows: Rows, **running: Any) -> Any:
-        from widelimit.estimators.selection.learn import learn
-
-        return learn(rows, width=self.width, members=self.members, **running)
+        return labels
 
     @property
     def classes_(self) -> Any:

@@ -1,7 +1,9 @@
 """From the rows given to `fit` to a model: deal folds, learn networks, calibrate their error bars."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 
 from widelimit.estimators.attributions import importances, reference_rows
 from widelimit.estimators.model import Queries, TableModel, TargetModel, account
+from widelimit.estimators.model_file.contents import MEMBERS, STEPS, WIDTH, ModelFile
 from widelimit.estimators.scores import VALIDATION_LEVEL, gains, score
 from widelimit.estimators.training_rows import GivenRows, HeldOutResults, TrainingRows
 from widelimit.estimators.uncertainty.bounds import Bounds
@@ -23,7 +26,6 @@ from widelimit.runtime.arrays import Floats
 from widelimit.runtime.memory import require_memory
 from widelimit.runtime.progress import progress_bar
 
-Advance = Callable[[float], None]
 _BYTES_PER_ENTRY = 160
 _PROGRESS_STEPS, _LEARNING_SHARE = 100, 0.9
 _IMPORTANCE_ROWS, _TRAINING_ERROR_ROWS = 256, 8192
@@ -31,14 +33,14 @@ _IMPORTANCE_ROWS, _TRAINING_ERROR_ROWS = 256, 8192
 
 def fit_model(
     given: GivenRows,
-    learn: Callable[[Rows, Advance], Any],
-    *,
-    classes: NDArray[Any] | None,
-    target_axis: bool,
-    bounds: Any,
-    progress: bool,
-) -> tuple[TableModel, TrainingRows]:
-    """Fit each target on its own. `learn` tells its second argument what share of its work each stage was."""
+    estimator: str,
+    parameters: dict[str, Any],
+    rng: np.random.RandomState,
+    executor: Executor | None = None,
+) -> ModelFile:
+    """Fit each target on its own, as this `estimator` does. Absent `parameters` take their defaults."""
+    classes, bounds = given.classes, parameters.get("bounds", "auto")
+    learn = _learner(estimator, parameters, int(rng.randint(2**31 - 1)), executor)
     schema = given.schema
     require_memory(_BYTES_PER_ENTRY * len(given.y) * schema.width, "Fitting", "use fewer rows or columns")
     first, weights = given.distinct.first, given.distinct.weights
@@ -47,15 +49,16 @@ def fit_model(
     scaling = Scaling.fit(schema.encode(values), weights, inputs=True)
     x = given.standardised(schema, scaling)
     targets, held_out = [], []
-    with single_blas_thread(), progress_bar("Fitting", _PROGRESS_STEPS * y.shape[1], show=progress) as bar:
+    with (
+        single_blas_thread(),
+        progress_bar("Fitting", _PROGRESS_STEPS * y.shape[1], show=parameters.get("progress", False)) as bar,
+    ):
         references = reference_rows(x)
         for target in y.T:
             advance = _in_whole_steps(bar)
             units = Scaling.fit(target, weights, inputs=False) if classes is None else None
-            if units is not None:
-                Bounds.fit(
-                    units(target), units, bounds
-                )  # Refuses a target beyond them before training starts.
+            if units is not None:  # Refuse a target beyond the bounds before training starts.
+                Bounds.fit(units(target), units, bounds)
             rows = deal_rows(
                 x,
                 target.astype(np.intp) if units is None else units(target),
@@ -68,16 +71,32 @@ def fit_model(
                 groups=groups,
                 times=times,
             )
-            learnt = learn(rows, lambda share, advance=advance: advance(_LEARNING_SHARE * share))
-            calibrated = (
+            learnt = learn(rows, advance=partial(advance, of=_LEARNING_SHARE))
+            bars, validation = (
                 fit_class_bars(rows, learnt) if units is None else fit_error_bars(rows, learnt, units, bounds)
             )
-            model, held = assemble(rows, target, units, classes, learnt, *calibrated, references)
+            model, held = assemble(rows, target, units, classes, learnt, bars, validation, references)
             targets.append(model)
             held_out.append(held)
             advance(1 - _LEARNING_SHARE)
-    fitted = TableModel(schema, scaling, tuple(targets), target_axis, classes, references, given.digest)
-    return fitted, TrainingRows(x, y, given.distinct, tuple(held_out))
+    fitted = TableModel(schema, scaling, tuple(targets), given.target_axis, classes, references, given.digest)
+    return ModelFile(estimator, parameters, fitted, TrainingRows(x, y, given.distinct, tuple(held_out)))
+
+
+def _learner(
+    estimator: str, parameters: dict[str, Any], seed: int, executor: Executor | None
+) -> Callable[..., Any]:
+    """Only the one that is wanted is imported, since each takes long."""
+    shared = {"width": parameters.get("width", WIDTH), "n_jobs": parameters.get("n_jobs")}
+    if estimator == "AdaptiveKernelRegressor":
+        from widelimit.estimators.selection.adaptive import learn_kernel
+
+        return partial(
+            learn_kernel, steps=parameters.get("steps", STEPS), seed=seed, executor=executor, **shared
+        )
+    from widelimit.estimators.selection.learn import learn
+
+    return partial(learn, members=parameters.get("members", MEMBERS), seed=seed, executor=executor, **shared)
 
 
 def assemble(
@@ -91,7 +110,7 @@ def assemble(
     references: Floats,
 ) -> tuple[TargetModel, HeldOutResults]:
     """One target's model, and its results on held-out rows. `target` is in its own units."""
-    values, accounts, scores = np.asarray(rows.values), [], {}
+    values, accounts, scores = np.asarray(rows.values), [], dict[str, Any]()
     for held in validation.held:
         order = np.argsort(held.rows)
         held_out = held.rows[order]
@@ -113,12 +132,12 @@ def assemble(
     return replace(model, importances=importances(shares, rows.weights[sample])), accounts[0]
 
 
-def _in_whole_steps(bar: Callable[[int], None]) -> Advance:
+def _in_whole_steps(bar: Callable[[int], None]) -> Callable[..., None]:
     done = 0.0
 
-    def advance(share: float) -> None:
+    def advance(share: float, of: float = 1.0) -> None:
         nonlocal done
-        before, done = done, done + share * _PROGRESS_STEPS
+        before, done = done, done + share * of * _PROGRESS_STEPS
         bar(round(done) - round(before))
 
     return advance

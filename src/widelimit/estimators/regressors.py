@@ -10,7 +10,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from widelimit.estimators import arguments
 from widelimit.estimators.base import TableEstimator
-from widelimit.estimators.uncertainty.rows import Rows
+from widelimit.estimators.model_file.contents import MEMBERS, STEPS, WIDTH
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.memory import require_memory
 
@@ -21,8 +21,8 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
     The mean, `std`, intervals, quantiles and density all come from one predictive distribution.
     """
 
-    def _read_target(self, y: Any, weights: Floats) -> tuple[Floats, None]:
-        return arguments.numeric_targets(y, len(weights)), None
+    def _read_target(self, y: Any, rows: int) -> Floats:
+        return arguments.numeric_targets(y, rows)
 
     def _truth(self, y: Any, rows: int) -> Floats:
         truth = arguments.numeric_targets(y, rows).reshape(rows, -1)
@@ -118,8 +118,8 @@ class MeanFieldRegressor(TableRegressor):
     def __init__(
         self,
         *,
-        width: int = 128,
-        members: int = 4,
+        width: int = WIDTH,
+        members: int = MEMBERS,
         bounds: Any = "auto",
         random_state: Any = None,
         progress: bool = False,
@@ -128,11 +128,6 @@ class MeanFieldRegressor(TableRegressor):
     ) -> None:
         self.width, self.members, self.bounds, self.random_state = width, members, bounds, random_state
         self.progress, self.n_jobs, self.executor = progress, n_jobs, executor
-
-    def _learn(self, rows: Rows, **running: Any) -> Any:
-        from widelimit.estimators.selection.learn import learn
-
-        return learn(rows, width=self.width, members=self.members, **running)
 
 
 class AdaptiveKernelRegressor(TableRegressor):
@@ -156,8 +151,8 @@ class AdaptiveKernelRegressor(TableRegressor):
     def __init__(
         self,
         *,
-        width: int = 128,
-        steps: int = 30,
+        width: int = WIDTH,
+        steps: int = STEPS,
         bounds: Any = "auto",
         random_state: Any = None,
         progress: bool = False,
@@ -166,8 +161,3 @@ class AdaptiveKernelRegressor(TableRegressor):
     ) -> None:
         self.width, self.steps, self.bounds, self.random_state = width, steps, bounds, random_state
         self.progress, self.n_jobs, self.executor = progress, n_jobs, executor
-
-    def _learn(self, rows: Rows, **running: Any) -> Any:
-        from widelimit.estimators.selection.adaptive import learn_kernel
-
-        return learn_kernel(rows, width=self.width, steps=self.steps, **running)

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from widelimit.estimators.model import Answers, Queries, TableModel
+from widelimit.estimators.model import Answers, Queries, TableModel, class_numbers
 from widelimit.estimators.uncertainty.copies import DistinctRows, distinct_rows
 from widelimit.estimators.uncertainty.rows import Indices, Scaling
 from widelimit.runtime.arrays import Floats, chunks
 from widelimit.tables.inference import fit_schema
 from widelimit.tables.schema import Schema
 
+MAX_CLASSES = 1_000
 _ENTRIES_AT_ONCE = 2**21
 _EXTRA_CANDIDATES = 512  # A row that is weaker than so many others for one stand-in counts as 0 there.
 
@@ -26,7 +27,8 @@ class GivenRows:
 
     Attributes:
         values: The user's columns, (rows, columns), with NaN for gaps.
-        y: Targets or class numbers, (rows, targets).
+        y: Targets, or places in `classes`, (rows, targets).
+        target_axis: Whether `y` was given with an axis of targets.
     """
 
     schema: Schema
@@ -35,10 +37,27 @@ class GivenRows:
     weights: Floats
     groups: Indices | None
     times: Floats | None
+    classes: NDArray[Any] | None
+    target_axis: bool
 
     @classmethod
-    def read(cls, X: Any, y: Floats, weights: Floats, groups: Indices | None, times: Floats | None) -> Self:
-        return cls(*fit_schema(X, weights, y[:, 0]), y, weights, groups, times)
+    def read(
+        cls,
+        X: Any,
+        y: NDArray[Any],
+        weights: Floats,
+        groups: Indices | None,
+        times: Floats | None,
+        *,
+        labels: bool,
+    ) -> Self:
+        """`y` holds `labels`, or else numbers."""
+        classes = _classes(y[weights > 0]) if labels else None
+        numbers = y if classes is None else class_numbers(classes, y)
+        numbers = numbers.astype(np.float64).reshape(len(y), -1)
+        return cls(
+            *fit_schema(X, weights, numbers[:, 0]), numbers, weights, groups, times, classes, y.ndim == 2
+        )
 
     @cached_property
     def distinct(self) -> DistinctRows:
@@ -50,7 +69,9 @@ class GivenRows:
         digest = hashlib.sha256()
         for array in (self.values, self.y, self.weights, self.groups, self.times):
             if array is not None:
-                digest.update(np.ascontiguousarray(np.where(np.isnan(array), np.inf, array + 0.0), "<f8"))
+                digest.update(
+                    np.ascontiguousarray(np.where(np.isnan(array), np.inf, array + 0.0), "<f8").data
+                )
         return digest.hexdigest()
 
     def standardised(self, schema: Schema, scaling: Scaling) -> Floats:
@@ -60,6 +81,17 @@ class GivenRows:
         for part in chunks(len(first), _ENTRIES_AT_ONCE // schema.width):
             x[part] = scaling(schema.encode(self.values[first[part]]))
         return x
+
+
+def _classes(labels: NDArray[Any]) -> NDArray[Any]:
+    classes = np.sort(pd.unique(labels))
+    if len(classes) < 2:
+        raise ValueError(f"The target has only one class, {classes.tolist()[0]!r}; a fit needs two.")
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"The target has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; merge rare ones."
+        )
+    return classes
 
 
 @dataclass(frozen=True, eq=False)

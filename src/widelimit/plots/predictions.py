@@ -58,6 +58,7 @@ def plot_predictions(
     else:
         _draw_bands(first, results, position, level, joined=x is not None)
     _draw_parts(parts, results, position)
+    first.set_title("Predictions")
     parts.set_title("Causes of the doubt" if classes else "Parts of the variance")
     # Users' names are text: a pair of dollar signs must not start a formula.
     first.set_ylabel(f"chance that the predicted {name} is right" if classes else name, parse_math=False)
@@ -73,11 +74,9 @@ def _thinned(results: pd.DataFrame, position: Floats) -> tuple[pd.DataFrame, Flo
     return results.iloc[shown], position[shown]
 
 
-def _finish_predictions(axes: Axes, rows: pd.DataFrame, at: Floats, height: str, corner: str) -> None:
+def _mark_outside(axes: Axes, rows: pd.DataFrame, at: Floats, height: str) -> None:
     if "outside" in rows and (outside := rows["outside"].to_numpy()).any():
         axes.plot(at[outside], rows[height][outside], "x", color=RED, label="outside the training data")
-    axes.set_title("Predictions")
-    axes.legend(frameon=False, loc=corner)
 
 
 def _draw_probabilities(axes: Axes, results: pd.DataFrame, position: Floats) -> None:
@@ -91,7 +90,8 @@ def _draw_probabilities(axes: Axes, results: pd.DataFrame, position: Floats) -> 
         means = right.groupby(np.arange(len(right)) * bins // max(len(right), 1)).mean()
         axes.plot(means["at"], means["right"], "o", color="black", label="observed in neighbouring rows")
     axes.set_ylim(0, 1.03)
-    _finish_predictions(axes, rows, at, "probability", "lower right")
+    _mark_outside(axes, rows, at, "probability")
+    axes.legend(frameon=False, loc="lower right")
 
 
 def _draw_bands(axes: Axes, results: pd.DataFrame, position: Floats, level: float, *, joined: bool) -> None:
@@ -104,7 +104,8 @@ def _draw_bands(axes: Axes, results: pd.DataFrame, position: Floats, level: floa
     axes.plot(at, rows["prediction"], "o" if few else "-", color=BLUE, label="prediction")
     if "target" in rows:
         axes.plot(at, rows["target"], ".", color="black", ms=6 if few else 2, label="true value")
-    _finish_predictions(axes, rows, at, "prediction", "upper left")
+    _mark_outside(axes, rows, at, "prediction")
+    axes.legend(frameon=False, loc="upper left")
 
 
 def _draw_calibration(axes: Axes, results: pd.DataFrame, level: float) -> None:

@@ -8,6 +8,7 @@ from widelimit.estimators.training_rows import TrainingRows
 from widelimit.tables.training import TrainingFile
 
 ESTIMATORS = ("MeanFieldRegressor", "AdaptiveKernelRegressor", "MeanFieldClassifier")
+WIDTH, MEMBERS, STEPS = 128, 4, 30  # The defaults of the parameters, for Python and the command line alike.
 
 
 @dataclass(frozen=True, eq=False)

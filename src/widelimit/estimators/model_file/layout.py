@@ -68,7 +68,7 @@ def entries(kind: str) -> dict[str, str]:
 
 def write_model(path: str | os.PathLike[str], file: ModelFile) -> None:
     """Write `file` atomically. Without its rows, it also forgets subjects that had only a row or two."""
-    model, arrays = file.model, {}
+    model, arrays = file.model, Arrays()
     if file.rows is None:
         model = replace(model, targets=tuple(replace(it, bars=it.bars.shareable()) for it in model.targets))
     header = {
@@ -154,7 +154,7 @@ def _restore(stored: Any, arrays: Arrays, **known: Any) -> Any:
         case {"part": kind, **parts}:
             fields = entries(kind)
             return PARTS[kind][0](
-                **known, **{fields[entry]: _restore(it, arrays) for entry, it in parts.items()}
+                **known, **{fields[str(entry)]: _restore(it, arrays) for entry, it in parts.items()}
             )
         case {"array": path}:
             return arrays[path]
