@@ -34,7 +34,7 @@ def houses(run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("houses")
     run("example", folder)
     train, model, figure = folder / "houses.csv", folder / "houses.model", folder / "fit.png"
-    fitted = run("fit", train, "--target", "price", "--output", model, "--plot", figure)
+    fitted = run("fit", train, "--target", "price", "--output", model, "--plot", figure, "--width", 16)
     assert fitted.status == 0, fitted.err
     return SimpleNamespace(
         train=train, new=folder / "new-houses.csv", model=model, figure=figure, report=fitted.out
@@ -61,6 +61,8 @@ def loans(run, tmp_path_factory):
     train, later, model = folder / "loans.csv", folder / "later.csv", folder / "loans.model"
     table[:300].to_csv(train, index=False)
     table[300:].to_csv(later, index=False)
-    fitted = run("fit", train, "--target", "fate", "--output", model, "--plot", folder / "fit.svg")
+    fitted = run(
+        "fit", train, "--target", "fate", "--output", model, "--plot", folder / "fit.svg", "--width", 16
+    )
     assert fitted.status == 0, fitted.err
     return SimpleNamespace(train=train, later=later, model=model, report=fitted.out)

@@ -56,6 +56,6 @@ def test_explain(run, loans, write):
 
 def test_numbers_are_classes_on_request(run, write, tmp_path):
     train = write("x,y\n" + "".join(f"{step / 7:.2f},{int(step > 30)}\n" for step in range(60)))
-    fit = ("fit", train, "--target", "y", "-o", tmp_path / "m", "--width", 8, "--json")
+    fit = ("fit", train, "--target", "y", "-o", tmp_path / "m", "--width", 16, "--json")
     assert json.loads(run(*fit, "--category", "y").out)["classes"] == ["0", "1"]
     assert wl.load(tmp_path / "m").predict([[1.0], [8.0]]).tolist() == ["0", "1"]

@@ -47,7 +47,9 @@ def test_fit_reports_what_it_did(houses):
 def test_a_fit_repeats_from_a_file_saved_another_way(run, houses, write, tmp_path):
     text = "Verkäufe;;\r\n\r\n" + houses.train.read_text().replace(",", ";").replace("\n", ",0 €\r\n")
     train, model = write(text.replace("price,0 €", "Price ").encode("cp1252")), tmp_path / "again.model"
-    summary = json.loads(run("fit", train, "--target", "price", "-o", model, "--json", "--store-rows").out)
+    summary = json.loads(
+        run("fit", train, "--target", "price", "-o", model, "--json", "--store-rows", "--width", 16).out
+    )
     assert run("predict", model, houses.new).out == run("predict", houses.model, houses.new).out
     held_out = wl.load(model).validation_
     scores = summary["cross_validation"]
@@ -62,7 +64,21 @@ def test_a_headerless_weighted_table(run, write, tmp_path):
     train, model = tmp_path / "data.txt", tmp_path / "m"
     np.savetxt(train, np.column_stack([x, 3 * x, np.arange(60) % 3]))
     assert (
-        run("fit", train, "--target", 2, "--weight", 3, "-o", model, "--plot", tmp_path / "f.svg").status == 0
+        run(
+            "fit",
+            train,
+            "--target",
+            2,
+            "--weight",
+            3,
+            "--width",
+            16,
+            "-o",
+            model,
+            "--plot",
+            tmp_path / "f.svg",
+        ).status
+        == 0
     )
     for rows in ("0.5\n-0.5\n", "0.5 1\n-0.5 1\n", "0.5 0 1\n-0.5 0 1\n"):
         predicted = pd.read_csv(io.StringIO(run("predict", model, write(rows)).out))
@@ -75,7 +91,7 @@ def test_a_headerless_weighted_table(run, write, tmp_path):
 
 def test_python_a_loaded_model_and_the_command_agree(run, houses, tmp_path):
     sales, new = pd.read_csv(houses.train, parse_dates=["sold"]), pd.read_csv(houses.new)
-    fitted = wl.MeanFieldRegressor(random_state=0).fit(sales.drop(columns="price"), sales["price"])
+    fitted = wl.MeanFieldRegressor(width=16, random_state=0).fit(sales.drop(columns="price"), sales["price"])
     words = ("predict", houses.model, houses.new, "--level", 0.8, "--parts", "--quantiles", "0.1,0.975")
     printed = pd.read_csv(io.StringIO(run(*words).out))
     for model in (fitted, wl.load(houses.model)):

@@ -15,4 +15,4 @@ def table():
 
 @pytest.fixture(scope="session")
 def model(table):
-    return wl.MeanFieldRegressor(random_state=0).fit(*table[:2])
+    return wl.MeanFieldRegressor(width=16, random_state=0).fit(*table[:2])

@@ -23,7 +23,7 @@ def effects_and_table(rows, seed):
 def fitted():
     effects, X, rng = effects_and_table(1000, 0)
     y = 100 * (effects.sum(axis=1) + 0.3 * rng.normal(size=1000)) + 50
-    return wl.MeanFieldRegressor(width=64, random_state=0).fit(X, y)
+    return wl.MeanFieldRegressor(width=16, random_state=0).fit(X, y)
 
 
 def test_attributions_and_importances_are_the_true_effects(fitted):
@@ -44,7 +44,7 @@ def test_attributions_sum_to_the_distance_from_the_baseline(fitted):
 def test_for_classes_they_share_out_the_probability():
     effects, X, rng = effects_and_table(1500, 0)
     labels = np.where(effects.sum(axis=1) + 0.5 * rng.logistic(size=1500) > 0, "high", "low")
-    model = wl.MeanFieldClassifier(width=64, random_state=0).fit(X, labels)
+    model = wl.MeanFieldClassifier(width=16, random_state=0).fit(X, labels)
     effects, X, _ = effects_and_table(300, 1)
     found = model.attributions(X)
     np.testing.assert_allclose(found["high"].sum(axis=1), model.predict_proba(X)[:, 0] - model.baseline_[0])

@@ -14,7 +14,7 @@ def labels(table):
 
 @pytest.fixture(scope="module")
 def classifier(table, labels):
-    return wl.MeanFieldClassifier(width=32, random_state=0).fit(table[0], labels[0])
+    return wl.MeanFieldClassifier(width=16, random_state=0).fit(table[0], labels[0])
 
 
 def test_explain_agrees_with_the_other_methods(classifier, table, labels):

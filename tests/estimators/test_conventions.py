@@ -20,9 +20,9 @@ import widelimit as wl
 from widelimit.estimators.selection import adaptive, learn
 
 ESTIMATORS = [
-    wl.MeanFieldRegressor(width=8, members=2, random_state=0, n_jobs=1),
-    wl.MeanFieldClassifier(width=8, members=2, random_state=0, n_jobs=1),
-    wl.AdaptiveKernelRegressor(width=8, steps=0, random_state=0, n_jobs=1),
+    wl.MeanFieldRegressor(width=16, members=2, random_state=0, n_jobs=1),
+    wl.MeanFieldClassifier(width=16, members=2, random_state=0, n_jobs=1),
+    wl.AdaptiveKernelRegressor(width=16, steps=0, random_state=0, n_jobs=1),
 ]
 LEARNT = {}
 
@@ -47,7 +47,7 @@ def test_groups_and_times_are_routed_as_metadata():
     X = rng.normal(size=(120, 2))
     y = X[:, 0] + rng.normal(size=20)[people]
     with config_context(enable_metadata_routing=True):
-        regressor = wl.MeanFieldRegressor(width=8, members=1).set_fit_request(groups=True, times=True)
+        regressor = wl.MeanFieldRegressor(width=16, members=1).set_fit_request(groups=True, times=True)
         days = pd.Series(pd.date_range("2024-01-01", periods=6)).to_numpy()[np.tile(np.arange(6), 20)]
         routed = {"groups": [f"person {number}" for number in people], "times": days}
         pipeline = make_pipeline(StandardScaler(), regressor)
@@ -66,7 +66,7 @@ class CountingExecutor(ThreadPoolExecutor):
 
 def test_an_executor_does_the_training_and_survives_cloning(model, table, tmp_path):
     with CountingExecutor(2) as pool:
-        fitted = clone(wl.MeanFieldRegressor(random_state=0, executor=pool)).fit(*table[:2])
+        fitted = clone(wl.MeanFieldRegressor(width=16, random_state=0, executor=pool)).fit(*table[:2])
     assert pool.jobs >= 2 and fitted.executor is pool
     fitted.save(tmp_path / "model")
     for again in (pickle.loads(pickle.dumps(fitted)), wl.load(tmp_path / "model")):
@@ -75,12 +75,14 @@ def test_an_executor_does_the_training_and_survives_cloning(model, table, tmp_pa
 
 
 def test_one_job_gives_the_same_model(model, table):
-    alone = wl.MeanFieldRegressor(random_state=0, n_jobs=1).fit(*table[:2])
+    alone = wl.MeanFieldRegressor(width=16, random_state=0, n_jobs=1).fit(*table[:2])
     np.testing.assert_allclose(alone.predict(table[2], True), model.predict(table[2], True), atol=1e-6)
 
 
 def test_grid_search(table):
-    search = GridSearchCV(wl.MeanFieldRegressor(random_state=0), {"width": [8, 128]}, cv=2).fit(*table[:2])
+    search = GridSearchCV(wl.MeanFieldRegressor(width=16, random_state=0), {"members": [1, 2]}, cv=2).fit(
+        *table[:2]
+    )
     assert search.best_score_ == search.cv_results_["mean_test_score"].max() > 0.85
 
 
@@ -99,11 +101,11 @@ def test_pickle_keeps_everything(model, table):
 
 
 def test_progress_is_shown_only_on_request(table, capsys):
-    wl.MeanFieldRegressor().fit(table[0][:10], table[1][:10])
+    wl.MeanFieldRegressor(width=16).fit(table[0][:10], table[1][:10])
     assert capsys.readouterr() == ("", "")
-    wl.MeanFieldRegressor(progress=True).fit(table[0][:10], table[1][:10])
+    wl.MeanFieldRegressor(width=16, progress=True).fit(table[0][:10], table[1][:10])
     out, err = capsys.readouterr()
-    assert not out and "100%" in err
+    assert not out and "100/100" in err
 
 
 def test_bad_arguments_are_named(model, table):

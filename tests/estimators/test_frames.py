@@ -38,7 +38,7 @@ def trips(rows, seed):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return wl.MeanFieldRegressor(width=32, random_state=0).fit(*trips(300, 0))
+    return wl.MeanFieldRegressor(width=16, random_state=0).fit(*trips(300, 0))
 
 
 def test_every_kind_of_column_is_learnt_from(fitted):
@@ -66,7 +66,7 @@ def test_the_same_rows_held_another_way(fitted, convert):
 
 def test_a_fit_to_polars_is_the_same(fitted):
     (frame, y), new = trips(300, 0), trips(20, 1)[0]
-    other = wl.MeanFieldRegressor(width=32, random_state=0).fit(pl.from_pandas(frame), pl.from_pandas(y))
+    other = wl.MeanFieldRegressor(width=16, random_state=0).fit(pl.from_pandas(frame), pl.from_pandas(y))
     np.testing.assert_allclose(other.predict(new, True), fitted.predict(new, True))
 
 
@@ -82,7 +82,7 @@ def test_an_unseen_level_gets_the_mixture_over_those_seen(fitted):
 
 def test_an_array_a_frame_and_a_sparse_matrix_give_one_model(model, table):
     for convert in (sparse.csr_array, lambda X: pd.DataFrame(X, columns=["size", "age"])):
-        other = wl.MeanFieldRegressor(random_state=0).fit(convert(table[0]), table[1])
+        other = wl.MeanFieldRegressor(width=16, random_state=0).fit(convert(table[0]), table[1])
         np.testing.assert_allclose(other.predict(convert(table[2])), model.predict(table[2]))
 
 

@@ -9,7 +9,7 @@ import widelimit as wl
 
 
 def fit(X, y, sample_weight=None):
-    return wl.MeanFieldRegressor(random_state=0).fit(X, y, sample_weight)
+    return wl.MeanFieldRegressor(width=16, random_state=0).fit(X, y, sample_weight)
 
 
 def test_all_answers_come_from_one_distribution(model, table):

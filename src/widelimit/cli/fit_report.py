@@ -65,7 +65,10 @@ def print_summary(summary: dict[str, Any]) -> None:
     found = list(summary["dependence"])
     for lines, fault in (
         (summary["odd_lines"], "the target is far from its prediction; check it for a mistake"),
-        (summary["heavy_lines"], "the weight dwarfs the others"),
+        (
+            summary["heavy_lines"],
+            "by its weight or its copies, such a row counts for far more than the others",
+        ),
     ):
         if lines:
             found.append(f"Line{'s' * (len(lines) > 1)} {', '.join(map(str, sorted(lines)))}: {fault}.")

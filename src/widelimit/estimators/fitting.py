@@ -18,6 +18,7 @@ from widelimit.estimators.training_rows import GivenRows, HeldOutResults, Traini
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.calibrate import fit_error_bars
 from widelimit.estimators.uncertainty.calibrate_classes import fit_class_bars
+from widelimit.estimators.uncertainty.copies import DistinctRows
 from widelimit.estimators.uncertainty.folds import deal_rows
 from widelimit.estimators.uncertainty.held_out import Validation
 from widelimit.estimators.uncertainty.rows import Rows, Scaling, spaced
@@ -75,7 +76,9 @@ def fit_model(
             bars, validation = (
                 fit_class_bars(rows, learnt) if units is None else fit_error_bars(rows, learnt, units, bounds)
             )
-            model, held = assemble(rows, target, units, classes, learnt, bars, validation, references)
+            model, held = assemble(
+                rows, target, units, classes, learnt, bars, validation, references, given.distinct
+            )
             targets.append(model)
             held_out.append(held)
             advance(1 - _LEARNING_SHARE)
@@ -108,6 +111,7 @@ def assemble(
     bars: Any,
     validation: Validation,
     references: Floats,
+    copies: DistinctRows,
 ) -> tuple[TargetModel, HeldOutResults]:
     """One target's model, and its results on held-out rows. `target` is in its own units."""
     values, accounts, scores = np.asarray(rows.values), [], dict[str, Any]()
@@ -118,6 +122,7 @@ def assemble(
         columns = account(held.distribution.take(order), classes, VALIDATION_LEVEL, truth=truth)
         accounts.append(HeldOutResults(held_out, columns, validation.odd_rows, validation.heavy_rows))
         scores[held.scheme] = score(pd.DataFrame(columns), rows.weights[held_out], VALIDATION_LEVEL)
+        scores[held.scheme]["rows"] = int(np.isin(copies.distinct, held_out).sum())
     model = TargetModel(units, learnt.committee, bars, np.empty(0), np.empty(0), learnt.settings, scores)
     if classes is None:
         seen = spaced(len(rows), _TRAINING_ERROR_ROWS)

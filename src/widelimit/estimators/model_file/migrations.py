@@ -40,6 +40,7 @@ def from_version_1(header: dict[str, Any], arrays: Arrays) -> ModelFile:
         schema, source = _numeric_schema(header["feature_names"], scaling, references), None
     settings = header["settings"] if training["y"].ndim == 2 else [header["settings"]]
     weights, parts = _weights(_under("target0", arrays)), []
+    copies = DistinctRows(training["first"], weights, training["given"], training["distinct"])
     values = np.zeros((len(x), len(schema.inputs)))  # Only the search for subjects and dates reads them.
     with single_blas_thread():
         for number, target in enumerate(y.T):
@@ -48,10 +49,9 @@ def from_version_1(header: dict[str, Any], arrays: Arrays) -> ModelFile:
             rows = Rows(x, units(target), weights, 0, schema.source, (), values=values)
             rows, learnt = _learnt(own, rows, units, settings[number])
             bars, validation = fit_error_bars(rows, learnt, units, None)  # A bound would move predictions.
-            parts.append(assemble(rows, target, units, None, learnt, bars, validation, references))
+            parts.append(assemble(rows, target, units, None, learnt, bars, validation, references, copies))
     targets, held_out = zip(*parts, strict=True)
     model = TableModel(schema, scaling, targets, training["y"].ndim == 2, None, references, None)
-    copies = DistinctRows(training["first"], weights, training["given"], training["distinct"])
     kept = TrainingRows(x, y, copies, held_out)
     return ModelFile(header["estimator"], header["parameters"], model, kept, source, None, metadata)
 
