@@ -145,6 +145,8 @@ def test_the_option_settles_dates(read):
         ("Unnamed: 0", range(40), None),
         ("", range(40), None),
         ("who", [f"P{i:03}" for i in range(40)], None),
+        ("InvoiceNo", [*range(500, 539), "C540"], None),
+        ("ticket", [*range(9000, 9070), *(f"PC {i}" for i in range(30))], None),
         ("blank", [""] * 40, None),
         ("once", [""] * 39 + [12.34], None),
         ("x", range(40), "number"),

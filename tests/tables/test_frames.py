@@ -16,7 +16,8 @@ from scipy import sparse
 
 from widelimit.tables import targets
 from widelimit.tables.frame import as_frame
-from widelimit.tables.inference import fit_schema, remarks
+from widelimit.tables.inference import fit_schema
+from widelimit.tables.remarks import remarks
 from widelimit.tables.stored import schema_to_json
 
 NAN, HOUR = np.nan, datetime.timedelta(hours=1)
@@ -208,6 +209,15 @@ def test_columns_are_described():
         "numbers",
     ]
     assert "'n' holds -999" in remarks(schema, values)[0]
+
+
+def test_remarks():
+    frame = pd.DataFrame(
+        {"region": ["north", None, None, "south", None, None] * 5, "sold": 45000 + 3 * np.arange(30)}
+    )
+    serial, counter, blocks = remarks(*fit_schema(frame.assign(step=range(30))))
+    assert ("'sold'" in serial, "'step'" in counter, "'region'" in blocks) == (True, True, True)
+    assert not remarks(*fit_schema(frame.bfill().assign(sold=np.arange(30) ** 2)))
 
 
 def test_targets_and_groups_of_any_type():

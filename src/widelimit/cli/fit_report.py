@@ -9,8 +9,8 @@ import numpy as np
 from widelimit.cli import report
 from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.runtime.arrays import Floats
-from widelimit.tables.inference import remarks
 from widelimit.tables.names import counted, listing, quote
+from widelimit.tables.remarks import remarks
 from widelimit.tables.training import TrainingData
 
 _HELD_OUT = {

@@ -9,14 +9,15 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from widelimit.runtime.arrays import Floats
+from widelimit.tables.arrow import matching
 from widelimit.tables.cells import Cells
-from widelimit.tables.column import DAY, STAND_INS, WEEK, YEAR, Column
+from widelimit.tables.column import Column
 from widelimit.tables.frame import Frame, as_frame
 from widelimit.tables.kinds import categories
 from widelimit.tables.kinds.values import FEW_LEVELS, read, recognise
-from widelimit.tables.names import listing, quote
+from widelimit.tables.names import quote
 from widelimit.tables.schema import LeftOut, Schema
-from widelimit.tables.targets import suspect_code
+from widelimit.tables.summaries import SAMPLE_ROWS, summarise
 
 MAX_LEVELS = 1_000
 MAX_INPUTS = 5_000
@@ -27,11 +28,8 @@ _NUMBERING_NAME = re.compile(
     rf"|{_THING}|key|code|ref|reference|sku|barcode|rownames|unnamed \d+|index level \d+"
     rf"|(({_THING}|order|line|s|sl|sr) ?)?(no|nr|num|number|idx|index)"
 )
+_FRACTION = r".*[.,]\d*[1-9].*"
 _NOT_INPUTS = ("target", "weight")
-_GAPS_TO_LEARN_FROM = 5
-# Every number that is kept of a column is a mean over at least this many different rows.
-_ROWS_IN_A_SUMMARY = 5
-_SUMMARY_SAMPLE = 4096
 # The levels of a long table get inputs of their own only while all their cells stay below this.
 _LEVEL_CELLS = 10**8
 
@@ -55,13 +53,7 @@ def fit_schema(X: Any, weights: Floats | None = None, target: Any = None) -> tup
     rows = slice(None) if weights.all() else np.flatnonzero(weights)
     frame = whole if isinstance(rows, slice) else whole.take(rows)
     columns, left_out, values = _read_columns(frame)
-    keys = _row_keys(values, None if target is None else np.asarray(target)[rows])
-    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
-    # In the order of their keys the rows are shuffled, whatever their order and however often they repeat.
-    totals = np.bincount(copies, weights[rows])
-    columns = [
-        _summarise(column, values[:, at], weights[rows], first, totals) for at, column in enumerate(columns)
-    ]
+    columns = summarise(columns, values, weights[rows], None if target is None else np.asarray(target)[rows])
     origin = frame.origin
     names = [name for at, name in enumerate(origin.header) if origin.roles.get(at) not in _NOT_INPUTS]
     schema = Schema(_limit_levels(columns, values), names, origin.named, left_out)
@@ -105,45 +97,38 @@ def _classify(cells: Cells, role: str | None) -> tuple[Column, Floats] | LeftOut
     if not name:
         return LeftOut(f"column {cells.position + 1}", "it has no name")
     column = recognise(cells, strict=role == "number")
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
-    label, numbering = bool(_LABEL_NAME.fullmatch(words)), bool(_NUMBERING_NAME.fullmatch(words))
-    typed = cells.position in origin.categorical and column.kind not in ("category", "boolean")
-    if role == "category" or (typed and role is None):
-        return fit_levels(cells, replace(column, identifier=label))
     if role == "number":
         column = replace(column, kind="number")
-    remedy = origin.advice(
-        ", or name the column with --category or --ignore", ", or give it the category type"
-    )
-    # Whatever a model kept of such a column would tell those rows' values.
-    if (
-        filled < 3
-        and len(cells.lines) > FEW_LEVELS
-        and origin.named
-        and column.kind not in ("category", "boolean")
-    ):
-        return LeftOut(name, "it is all but empty")
-    values = None if column.kind == "category" else read(cells, column, remedy)
-    if values is not None and (
-        role or column.kind != "number" or not (label or numbering) or (values % 1 > 0).any()
-    ):
-        return with_style(column, cells, values), values
-    variety = pc.count_distinct(cells.text).as_py()
-    rarely_repeats = variety == filled or variety > max(filled / 2, FEW_LEVELS)
-    if rarely_repeats and origin.named:
-        keep = origin.advice(f" (--{column.kind} keeps it)", "")
-        if label or numbering:
-            return LeftOut(name, f"it is an identifier{keep}", identifier=True)
-        return LeftOut(name, f"its text hardly repeats, as in names or notes{keep}")
-    if values is None or label:
+    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
+    label, numbering = bool(_LABEL_NAME.fullmatch(words)), bool(_NUMBERING_NAME.fullmatch(words))
+    measured = column.kind not in ("category", "boolean")
+    as_levels = role == "category" or (role is None and measured and cells.position in origin.categorical)
+    whole = column.kind == "number" and (label or numbering) and not matching(cells.text, _FRACTION).any()
+    if not (as_levels or role) and (whole or column.kind == "category"):
+        variety = pc.count_distinct(cells.text).as_py()
+        if origin.named and (variety == filled or variety > max(filled / 2, FEW_LEVELS)):
+            reason = (
+                "it is an identifier"
+                if label or numbering
+                else "its text hardly repeats, as in names or notes"
+            )
+            return LeftOut(
+                name, reason + origin.advice(f" (--{column.kind} keeps it)", ""), label or numbering
+            )
+        as_levels = label or column.kind == "category"
+    if as_levels:
         return fit_levels(cells, replace(column, identifier=label))
+    if measured and origin.named and filled < 3 and len(cells.lines) > FEW_LEVELS:
+        return LeftOut(name, "it is all but empty")  # Any summary of it would tell those rows' values.
+    remedy = origin.advice("name the column with --category or --ignore", "give it the category type")
+    values = read(cells, column, f", or {remedy}")
     return with_style(column, cells, values), values
 
 
 def with_style(column: Column, cells: Cells, values: Floats) -> Column:
     """`column` with all that reading it has shown of how it is written."""
     style = column.style | cells.style
-    sizes = np.abs(values[:: len(values) // _SUMMARY_SAMPLE + 1])
+    sizes = np.abs(values[:: len(values) // SAMPLE_ROWS + 1])
     if column.kind == "number" and not column.unit and (sizes <= 1.5).sum() > 9 * (sizes > 1.5).sum():
         style["range"] = "fractions"
     return replace(column, style=style)
@@ -158,16 +143,9 @@ def fit_levels(cells: Cells, column: Column) -> tuple[Column, Floats]:
     )
     named = (np.bincount(codes[rows]) > 1) | (names == "")
     positions = np.where(named, np.cumsum(named) - 1, named.sum())
-    return Column(
-        column.name,
-        "category",
-        missing=column.missing,
-        levels=names[named].tolist(),
-        own_levels=int(named.sum()),
-        shares_input=not named.all(),
-        match_case=match_case,
-        identifier=column.identifier,
-    ), positions[codes[rows]].astype(np.float64)
+    levels = names[named].tolist()
+    column = replace(column, kind="category", unit="", style={}, levels=levels, own_levels=len(levels))
+    return replace(column, shares_input=not named.all(), match_case=match_case), positions[codes[rows]] * 1.0
 
 
 def _limit_levels(columns: list[Column], values: Floats) -> list[Column]:
@@ -187,80 +165,3 @@ def _limit_levels(columns: list[Column], values: Floats) -> list[Column]:
         stand_ins = moved[np.array(column.stand_ins, np.intp)].tolist()
         columns[at] = replace(column, levels=levels, own_levels=most, shares_input=True, stand_ins=stand_ins)
     return columns
-
-
-def _row_keys(values: Floats, target: Any) -> np.ndarray:
-    """A hash of each row, which copies share."""
-    keys = np.zeros(len(values), np.uint64)
-    for column in [*values.T, *([] if target is None else target.reshape(len(values), -1).T)]:
-        keys = keys * np.uint64(1_000_003) + pd.util.hash_array(
-            column.astype(object) if column.dtype.kind in "US" else np.ascontiguousarray(column)
-        )
-    return keys
-
-
-def _summarise(
-    column: Column, values: Floats, weights: Floats, different: np.ndarray, totals: Floats
-) -> Column:
-    """`column` with what it needs to encode dates and to stand in for gaps.
-
-    `different` has one position for each set of equal rows, and `totals` their weights.
-    """
-    gaps = np.isnan(values)
-    known = np.flatnonzero(
-        ~gaps[different] if gaps.any() else np.ones(len(different[:_SUMMARY_SAMPLE]), bool)
-    )
-    known = known[:_SUMMARY_SAMPLE]
-    sample, mass = (values[different[known]], totals[known]) if len(known) else (np.zeros(1), np.ones(1))
-    order = np.argsort(sample, kind="stable")
-    sample, mass = sample[order], np.cumsum(mass[order])
-    cycles = _cycles(sample) if column.kind == "date" else [DAY] * (column.kind == "time")
-    if column.kind != "category":
-        group = np.arange(len(sample)) * max(len(sample) // _ROWS_IN_A_SUMMARY, 1) // len(sample)
-        sample = (np.bincount(group, sample) / np.bincount(group))[group]
-        if len(sample) == 1:
-            sample = np.array([float(f"{sample[0]:.0e}")])
-    shares = np.r_[0.5, (np.arange(STAND_INS) + 0.5) / STAND_INS]
-    median, *stand_ins = sample[np.searchsorted(mass, shares * mass[-1])].tolist()
-    marks_gaps = bool(np.maximum(weights[gaps], 1).sum() >= _GAPS_TO_LEARN_FROM)
-    return replace(column, cycles=cycles, median=median, marks_gaps=marks_gaps, stand_ins=stand_ins)
-
-
-def _cycles(days: Floats) -> list[float]:
-    """The periods that the dates cover more than once, and within which they vary."""
-
-    def varies(period: float) -> bool:
-        return bool(abs(np.exp(2j * np.pi * days / period).mean()) < 0.99)
-
-    return [period for period in (DAY, WEEK, YEAR) if np.ptp(days) > 1.5 * period and varies(period)]
-
-
-def _may_be_serial_dates(numbers: Floats) -> bool:
-    """Whether all lie in the years 2000 to 2039, as a spreadsheet counts days."""
-    return bool(len(numbers) > FEW_LEVELS and 36526 <= np.nanmin(numbers) < np.nanmax(numbers) < 51136)
-
-
-def remarks(schema: Schema, values: Floats) -> list[str]:
-    """What the user should check in the columns that were used."""
-    numeric = [(column, values[:, at]) for at, column in enumerate(schema.inputs) if column.kind == "number"]
-    notes = [
-        f"{quote(column.name)} holds {code:.10g}, far from its other values; if that means no reading, give "
-        f"--missing {code:.10g}."
-        for column, numbers in numeric
-        if (code := suspect_code(numbers[:: len(numbers) // 2**15 + 1])) is not None
-    ]
-    if serials := [it.name for it, numbers in numeric if _may_be_serial_dates(numbers)]:
-        notes.append(f"If {listing(serials)} holds a spreadsheet's dates as numbers, format it as dates.")
-    first, named = schema.inputs[0], values[:, 0] != 0
-    if (
-        first.levels[:1] == [""]
-        and named[0]
-        and 2 < named.sum() < len(named) / 2
-        and not (named[1:] & named[:-1]).any()
-    ):
-        notes.append(f"If an empty cell of {quote(first.name)} means the same as above, fill it in.")
-    # These stay, since a day or a step counts one by one too.
-    counters = [column.name for column, numbers in numeric if (np.diff(numbers) == 1).all()]
-    if counters and len(schema.inputs) > 1 and len(values) > FEW_LEVELS:
-        notes.append(f"{listing(counters)} rises by one a row; --ignore it if it only numbers the rows.")
-    return notes

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import cast
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from widelimit.runtime.arrays import Floats
@@ -34,21 +35,25 @@ def recognise(cells: Cells, *, strict: bool = False) -> Column:
     if len(rows) > _SAMPLE_CELLS:
         rows = np.sort(np.random.default_rng(0).choice(rows, _SAMPLE_CELLS, replace=False))
     if part.stored_as not in ("text", "number") or (cells.stored_as == "number" and not cells.origin.named):
-        kinds = {it.stored_as for it in cells.parts}
-        return replace(
-            column, kind=cast(Kind, "duration" if {"time", "duration"} <= kinds else part.stored_as)
-        )
+        timed = {"time", "duration"} <= {it.stored_as for it in cells.parts}
+        return replace(column, kind=cast(Kind, "duration" if timed else part.stored_as))
     if cells.stored_as == "number":
         days = floats(cells.array)[rows]
         compact = days.min() > 1e7 and matching(as_text(cells.array.take(rows)), dates.COMPACT).all()
         return replace(column, kind="date") if compact else column
-    text = cells[rows].text
+    return _recognise_text(cells[rows].text, column, strict)
+
+
+def _recognise_text(text: pa.Array, column: Column, strict: bool) -> Column:
     if matching(text, r"[-+]?\d+(?:\.\d+)?(?:e[-+]?\d+)?").all():
         return replace(column, kind="date") if matching(text, dates.COMPACT).all() else column
     variety = pc.unique(text)
     if len(variety) <= FEW_LEVELS and categories.looks_boolean(variety.to_pylist()):
         return replace(column, kind="boolean")
-    if not matching(variety, r".*\d.*").any():
+    # Whole numbers among many codes, as 113803 is beside PC 17599, are codes too.
+    codes = matching(variety, r"[A-Z].*\d.*")
+    coded = not strict and codes.sum() > FEW_LEVELS and 2 * matching(variety, r"\d+").sum() > (~codes).sum()
+    if coded or not matching(variety, r".*\d.*").any():
         return replace(column, kind="category")
     is_number, unit, style = numbers.judge_numbers(text)
     is_date, is_duration = dates.looks_like_dates(text) & ~is_number, durations.looks_like_durations(text)
@@ -67,9 +72,8 @@ def recognise(cells: Cells, *, strict: bool = False) -> Column:
         fitting, words = (len(pc.unique(text.filter(which))) for which in (fits, ~fits))
         if listed and (~fits).sum() >= _REPEATS_OF_A_LEVEL:
             continue
-        if 2 * fits.sum() + strict > len(text) or (
-            fitting > max(words, FEW_LEVELS) and fits.sum() >= is_number.sum()
-        ):
+        varied = fitting > max(words, FEW_LEVELS) and fits.sum() >= is_number.sum()
+        if varied or 2 * fits.sum() + strict > len(text):
             return candidate
     return replace(column, kind="category")
 
@@ -82,7 +86,7 @@ def read(cells: Cells, column: Column, remedy: str = "") -> Floats:
     if column.kind == "boolean":
         return categories.read_booleans(cells, column)
     values = reduce(np.fmax, (_measured(part, column, remedy) for part in cells.parts))
-    for code in cells.missing:
+    for code in cells.missing if column.kind == "number" else ():
         with suppress(ValueError):
             values = np.where(values == float(code.replace(",", ".")), np.nan, values)
     if column.kind == "date":

@@ -1,0 +1,49 @@
+"""What a user should check in the columns of a training file, where no rule could tell for certain."""
+
+import numpy as np
+
+from widelimit.runtime.arrays import Floats
+from widelimit.tables.column import Column
+from widelimit.tables.names import listing, quote
+from widelimit.tables.schema import Schema
+from widelimit.tables.targets import suspect_code
+
+_ROWS_TO_JUDGE_BY, _SAMPLE_ROWS = 20, 2**15
+# The years 2000 to 2039, as a spreadsheet counts days.
+_FIRST_SERIAL, _LAST_SERIAL = 36_526, 51_135
+
+
+def remarks(schema: Schema, values: Floats) -> list[str]:
+    """Sentences for the report of a fit to `values`."""
+    if len(values) <= _ROWS_TO_JUDGE_BY:
+        return []
+    notes, serials, counters = [], [], []
+    for column, numbers in zip(schema.inputs, values.T, strict=True):
+        if column.kind != "number" or np.isnan(numbers).all():
+            continue
+        if (code := suspect_code(numbers[:: len(numbers) // _SAMPLE_ROWS + 1])) is not None:
+            notes.append(
+                f"{quote(column.name)} holds {code:.10g}, far from its other values; if that means no "
+                f"reading, give --missing {code:.10g}."
+            )
+        if _FIRST_SERIAL <= np.nanmin(numbers) < np.nanmax(numbers) <= _LAST_SERIAL:
+            serials.append(column.name)
+        if len(schema.inputs) > 1 and (np.diff(numbers) == 1).all():  # It stays, since a day does that too.
+            counters.append(column.name)
+    if serials:
+        notes.append(f"If a spreadsheet wrote dates as numbers in {listing(serials)}, format them as dates.")
+    if counters:
+        notes.append(f"{listing(counters)} rises by one a row; --ignore it if it only numbers the rows.")
+    if _heads_blocks(schema.inputs[0], values[:, 0]):
+        notes.append(
+            f"If an empty cell of {quote(schema.inputs[0].name)} means the same as above, fill it in."
+        )
+    return notes
+
+
+def _heads_blocks(column: Column, values: Floats) -> bool:
+    """Whether each label stands alone above empty cells, as merged cells do once they are saved as CSV."""
+    if "" not in column.levels:
+        return False
+    labelled = values != column.levels.index("")
+    return bool(labelled[0] and labelled.sum() > 2 and not (labelled[1:] & labelled[:-1]).any())
