@@ -21,14 +21,16 @@ from widelimit.estimators.networks.link import Link
 from widelimit.estimators.networks.variances import LastLayer
 from widelimit.estimators.training_rows import HeldOutResults, TrainingRows
 from widelimit.estimators.uncertainty.additive import Additive
-from widelimit.estimators.uncertainty.bars import Atom, ErrorBars, FamiliarErrors, Widening
+from widelimit.estimators.uncertainty.bars import ErrorBars
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.classes import ClassBars
 from widelimit.estimators.uncertainty.copies import DistinctRows
+from widelimit.estimators.uncertainty.familiar import Atom, FamiliarErrors
 from widelimit.estimators.uncertainty.novelty import Dependence
 from widelimit.estimators.uncertainty.rows import Scaling
 from widelimit.estimators.uncertainty.shape import Shape
 from widelimit.estimators.uncertainty.support import Support
+from widelimit.estimators.uncertainty.widening import Widening
 from widelimit.runtime.archive import Arrays, read_archive, write_archive
 from widelimit.tables import stored as columns
 
@@ -43,14 +45,14 @@ PARTS: dict[str, tuple[type, str]] = {
     "encoding": (Encoding, "linear_range source start slope"),
     "link": (Link, "offset factor rate top"),
     "last layer": (LastLayer, "centre modes spectrum ridge freedom"),
-    "error bars": (ErrorBars, "bounds familiar left_out support dependence subject later"),
+    "error bars": (ErrorBars, "bounds familiar support dependence subject later"),
     "class bars": (ClassBars, "gain biases shares softening thresholds support dependence"),
-    "bounds": (Bounds, "low high centre scale margins typical"),
-    "familiar errors": (FamiliarErrors, "inputs log_scale variance shape atoms"),
+    "bounds": (Bounds, "low high centre scale margins typical usual_gap"),
+    "familiar errors": (FamiliarErrors, "inputs log_scale shape atoms"),
     "additive": (Additive, "knots heights limits"),
     "shape": (Shape, "means usual spreads table"),
     "atom": (Atom, "side slopes correction"),
-    "widening": (Widening, "level start power"),
+    "widening": (Widening, "level start power offset rate"),
     "support": (Support, "metric centres profiles reach limits constant excused unit"),
     "dependence": (Dependence, "subject_columns fingerprints modulus shared time_column end span findings"),
     # Only a file that was asked to store its rows has these.

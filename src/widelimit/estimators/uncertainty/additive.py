@@ -9,9 +9,9 @@ import numpy as np
 from widelimit.estimators.uncertainty.rows import Indices, effective_count, quantile
 from widelimit.runtime.arrays import Floats
 
-_AVERAGED = 5
+_AVERAGED, _MOST_BENT = 5, 18
 _PENALTIES = np.array([1e6, 300, 100, 30, 10, 3, 1], np.float32)
-_ITERATIONS = 12
+_ITERATIONS = 8
 # Fitted constants; benchmarks/error_bars.py scores a change to them.
 _INPUT_WEIGHTS = (0.15, 0.7)
 _DEGREES_OF_FREEDOM = 8.0
@@ -73,8 +73,13 @@ class Additive:
     limits: Floats
 
     def __call__(self, features: Floats) -> Floats:
-        terms = zip(features.T, self.knots, self.heights, strict=True)
-        return np.clip(sum((np.interp(*term) for term in terms), np.zeros(len(features))), *self.limits)
+        straight = self.knots[:, 1] == self.knots[:, -1]
+        (first, last), (start, end) = self.knots[straight, :2].T, self.heights[straight, :2].T
+        slopes = (end - start) / np.where(last > first, last - first, 1)
+        total = np.clip(features[:, straight], first, last) @ slopes + np.sum(start - first * slopes)
+        for index in np.flatnonzero(~straight):
+            total += np.interp(features[:, index], self.knots[index], self.heights[index])
+        return np.clip(total, *self.limits)
 
     @classmethod
     def fit(
@@ -86,6 +91,8 @@ class Additive:
         """
         count = 4 if len(features) < 1500 else 8
         places = [knots(column, count) for column in features.T]
+        for index in np.flatnonzero([len(each) > 2 for each in places])[_MOST_BENT:]:
+            places[index] = places[index][[0, -1]]
         bases = [_basis(each, column) for each, column in zip(places, features.T, strict=True)]
         design = np.hstack([_at(*term) for term in zip(features.T, places, bases, strict=True)])
         weights = weights * effective_count(weights) / weights.sum()

@@ -25,6 +25,7 @@ class Bounds:
         scale: 0 for a constant target.
         margins: How near each bound a mean may come.
         typical: A usual value, which is as far as doubt can push a mean away from a bound.
+        usual_gap: The mean distance from a lone bound of the values that are not at it.
     """
 
     low: float
@@ -33,6 +34,7 @@ class Bounds:
     scale: float
     margins: Floats
     typical: float
+    usual_gap: float = 0.0
 
     @classmethod
     def fit(cls, y: Floats, scaling: Scaling, stated: Any = "auto") -> Self:
@@ -79,19 +81,20 @@ class Bounds:
 
     def with_margins(self, predictions: Floats, y: Floats, weights: Floats) -> Self:
         """Held-out rows predicted at or past a bound show how far inside it such rows really are."""
-        margins = np.zeros(2)
+        margins, usual_gap = np.zeros(2), 0.0
         for side, (end, sign) in enumerate(zip(self.scaled, (1, -1), strict=True)):
             if np.isfinite(end):
                 order = np.argsort(sign * predictions, kind="stable")
                 gaps = np.where(self.touched(y)[order, side], 0, sign * (y[order] - end))
                 positive = np.sort(gaps[gaps > 0]) if (gaps > 0).any() else np.ones(1)
+                usual_gap = float(positive.mean())
                 # A quarter of a small value is added, so that a run of rows at the bound is no certainty.
                 unseen = positive[: max(len(positive) // 4, _SEVERAL)].mean() / 4
                 means = (np.cumsum(weights[order] * gaps) + unseen) / (np.cumsum(weights[order]) + 0.25)
                 least = means[min(_SEVERAL, len(y)) - 1 :].min()
                 crowded = np.sum(sign * (predictions - end) < least / 2) >= 3
                 margins[side] = min(least if crowded else least / 20, abs(self.typical - end))
-        return replace(self, margins=margins)
+        return replace(self, margins=margins, usual_gap=usual_gap)
 
     def confine(self, predictions: Floats, doubt: Floats | float = 0.0) -> Floats:
         """The means for these predictions. One that is uncertain by `doubt` stays clear of the bounds."""
@@ -104,13 +107,16 @@ class Bounds:
         """Masses at the bounds near `atoms`, and the mean of the rest, that together have these `means`."""
         if not atoms.any():
             return atoms, means
-        (low, high), total = self.scaled, atoms.sum(axis=1)
-        rest = np.maximum(1 - total, 0)
-        middle = (means - atoms @ np.where(np.isfinite(self.scaled), self.scaled, 0)) / np.maximum(
-            rest, 1e-12
-        )
+        low, high = self.scaled
         if not np.isfinite(high - low):
-            return atoms, middle
+            # A mass near 1 under a mean far from its bound would put the rest absurdly far out.
+            end = low if np.isfinite(low) else high
+            rooms = np.abs(means - end)
+            atoms = np.minimum(atoms, 1 - (rooms / (4 * rooms + 2 * self.usual_gap))[:, None])
+            return atoms, end + (means - end) / (1 - atoms.sum(axis=1))
+        total = atoms.sum(axis=1)
+        rest = np.maximum(1 - total, 0)
+        middle = (means - atoms @ self.scaled) / np.maximum(rest, 1e-12)
         middle = np.clip(
             middle, min(low + self.margins[0], self.typical), max(high - self.margins[1], self.typical)
         )

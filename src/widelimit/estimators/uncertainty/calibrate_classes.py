@@ -45,7 +45,8 @@ def fit_class_bars(rows: Rows, learnt: Any) -> tuple[ClassBars, Validation]:
 
 
 def _law(bars: ClassBars, answers: Answers, kind: int) -> ClassDistribution:
-    novelty = np.outer(answers.horizon / (USUAL_HORIZON if kind == 2 else 1), np.arange(1, 3) == kind)
+    novelty = np.column_stack([answers.horizon, bars.dependence.readable(answers.horizon) / USUAL_HORIZON])
+    novelty *= np.arange(1, 3) == kind
     return bars.law(answers.prediction, answers.own, novelty)
 
 

@@ -35,8 +35,10 @@ def find_replicates(x: Floats, source: Indices, pilot: Pilot) -> Indices | None:
     gaps &= before < _WIDEST_CLUMP * np.sqrt(variances.sum())
     if not gaps.any():
         return None
-    widest = np.flatnonzero(gaps)[-1]
-    radius = max(np.sqrt(before[widest] * after[widest]), 1e-5)
+    # The widest step near the last gap, since exact copies may have made an earlier one.
+    near = merges[gaps & (after > after[gaps][-1] / 10)]
+    widest = near[np.argmax(heights[near] / (heights[near - 1] + after[gaps][-1] / 100))]
+    radius = max(np.sqrt(heights[widest - 1] * heights[widest]), 1e-5)
     # Columns with few values give equal rows by chance, and will give new rows that equal the old ones.
     orders = np.argsort(np.random.default_rng(0).random((len(slab), source.max() + 1)), axis=0)
     shuffled = np.take_along_axis(slab, orders[:, source], axis=0)

@@ -54,7 +54,7 @@ def find_dependence(
     if times is not None:
         clock = _column_of(values, _checked_times(times))
     else:
-        clock = find_time(values, columns, in_order, pilot) if pilot else -1
+        clock = find_time(values, source, columns, in_order, pilot) if pilot else -1
     if clock >= 0:
         times = np.nan_to_num(values[:, clock], nan=np.nanmin(values[:, clock]))
 

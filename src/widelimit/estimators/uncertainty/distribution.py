@@ -138,7 +138,8 @@ class Distribution:
         place = (inside + np.sinh(2 * (scores - inside)) / 2 - SCORES[0]) / _STEP
         knot = np.clip(place, 0, len(SCORES) - 2).astype(np.intp)
         left, right = (np.take_along_axis(grid, knot + shift, axis=1) for shift in (0, 1))
-        values = self.bounds.restore(middle[:, None] + left + (place - knot) * (right - left))
+        errors = np.minimum(left + (place - knot) * (right - left), np.where(place - knot > 1, np.inf, right))
+        values = self.bounds.restore(middle[:, None] + errors)
         return np.where(wanted <= low, self.bounds.low, np.where(wanted > 1 - high, self.bounds.high, values))
 
     def interval(self, level: float) -> tuple[Floats, Floats]:

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.estimators.uncertainty.pilot import MOST_ROWS, Pilot, tamed
-from widelimit.estimators.uncertainty.rows import Indices
+from widelimit.estimators.uncertainty.pilot import MOST_ROWS, Pilot
+from widelimit.estimators.uncertainty.rows import Indices, tamed
 from widelimit.runtime.arrays import Floats
 
 _TIME_NAME = re.compile(r"(?i)t|yr|year|time|timestamp|period|step|epoch|wave|(.*[\W_])?(date|datetime)")
 # These also name places in a cycle, which has no later rows.
 _CALENDAR_NAME, _LONGEST_CYCLE = re.compile(r"(?i)(day|week|month|quarter|hour)([\W_]?(number|index))?"), 53
 _FEWEST_TIMES, _FEWEST_UNNAMED_TIMES, _MOST_TRIED = 4, 32, 3
+_FEWEST_MOMENTS, _MOST_MOMENTS = 48, 256
 # Fitted constants; benchmarks/error_bars.py --dependent scores a change to them.
-_WORSE_AHEAD = 1.2
+_WORSE_AHEAD, _ABOVE_NOISE = 1.2, 3.0
 _LEAST_CORRELATION = 0.12
 
 
@@ -46,16 +47,20 @@ def _hint(values: Floats, column: Any, in_order: Floats) -> int:
 def _wanders(residuals: Floats, times: Floats) -> bool:
     """Whether the mean residual moves roughly in time, as a random walk does and a smooth curve does not.
 
-    When the lag doubles, a walk's squared second differences double, and a curve's grow sixteenfold.
+    A walk's spectrum stands above the noise over a wide band, and falls only fourfold an octave.
     """
-    _, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
-    path = np.column_stack([np.bincount(moment, column) / counts for column in residuals.T])
-    lags = 2 ** np.arange(int(np.log2(len(path) / 4)) + 1)
-    bends = np.array(
-        [np.mean((path[2 * lag :] - 2 * path[lag:-lag] + path[: -2 * lag]) ** 2) for lag in lags]
-    )
-    risen = np.flatnonzero(bends[:-1] > (1.25 + 4 / np.sqrt(len(path))) * bends[0])
-    return bool(len(risen) and bends[risen[0] + 1] - bends[0] < 6 * (bends[risen[0]] - bends[0]))
+    steps = np.diff(np.unique(times))
+    count = min((len(steps) + 1) // (1 if steps.max() < 1.5 * steps.min() else 3), _MOST_MOMENTS)
+    if count < _FEWEST_MOMENTS:
+        return False
+    moment = np.round((times - times.min()) / np.ptp(times) * (count - 1)).astype(np.intp)
+    filled, sizes = np.unique(moment, return_counts=True)
+    paths = [
+        np.interp(np.arange(count), filled, np.bincount(moment, each)[filled] / sizes) for each in residuals.T
+    ]
+    power = (np.abs(np.fft.rfft(np.array(paths) * np.hanning(count))) ** 2).sum(axis=0)
+    slow, fast, noise = (np.median(band) for band in (power[4:9], power[8:17], power[count // 3 :]))
+    return bool(np.median(power[5:16]) > (_ABOVE_NOISE + 128 / count) * noise and slow < 40 * fast)
 
 
 def _worse_ahead(pilot: Pilot, times: Floats) -> bool:
@@ -83,7 +88,7 @@ def _correlated(residuals: Floats) -> bool:
     return bool((means > np.maximum(_LEAST_CORRELATION, 4.5 / np.sqrt(np.arange(1, 9) * len(centred)))).any())
 
 
-def find_time(values: Floats, columns: Sequence[Any], order: Indices, pilot: Pilot) -> int:
+def find_time(values: Floats, source: Indices, columns: Sequence[Any], order: Indices, pilot: Pilot) -> int:
     """The column along which the rows drift, or −1. `order` lists the rows as the user gave them."""
     sample, middle = values[pilot.sample], values[_middle(order)]
     hints = [
@@ -91,8 +96,9 @@ def find_time(values: Floats, columns: Sequence[Any], order: Indices, pilot: Pil
     ]
     for index in np.argsort(np.negative(hints), kind="stable")[: min(np.count_nonzero(hints), _MOST_TRIED)]:
         times = np.nan_to_num(sample[:, index], nan=np.nanmin(values[:, index]))
-        rough = len(np.unique(times)) >= _FEWEST_UNNAMED_TIMES and _wanders(pilot.usual, times)
-        if rough or (hints[index] > 1 and (_trends(pilot, times) or _worse_ahead(pilot, times))):
+        if hints[index] > 1 and (_trends(pilot, times) or _worse_ahead(pilot, times)):
+            return int(index)
+        if np.ptp(times) and _wanders(pilot.without(source == index), times):
             return int(index)
     return -1
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from widelimit.estimators.uncertainty.classes import softmax
-from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON, Dependence
+from widelimit.estimators.uncertainty.novelty import Dependence
 from widelimit.estimators.uncertainty.rows import Indices, Mask, Rows, Scheme, effective_count
 from widelimit.runtime.arrays import Floats
 
@@ -15,6 +15,9 @@ _PARTS = 4
 _HEAVIEST_SHARE = 0.02
 # A scheme is harder than random rows if its mean absolute error is this many times theirs.
 _CLEARLY_WORSE, _FEWEST_COMPARED = 1.08, 20
+# Fitted constant; benchmarks/error_bars.py scores a change to it.
+# Rows that have also chosen the settings look as much better as this many more rows with no error would.
+_ROWS_SPENT_ON_CHOICES = 2.0
 
 
 class HeldOut(NamedTuple):
@@ -31,6 +34,15 @@ class Validation(NamedTuple):
     held: tuple[HeldOut, ...]
     odd_rows: Indices
     heavy_rows: Indices
+
+
+def few_rows_factor(scores: Any, count: float, chose: bool = True) -> Any:
+    """How much further out quantiles at these normal `scores` lie, when their scale comes from `count` rows.
+
+    It is Student's correction, with one more if the rows `chose` the settings.
+    """
+    count = max(count, 2)
+    return (1 + (np.square(scores) + 1) / (4 * count)) * (1 + chose * _ROWS_SPENT_ON_CHOICES / count)
 
 
 def capped(weights: Floats) -> Floats:
@@ -76,7 +88,6 @@ class Answers:
             at, horizon = fold.held, np.ones(len(fold.held))
             if fold.scheme == "later" and rows.times is not None:
                 horizon = (rows.times[at] - rows.times[fold.train].max()) / rows.dependence.span
-                horizon = horizon if rows.dependence.time_column >= 0 else np.full(len(at), USUAL_HORIZON)
             answers = (
                 moments.prediction.astype(np.float64),
                 np.moveaxis(moments.variances, 0, 1).astype(np.float64),

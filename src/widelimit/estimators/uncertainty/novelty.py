@@ -12,7 +12,7 @@ from widelimit.runtime.arrays import Floats
 _FINGERPRINTS_PER_SUBJECT = 256
 _SEVERAL_ROWS = 3
 # With no time to read, a row is taken to lie this share of the training rows' span ahead.
-USUAL_HORIZON = 0.15
+USUAL_HORIZON = 0.2
 _MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
@@ -79,6 +79,10 @@ class Dependence:
         prints = row_hashes(values[:, self.subject_columns]) % np.uint64(self.modulus)
         places = np.minimum(np.searchsorted(self.fingerprints, prints), len(self.fingerprints) - 1)
         return (self.fingerprints[places] != prints) | np.isnan(values[:, self.subject_columns[0]])
+
+    def readable(self, horizons: Floats) -> Floats:
+        """What `horizon` would give for rows that really lie these `horizons` ahead."""
+        return horizons if self.time_column >= 0 else np.full(len(horizons), USUAL_HORIZON)
 
     def horizon(self, values: Floats) -> Floats:
         """How far each row lies past the training rows, as a share of their span."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from widelimit.estimators.uncertainty.normal import normal_score
-from widelimit.estimators.uncertainty.rows import Indices, Mask, spaced
+from widelimit.estimators.uncertainty.rows import Indices, Mask, spaced, tamed
 from widelimit.runtime.arrays import Floats
 
 MOST_ROWS = 4000
@@ -61,13 +61,14 @@ class Pilot:
             residuals[mask] = values
         return tamed(residuals)
 
+    def without(self, inputs: Mask) -> Floats:
+        """The residuals of `sample` from a fit to all of it that does not see these `inputs`."""
+        seen = ~inputs[self._inputs]
+        kept = np.r_[True, seen, *(np.full(len(knots) - 1, seen[index]) for index, knots in self._bent)]
+        design, y = self._design(self.sample)[:, kept], self.y[self.sample]
+        return y - design @ np.linalg.solve(design.T @ design + np.eye(design.shape[1]), design.T @ y)
+
     @cached_property
     def usual(self) -> Floats:
         """The residuals of `sample` on random folds."""
         return self.cross_residuals(self.sample, self.sample)
-
-
-def tamed(residuals: Floats) -> Floats:
-    """Clipped, so that no few rows decide a correlation."""
-    limit = 2 * np.quantile(np.abs(residuals), 0.95, axis=0)
-    return np.clip(residuals, -limit, limit)

@@ -108,3 +108,9 @@ def mean_and_error(values: Floats, weights: Floats) -> tuple[float, float]:
 def quantile(values: Floats, levels: Any, weights: Floats) -> Floats:
     """Weighted quantiles, each one of the values."""
     return np.quantile(values, levels, weights=weights, method="inverted_cdf")
+
+
+def tamed(residuals: Floats) -> Floats:
+    """Clipped, so that no few rows decide a mean or a correlation."""
+    limit = 2 * np.quantile(np.abs(residuals), 0.95, axis=0)
+    return np.clip(residuals, -limit, limit)

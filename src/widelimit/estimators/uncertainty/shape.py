@@ -44,8 +44,8 @@ class Shape:
     table: Floats
 
     def __call__(self, means: Floats, log_scales: Floats) -> Floats:
-        """(rows, scores)."""
-        return self._cells(means, log_scales) @ self.table
+        """The quantiles of the errors themselves, (rows, scores). `log_scales` are of squared scales."""
+        return (self._cells(means, log_scales) * np.exp(log_scales / 2)[:, None]) @ self.table
 
     def _cells(self, means: Floats, log_scales: Floats) -> Floats:
         """Each row's weight on each cell."""

@@ -92,14 +92,29 @@ def _likeness(residuals: Floats, labels: Indices) -> tuple[float, float]:
     return float(share), float(gain.mean() / (gain.std() + 1e-30) * np.sqrt(len(gain)))
 
 
-def shared_error(pilot: Pilot, labels: Indices, sure: float) -> float:
-    """`_likeness` when whole sets are held out, or 0 if it is within `sure` standard errors of that."""
+def _held_out_whole(pilot: Pilot, labels: Indices) -> tuple[Indices, Floats]:
+    """A sample of rows, and their residuals when whole sets are held out."""
     shuffled = np.random.default_rng(0).permutation(labels.max() + 1)[labels]
     rows = np.sort(np.argsort(shuffled, kind="stable")[:MOST_ROWS])
     if len(np.unique(labels[rows])) < FEWEST_SUBJECTS:  # Sets so large need not be sampled whole.
         rows = pilot.sample
-    share, score = _likeness(pilot.cross_residuals(rows, labels[rows]), labels[rows])
+    return rows, pilot.cross_residuals(rows, labels[rows])
+
+
+def shared_error(pilot: Pilot, labels: Indices, sure: float) -> float:
+    """`_likeness` when whole sets are held out, or 0 if it is within `sure` standard errors of that."""
+    rows, residuals = _held_out_whole(pilot, labels)
+    share, score = _likeness(residuals, labels[rows])
     return share if share >= _LEAST_SHARED_ERROR and score >= sure else 0.0
+
+
+def _parts_strangers(pilot: Pilot, coarse: Indices, fine: Indices) -> bool:
+    """Whether the rows that `fine` parts err unalike. A column that only tends to stay parts relatives."""
+    rows, residuals = _held_out_whole(pilot, coarse)
+    first, second = chained_pairs(coarse[rows])
+    squares = ((residuals[first] - residuals[second]) ** 2).mean(axis=1)
+    parted, overall = fine[rows[first]] != fine[rows[second]], 2 * residuals.var(axis=0).mean()
+    return 0 < parted.mean() < 1 and squares[parted].mean() > (squares[~parted].mean() + overall) / 2
 
 
 def _keys(values: Floats, chance: Floats, seed: int) -> Iterator[list[int]]:
@@ -165,17 +180,15 @@ def find_subjects(values: Floats, columns: Sequence[Any], pilot: Pilot, clock: i
         seed, traits = columns[keys[0][0]], min(len(keys[0]) - 1, 10)
         return share * min(score / 4, 1) + _is_identifier(seed) + 0.2 * _is_category(seed) + 0.02 * traits
 
-    found = []
+    best, found = _LEAST_SHARED_ERROR, None
     for keys in sorted(_proposals(values, columns, clock), key=promise, reverse=True)[:_MOST_TRIED]:
-        for key in keys[:1] + keys[1:][-2:]:
-            labels, named = labelled(values[:, key]), _is_identifier(columns[key[0]])
-            sure = 2.0 if named else 3.0 if len(keys[0]) > 1 else 4.0
-            share = shared_error(pilot, labels, sure) * np.mean(np.bincount(labels)[labels] > 1)
-            if share >= _LEAST_SHARED_ERROR and labels.max() >= 3:
-                found.append((share + named, labels))
-    if not found:
-        return None
-    # A column that only tends to stay the same would cut subjects in pieces, so the coarsest good key wins.
-    best = max(share for share, _ in found)
-    labels = min((labels for share, labels in found if share >= min(0.9 * best, 1)), key=np.max)
-    return Subjects(labels, naming_columns(values, labels))
+        labels, named = labelled(values[:, keys[0]]), _is_identifier(columns[keys[0][0]])
+        for key in [] if named else keys[1:]:
+            if not _parts_strangers(pilot, labels, finer := labelled(values[:, key])):
+                break
+            labels = finer
+        sure = 2.0 if named else 3.0 if len(keys[0]) > 1 else 4.0
+        share = shared_error(pilot, labels, sure) * np.mean(np.bincount(labels)[labels] > 1)
+        if share >= _LEAST_SHARED_ERROR and share + named >= best and labels.max() >= 3:
+            best, found = 1.05 * (share + named), labels
+    return None if found is None else Subjects(found, naming_columns(values, found))

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from widelimit.estimators.uncertainty.additive import knots
 from widelimit.estimators.uncertainty.novelty import row_hashes
 from widelimit.estimators.uncertainty.rows import Indices, Mask, spaced
 from widelimit.runtime.arrays import Floats
@@ -30,7 +29,7 @@ class Support:
         metric: The factor on each standardised input.
         centres: Means of clusters of training rows, times `metric`.
         profiles: The prediction at each, and its slope and curvature on the way there from the rows' mean.
-        reach: Near the 98th and the 99.5th percentile of a row's distance to the nearest centre.
+        reach: Near the 98.5th and the 99.5th percentile of a row's distance to the nearest centre.
         limits: The means of each input's few least and few greatest values.
         constant: Which inputs never varied.
         excused: The inputs that tell the time, for which held-out late rows have measured the error.
@@ -59,18 +58,18 @@ class Support:
         constant, sample = np.ptp(x, axis=0) == 0, x[spaced(len(x), _MOST_SAMPLED)].astype(np.float64)
         metric = np.maximum(relevance / (relevance.max() or 1), _LEAST_RELEVANCE) * ~constant
         metric /= np.sqrt(max(metric**2 @ sample.var(axis=0), 0.25))
-        sample = sample[np.sort(np.unique(row_hashes(sample), return_index=True)[1])]
+        sample = _without_copies(sample)
         cluster = _clusters(sample * metric)
         means, sizes = _means(sample, cluster), np.bincount(cluster)[cluster]
         # A row has drawn its own centre towards it, which a new row will not have done.
         gaps = np.linalg.norm((sample - means[cluster]) * metric, axis=1) * sizes / np.maximum(sizes - 1, 1)
-        reach = np.interp([0.98, 0.995], np.linspace(0, 1, len(tops := knots(gaps, 201))), tops)
+        reach = np.quantile(gaps, np.linspace([0.975, 0.991], [0.995, 0.999], 5)).mean(axis=0)
         there, halfway, middle = (
             predict(each).reshape(len(means), -1) for each in (means, means / 2, 0 * means)
         )
         stride = np.maximum(np.linalg.norm(means * metric, axis=1, keepdims=True), 1) / 2
         profiles = np.array([there, (there - halfway) / stride, (there - 2 * halfway + middle) / stride**2])
-        limits = np.array([_limits(column) for column in x.T]).T
+        limits = np.array([_limits(column) for column in _without_copies(x).T]).T
         excused = np.zeros(len(metric), bool) if excused is None else excused
         return cls(metric, means * metric, profiles, reach, limits, constant, excused, unit)
 
@@ -104,6 +103,11 @@ class Support:
         for column in (x * self.metric)[:, self.metric > 0].T:
             squares += np.subtract.outer(column, column) ** 2
         return np.exp(-squares / 2)
+
+
+def _without_copies(x: Floats) -> Floats:
+    """Near copies must not pass for several rows."""
+    return x[np.sort(np.unique(row_hashes(x.round(2)), return_index=True)[1])]
 
 
 def _limits(column: Floats) -> Floats:

@@ -1,0 +1,187 @@
+"""Which rows are found to depend on each other, and how they are dealt into folds."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from widelimit.estimators.uncertainty.copies import distinct_rows
+from widelimit.estimators.uncertainty.folds import deal_rows
+from widelimit.estimators.uncertainty.rows import Scaling
+
+
+def deal(X, y, **stated):
+    weights = np.ones(len(y))
+    x, target = Scaling.fit(X, weights, inputs=True)(X), Scaling.fit(y, weights, inputs=False)(y)
+    return deal_rows(x, target, weights, values=X, **stated)
+
+
+def labels(rng, X):
+    return np.sin(2 * X[:, 0]) + X[:, -1] + 0.3 * rng.normal(size=len(X))
+
+
+def visits(rng, traits):
+    """Eight visits of each subject, shuffled."""
+    subject = rng.permutation(np.arange(len(traits)).repeat(8))
+    X = np.c_[traits[subject], rng.normal(size=len(subject))]
+    return X, X[:, -1] + rng.normal(size=len(traits))[subject] + 0.3 * rng.normal(size=len(X)), subject
+
+
+def triplicates(rng):
+    X = rng.normal(size=(100, 3))
+    return X.repeat(3, 0), labels(rng, X).repeat(3) + 0.05 * rng.normal(size=300), np.arange(100).repeat(3)
+
+
+def rounded_copies(rng):
+    X = rng.normal(size=(100, 3))
+    y = labels(rng, X)
+    return np.r_[X, X.round(2)], np.r_[y, y.round(2)], np.tile(np.arange(100), 2)
+
+
+def many_rounded_copies(rng):
+    X = rng.normal(size=(7000, 4))
+    y = labels(rng, X)
+    return np.r_[X, X.round(3)], np.r_[y, y], np.tile(np.arange(7000), 2)
+
+
+def traits(rng):
+    return visits(rng, rng.normal(size=(40, 2)))
+
+
+def many_traits(rng):
+    return visits(rng, rng.normal(size=(30, 25)))
+
+
+def whole_traits(rng):
+    return visits(rng, rng.integers(0, [40, 30, 20], (150, 3)) * 1.0)
+
+
+def remeasured_traits(rng):
+    X, y, subject = visits(rng, rng.normal(size=(40, 3)))
+    return X + 0.01 * rng.normal(size=X.shape), y, subject
+
+
+def numbered(rng):
+    return visits(rng, np.arange(60.0)[:, None])
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    "make",
+    [
+        triplicates,
+        rounded_copies,
+        many_rounded_copies,
+        traits,
+        many_traits,
+        whole_traits,
+        remeasured_traits,
+        numbered,
+    ],
+)
+def test_relatives_are_held_out_together(make, seed):
+    X, y, subject = make(np.random.default_rng(seed))
+    rows = deal(X, y)
+    folds = [fold for fold in rows.folds if fold.scheme == "new subject"]
+    assert folds and rows.dependence.findings
+    assert not any(np.isin(subject[fold.held], subject[fold.train]).any() for fold in folds)
+    assert len(np.unique(rows.subjects)) >= 0.9 * len(np.unique(subject))
+
+
+INDEPENDENT = {
+    "continuous": lambda rng: rng.normal(size=(400, 4)),
+    "one input": lambda rng: rng.normal(size=(400, 1)),
+    "rounded": lambda rng: rng.normal(size=(1000, 3)).round(1),
+    "few cells": lambda rng: rng.integers(3, size=(600, 3)) * 1.0,
+    "doses": lambda rng: np.linspace(-2, 2, 30).repeat(10)[:, None],
+    "sorted": lambda rng: np.linspace(-3, 3, 400)[:, None],
+    "grid": lambda rng: np.mgrid[-2:2:20j, -2:2:20j].reshape(2, -1).T,
+    "a column twice": lambda rng: rng.normal(size=(600, 2)).round(1)[:, [0, 0, 1]] * [1, 2.54, 1],
+    "levels": lambda rng: np.c_[np.eye(12)[rng.integers(12, size=500)], rng.normal(size=500)],
+}
+
+
+@pytest.mark.parametrize("name", INDEPENDENT)
+def test_independent_rows_get_plain_folds(name):
+    for seed in range(4):
+        X = INDEPENDENT[name](rng := np.random.default_rng(seed))
+        rows = deal(X, labels(rng, X))
+        assert not rows.dependence.findings
+        assert sorted(np.concatenate([fold.held for fold in rows.folds])) == list(range(len(X)))
+
+
+def test_a_table_sorted_by_its_target_has_no_drift():
+    X = (rng := np.random.default_rng(0)).normal(size=(400, 3))
+    y = labels(rng, X)
+    assert not deal(X[np.argsort(y)], np.sort(y)).dependence.findings
+
+
+@pytest.mark.parametrize("clock", ["column", "shuffled column", "order", "stated"])
+def test_forward_folds_train_on_the_past_alone(clock):
+    rng, times = np.random.default_rng(0), np.arange(400.0)
+    X = rng.normal(size=(400, 2))
+    y = X[:, 0] + 0.3 * np.cumsum(rng.normal(size=400))
+    order = rng.permutation(400) if clock in ("shuffled column", "stated") else np.arange(400)
+    X, y, times = (np.c_[X, times] if "column" in clock else X)[order], y[order], times[order]
+    rows = deal(X, y, times=times if clock == "stated" else None)
+    later = [fold for fold in rows.folds if fold.scheme == "later"]
+    assert len(later) == 4 and all(times[fold.train].max() < times[fold.held].min() for fold in later)
+    assert rows.dependence.time_column == (2 if "column" in clock else -1)
+    assert all(fold.selects == (clock == "stated") for fold in later)
+
+
+def test_a_trend_counts_as_drift_only_in_a_column_of_times():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(10, size=400), rng.normal(size=400)]
+    for name, found in [("year", 0), ("rooms", -1)]:
+        columns = [SimpleNamespace(name=each, kind="number") for each in (name, "size")]
+        assert deal(X, X.sum(axis=1) + rng.normal(size=400), columns=columns).dependence.time_column == found
+
+
+def test_stated_groups_choose_the_settings_whatever_they_are_called():
+    X, y, subject = traits(np.random.default_rng(0))
+    rows, renamed = deal(X, y, groups=subject), deal(X, y, groups=1000 - 7 * subject)
+    assert {fold.scheme for fold in rows.folds if fold.selects} == {"new subject"}
+    assert all(np.array_equal(a.held, b.held) for a, b in zip(rows.folds, renamed.folds, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("stated", "message"),
+    [
+        ({"groups": np.zeros(30, int)}, "groups is the same"),
+        ({"times": np.ones(30)}, "times is the same"),
+        ({"times": np.r_[np.nan, 1:30]}, "missing"),
+    ],
+)
+def test_groups_or_times_that_tell_nothing_are_refused(stated, message):
+    with pytest.raises(ValueError, match=message):
+        deal(np.arange(30.0)[:, None], np.arange(30.0), **stated)
+
+
+def test_only_subjects_with_several_rows_stay_known_in_a_file():
+    rng = np.random.default_rng(0)
+    X, y, subject = traits(rng)
+    kept = (subject > 0) | (np.cumsum(subject == 0) <= 2)
+    dependence = deal(X[kept], y[kept]).dependence
+    assert not dependence.new_subject(X).any()
+    np.testing.assert_array_equal(dependence.shareable().new_subject(X), subject == 0)
+    assert 0.99 < dependence.new_subject(rng.normal(size=(20_000, 3))).mean() < 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("factor", [1, 7, 1e-3])
+def test_weights_are_duplicates(seed, factor):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(2, size=(200, 3)) * 1.0 if seed % 2 else rng.normal(size=(200, 3))
+    y, weights = rng.poisson(2, 200) * 1.0, rng.integers(seed % 3, 4, 200)
+    copies = rng.permutation(np.arange(200).repeat(weights))
+    weighted, copied = (
+        distinct_rows(X, y, factor * weights),
+        distinct_rows(X[copies], y[copies], np.ones(len(copies))),
+    )
+    table = np.c_[X, y]
+    np.testing.assert_array_equal(table[weighted.first], table[copies][copied.first])
+    np.testing.assert_allclose(weighted.weights, copied.weights)
+    np.testing.assert_array_equal(table[weighted.first][weighted.distinct], table[weighted.given])
+    # Equal rows are separate observations where chance explains them, and else one.
+    assert len(copied.first) == (len(copies) if seed % 2 else np.count_nonzero(weights))

@@ -1,0 +1,182 @@
+"""The predictive distribution against the laws that made the labels."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit, ndtr, ndtri
+
+from widelimit.estimators.uncertainty.normal import normal_cdf, normal_score
+
+LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+LAWS = {
+    "normal": lambda X: stats.norm(X[:, 0], 0.3),
+    "changing noise": lambda X: stats.norm(X[:, 0], 0.1 + 0.2 * np.abs(X[:, 1])),
+    "heavy tails": lambda X: stats.t(5, X[:, 0], 0.3),
+    "skewed": lambda X: stats.gumbel_r(X[:, 0], 0.3),
+    "prices": lambda X: stats.lognorm(0.5, scale=np.exp(5 + X[:, 0])),
+    "shares": lambda X: stats.beta(12 * expit(X[:, 0]), 12 * expit(-X[:, 0])),
+}
+
+
+def inputs(seed, rows):
+    return np.random.default_rng(seed).uniform(-1.7, 1.7, (rows, 2))
+
+
+def covered(law, y, level=0.9):
+    lower, upper = law.interval(level)
+    return (lower <= y) & (y <= upper)
+
+
+def spend(rng, X):
+    return (rng.random(len(X)) < expit(2 * X[:, 0] - 1)) * rng.gamma(2, 50 * np.exp(X[:, 1] / 2))
+
+
+def mean_spend(X):
+    return expit(2 * X[:, 0] - 1) * 100 * np.exp(X[:, 1] / 2)
+
+
+def test_the_normal_law_matches_scipy():
+    scores = np.linspace(-8, 5, 1001)
+    np.testing.assert_allclose(normal_cdf(scores), ndtr(scores), rtol=3e-6)
+    np.testing.assert_allclose(normal_score(ndtr(scores)), ndtri(ndtr(scores)), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_it_recovers_the_law_of_the_labels(calibrated, name):
+    X, new = inputs(0, 3000), inputs(1, 3000)
+    fitted = calibrated(X, LAWS[name](X).rvs(random_state=0), lambda x: LAWS[name](x).mean())
+    law, truth = fitted.at(new), LAWS[name](new)
+    np.testing.assert_allclose(law.mean, truth.mean(), rtol=1e-6, atol=1e-9)
+    assert np.median(np.abs(law.std / truth.std() - 1)) < 0.07
+    np.testing.assert_allclose(truth.cdf(law.quantiles(LEVELS).T).mean(axis=1), LEVELS, atol=0.02)
+    y = truth.rvs(random_state=1)
+    assert -0.01 < np.mean(truth.logpdf(y) - law.log_density(y)) < 0.03
+
+
+def test_two_modes_leave_a_valley_between_them(calibrated):
+    rng, X = np.random.default_rng(0), inputs(0, 2000)
+    y = X[:, 0] + rng.choice([-1, 1], 2000) + 0.15 * rng.normal(size=2000)
+    law = calibrated(X, y, lambda x: x[:, 0]).at(np.zeros((3, 2)))
+    valley, *peaks = np.exp(law.log_density([0.0, -1.0, 1.0]))
+    assert peaks == pytest.approx([0.5 * stats.norm(0, 0.15).pdf(0)] * 2, rel=0.2)
+    assert valley < 0.05
+
+
+def test_a_mass_at_zero_has_its_chance(calibrated):
+    rng, X, new = np.random.default_rng(0), inputs(0, 3000), inputs(1, 3000)
+    law, chances = calibrated(X, spend(rng, X), mean_spend).at(new), expit(1 - 2 * new[:, 0])
+    assert np.abs(law.cdf(np.zeros(3000)) - chances).mean() < 0.04
+    np.testing.assert_allclose(np.exp(law.log_density(np.zeros(3000))), law.cdf(np.zeros(3000)), atol=1e-4)
+    assert (law.quantiles([0.5])[chances > 0.65] == 0).all()
+    assert np.mean(spend(rng, new) > law.quantiles([0.95])[:, 0]) == pytest.approx(0.05, abs=0.015)
+
+
+def test_a_mass_at_zero_does_not_widen_rows_far_from_zero(calibrated):
+    X = inputs(0, 1000)
+    y = np.maximum(X[:, 0] + 0.02 * np.random.default_rng(5).normal(size=1000), 0)
+    law = calibrated(X, y, lambda x: np.maximum(x[:, 0], 0)).at(np.array([[1.0, 0.0], [-1.0, 0.0]]))
+    assert law.std[0] == pytest.approx(0.02, rel=0.2) and law.quantiles([0.95])[1, 0] == 0
+
+
+def test_a_target_of_zeros_and_ones_is_a_coin(calibrated):
+    X = inputs(0, 500)
+    y = 1.0 * (np.random.default_rng(5).random(500) < expit(2 * X[:, 0]))
+    law = calibrated(X, y, lambda x: 0.5 + 0.35 * x[:, 0]).at(inputs(1, 200))
+    assert law.mean.min() > 0 and law.mean.max() < 1
+    np.testing.assert_allclose(law.std**2, law.mean * (1 - law.mean), rtol=1e-6)
+    np.testing.assert_array_equal(law.quantiles([0.3])[:, 0], law.mean > 0.7)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_answer_is_of_one_law_within_the_bounds(calibrated, seed):
+    """Whatever the target and the bounds, and with a predictor that is biased and runs past them."""
+    rng = np.random.default_rng(seed)
+    X = inputs(seed, [12, 80, 600][seed % 3])
+    signal = X[:, 0] + 0.5 * rng.normal(size=len(X))
+    y, low, high = [
+        (signal, -np.inf, np.inf),
+        (np.maximum(signal, 0) * 3, 0, np.inf),
+        (np.clip(0.5 + signal / 2, 0, 1), 0, 1),
+        (-np.exp(signal), -np.inf, 0),
+    ][seed % 4]
+    fitted, new = calibrated(X, y, lambda x: y.mean() + x[:, 0], own=0.01), 2 * inputs(99, 40)
+    law, edges = fitted.at(new), ndtr(np.linspace(-6, 6, 12_001))
+    levels, masses = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+    for each in (law, law.pooled(4)):
+        quantiles = each.quantiles(levels)
+        assert low <= quantiles.min() and quantiles.max() <= high and (np.diff(quantiles) >= 0).all()
+        assert (np.abs(quantiles @ masses - each.mean) < 0.01 * each.std).all()
+        np.testing.assert_allclose(
+            np.sqrt((quantiles - each.mean[:, None]) ** 2 @ masses), each.std, rtol=0.02
+        )
+        np.testing.assert_allclose(sum(each.parts.values()), each.std**2)
+        assert min(part.min() for part in each.parts.values()) >= 0
+        inside = (low < quantiles[:, 5500]) & (quantiles[:, 5500] < high)
+        np.testing.assert_allclose(each.cdf(quantiles[:, 5500])[inside], levels[5500], atol=1e-3)
+    np.testing.assert_array_equal(fitted.bars.mean(new, fitted.moments(new).prediction, new), law.mean)
+    np.testing.assert_allclose(law.pooled(4).mean, law.mean.reshape(-1, 4).mean(axis=1))
+
+
+def test_bounds_can_be_stated_or_lifted(calibrated):
+    X, far = inputs(0, 200), np.array([[-9.0, 0.0], [9.0, 0.0]])
+    y = 3 + X[:, 0] + 0.1 * np.random.default_rng(5).normal(size=200)
+
+    def means(bounds):
+        return calibrated(X, y, lambda x: 3 + x[:, 0], bounds=bounds).at(far).mean
+
+    np.testing.assert_allclose(means(None), [-6, 12])
+    assert 0 < means("auto")[0] <= y.mean() + 1e-6 and means("auto")[1] == pytest.approx(12)
+    assert means((None, 5))[0] == pytest.approx(-6) and 2.9 < means((None, 5))[1] < 5
+    for bounds, message in [
+        ((2, 9), "runs from 1.*beyond the bounds 2 and 9"),
+        ((5, 1), "low below"),
+        ("no", "pair"),
+        (3, "pair"),
+        ((0, np.nan), "pair"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            means(bounds)
+
+
+@pytest.mark.parametrize("weight", [1, 200])
+def test_one_odd_or_heavy_row_widens_nothing_and_is_named(calibrated, weight):
+    X, weights = inputs(0, 300), np.r_[weight, np.ones(299)]
+    y = X[:, 0] + 0.3 * np.random.default_rng(5).normal(size=300)
+    usual = calibrated(X, y, lambda x: x[:, 0])
+    y[0] = X[0, 0] + (40 if weight == 1 else 0.7)
+    fitted = calibrated(X, y, lambda x: x[:, 0], weights=weights)
+    np.testing.assert_allclose(np.median(fitted.at(X).std), np.median(usual.at(X).std), rtol=0.1)
+    named = [list(fitted.validation.odd_rows), list(fitted.validation.heavy_rows)]
+    assert named == ([[0], []] if weight == 1 else [[], [0]])
+    assert not len(usual.validation.odd_rows) and not len(usual.validation.heavy_rows)
+
+
+def test_weights_choose_whose_errors_count(calibrated):
+    rng, X = np.random.default_rng(5), inputs(0, 2000)
+    noisy = rng.random(2000) < 0.5
+    y = X[:, 0] + np.where(noisy, 1.0, 0.5) * rng.normal(size=2000)
+    law = calibrated(X, y, lambda x: x[:, 0], weights=np.where(noisy, 1.0, 9.0)).at(X)
+    assert np.median(law.std) == pytest.approx(np.sqrt(0.1 + 0.9 * 0.25), rel=0.07)
+
+
+def test_the_networks_variance_is_not_counted_twice(calibrated):
+    X = inputs(0, 2000)
+    y = X[:, 0] + np.random.default_rng(5).normal(size=2000)
+    parts = calibrated(X, y, lambda x: x[:, 0], own=0.1 / y.var()).at(X).parts
+    assert np.median(parts["init_variance"]) == pytest.approx(0.1)
+    assert np.median(parts["noise_variance"]) == pytest.approx(0.7, rel=0.08)
+
+
+def test_intervals_cover_round_a_biased_prediction(calibrated):
+    X = inputs(0, 500)
+    y = X[:, 0] + 0.3 * np.random.default_rng(5).normal(size=500)
+    assert covered(calibrated(X, y, lambda x: x[:, 0] + 1).at(X), y).mean() == pytest.approx(0.9, abs=0.06)
+
+
+def test_validation_can_miss(calibrated):
+    """With four rows in five all quiet, calibrating on a row's own error would cover the loud one."""
+    X = inputs(0, 40)
+    y = X[:, 0] + np.r_[3.0, 0.1 * np.random.default_rng(5).normal(size=39)]
+    (held,) = calibrated(X, y, lambda x: x[:, 0]).validation.held
+    assert held.distribution.covering_level(y[held.rows])[0] > 0.999
+    assert covered(held.distribution, y[held.rows]).mean() == pytest.approx(0.9, abs=0.08)

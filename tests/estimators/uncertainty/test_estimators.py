@@ -1,0 +1,144 @@
+"""The error bars of whole fits, on new rows."""
+
+import numpy as np
+import pytest
+
+import widelimit as wl
+
+
+def fit(X, y, *weights, **stated):
+    return wl.MeanFieldRegressor(width=32, members=2, random_state=0).fit(X, y, *weights, **stated)
+
+
+def coverage(model, X, y, level=0.9):
+    lower, upper = model.predict_interval(X, level)
+    return np.mean((lower <= y) & (y <= upper))
+
+
+def rmse(model, X, y):
+    return np.sqrt(np.mean((model.predict(X) - y) ** 2))
+
+
+def draw(rng, rows, noise):
+    X = rng.normal(size=(rows, 3))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] + noise * rng.normal(size=rows)
+
+
+def subjects(rng, count, visits):
+    X = rng.uniform(-1, 1, (count, 3)).repeat(visits, 0)
+    X[:, 2] = rng.uniform(-1, 1, len(X))
+    effects = rng.normal(size=count)
+    return X, X[:, 0] + (effects / effects.std()).repeat(visits) + 0.1 * rng.normal(size=len(X))
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
+def test_coverage(model, table, level):
+    sampling_error = np.sqrt(level * (1 - level) / 200)
+    assert coverage(model, *table[2:], level) == pytest.approx(level, abs=2.5 * sampling_error)
+
+
+def test_std_is_the_error_and_the_noise_part_the_noise(model, table):
+    explained = model.explain(table[2])
+    typical = ~explained["outside"]
+    errors = (explained["prediction"] - table[3]) / explained["std"]
+    assert errors[typical].std() == pytest.approx(1, rel=0.15)
+    assert np.sqrt(explained["noise_variance"].median()) == pytest.approx(0.2, rel=0.2)
+
+
+def test_the_covariance_is_one_and_far_rows_err_together(model, table):
+    X = np.r_[3 * table[2][:100], [[9.0, 9.0], [9.1, 9.0]]]
+    covariance = model.predict(X, return_cov=True)[1]
+    assert np.linalg.eigvalsh(covariance)[0] > 0
+    assert covariance[-1, -2] > 0.9 * covariance[-1, -1]
+
+
+@pytest.mark.parametrize("target", [lambda x: np.sin(3 * x), lambda x: x, np.square, np.tanh])
+def test_intervals_cover_far_from_the_data(target):
+    rng = np.random.default_rng(0)
+    x, far = rng.uniform(-1, 1, 200), np.r_[np.linspace(-10, -2, 100), np.linspace(2, 10, 100)]
+    model = fit(x[:, None], target(x) + 0.05 * rng.normal(size=200))
+    assert coverage(model, far[:, None], target(far)) >= 0.8
+    assert model.explain(far[:, None])["outside"].all()
+    assert not model.explain(np.linspace(-1, 1, 50)[:, None])["outside"].any()
+
+
+def test_error_bars_widen_in_a_gap():
+    x = np.r_[np.linspace(-10, -3, 10), np.linspace(3, 10, 10)]
+    _, std = fit(x[:, None], x**2 + 3 * x - 3).predict([[-6.5], [0.0], [6.5]], return_std=True)
+    assert std[1] > 2 * max(std[0], std[2])
+
+
+@pytest.mark.parametrize("copies", ["rounded", "measured again"])
+def test_near_copies_do_not_shrink_the_error_bars(copies):
+    rng = np.random.default_rng(0)
+    (X, y), new = draw(rng, 200, 0.7), draw(rng, 2000, 0.7)
+    again = (X.round(3), y.round(3)) if copies == "rounded" else (X, y + 0.05 * rng.normal(size=200))
+    model = fit(np.r_[X, again[0]], np.r_[y, again[1]])
+    assert coverage(model, *new) == pytest.approx(0.9, abs=0.05)
+    assert model.dependence_["scores"]["new subject"]["rmse"] == pytest.approx(rmse(model, *new), rel=0.15)
+
+
+@pytest.mark.parametrize("stated", [False, True])
+def test_a_new_subject_gets_an_honest_interval_and_a_known_one_a_narrow_one(stated, tmp_path):
+    rng = np.random.default_rng(0)
+    (X, y), new = subjects(rng, 40, 12), subjects(rng, 1000, 2)
+    seen = np.arange(480) % 12 < 9
+    model = fit(X[seen], y[seen], groups=np.arange(40).repeat(9) if stated else None)
+    assert coverage(model, *new) == pytest.approx(0.91, abs=0.05)
+    assert model.dependence_["scores"]["new subject"]["rmse"] == pytest.approx(rmse(model, *new), rel=0.2)
+    known = model.explain(X[~seen])
+    assert known["std"].median() == pytest.approx(rmse(model, X[~seen], y[~seen]), rel=0.3)
+    assert stated or known["std"].median() < model.explain(new[0])["std"].median() / 2
+    model.save(tmp_path / "subjects.model")
+    np.testing.assert_array_equal(wl.load(tmp_path / "subjects.model").explain(X[~seen])["std"], known["std"])
+    if not stated:  # Two visits of one new subject err together.
+        correlation = np.corrcoef(
+            np.random.default_rng(0).multivariate_normal(*model.predict(new[0][:3], return_cov=True), 2000).T
+        )
+        assert correlation[0, 1] > 0.8 and abs(correlation[0, 2]) < 0.3
+
+
+def test_later_rows_of_a_random_walk_have_its_spread():
+    ratios, times = [], np.arange(500.0)
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = np.c_[times, rng.normal(size=500)]
+        model = fit(X[:400], (0.3 * np.cumsum(rng.normal(size=500)) + X[:, 1])[:400])
+        std = model.predict(X, return_std=True)[1]
+        assert std[:400].mean() < std[-1] / 2 and next(iter(model.dependence_["scores"])) == "later"
+        ratios.append(std[-1] / (0.3 * np.sqrt(100)))
+    # No predictor errs less than the walk itself moves, and a network adds an error of its own.
+    assert 1 < np.mean(ratios) < 1.5
+
+
+def test_a_few_rows_cover_on_average():
+    tables = [(draw(rng, 10, 0.3), draw(rng, 500, 0.3)) for rng in map(np.random.default_rng, range(16))]
+    assert np.mean([coverage(fit(*old), *new) for old, new in tables]) == pytest.approx(0.9, abs=0.04)
+
+
+def test_two_rows_give_a_wide_interval():
+    explained = fit([[1.0], [2.0]], [5e-9, 7e-9]).explain([[1.0], [2.0]])
+    assert (explained["upper"] - explained["lower"] > 2e-9).all()
+
+
+def test_one_heavy_weight_leaves_the_intervals_as_they_were():
+    rng = np.random.default_rng(2)
+    X = rng.uniform(-1, 1, (1400, 3))
+    y = 3 * X[:, 0] + X[:, 1] ** 2 + 0.3 * rng.normal(size=1400)
+    lower, upper = fit(X[:400], y[:400], np.r_[200, np.ones(399)]).predict_interval(X[400:])
+    assert np.median(upper - lower) == pytest.approx(2 * 1.645 * 0.3, rel=0.2)
+
+
+@pytest.mark.parametrize("kind", ["price", "spend", "share"])
+def test_nothing_impossible_is_predicted(kind):
+    rng = np.random.default_rng(2)
+    X, noise = rng.uniform(-1, 1, (2300, 3)), rng.normal(size=2300)
+    y, top = {
+        "price": (np.exp(5 + 2 * X[:, 0] + X[:, 1] + 0.8 * noise), np.inf),
+        "spend": ((noise > 1 - 2 * X[:, 0]) * rng.gamma(2, 50 * np.exp(X[:, 1])), np.inf),
+        "share": (1 / (1 + np.exp(-5 * X[:, 0] - noise)), 1),
+    }[kind]
+    model, wide = fit(X[:300], y[:300]), np.r_[X, 5 * X]
+    answers = np.c_[model.predict(wide), model.predict_quantiles(wide, [1e-6, 0.05, 0.95, 1 - 1e-6])]
+    assert answers.min() >= 0 and answers.max() <= top
+    assert np.mean(y[300:] > answers[300:2300, 3]) == pytest.approx(0.05, abs=0.035)
