@@ -23,6 +23,7 @@ plugins:
 nav:
   - index.md
   - Tutorials:
+      - tutorial-pytorch.md
       - tutorial-table.md
       - tutorial-research.md
   - Guides:

@@ -8,6 +8,7 @@ import io
 import os
 import tempfile
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +20,11 @@ class Size(NamedTuple):
     inputs: int = 3
     width: int = 96
     steps: int = 4000
+    classes: int = 3
 
 
 JOBS = {}
+SGD_AXES = "rows", "queries", "inputs", "width", "steps"
 PENALTIES = {"amplitude_decay": 0.003, "hidden_decay": 0.003}
 
 
@@ -65,10 +68,73 @@ def predict(wl, size, variant):
     return lambda: network.predict(queries)
 
 
-@job("`ensemble` of 16", *Size._fields)
+@job("`ensemble` of 16", *SGD_AXES)
 def ensemble(wl, size, variant):
     task, queries = problem(wl, size, variant)
     return lambda: wl.ensemble(task, queries, members=16, seed=variant)
+
+
+def labelled(size, variant):
+    x, _, queries = arrays(size, variant)
+    directions = np.random.default_rng(7).normal(size=(size.inputs, size.classes))
+    labels = (
+        np.sin(x @ directions) + 0.2 * np.random.default_rng(variant).gumbel(size=(len(x), size.classes))
+    ).argmax(axis=1)
+    labels[: size.classes] = np.arange(size.classes)
+    return x, labels, queries
+
+
+def classification(wl, size, variant):
+    x, labels, queries = labelled(size, variant)
+    training = wl.Adam(0.003 - 0.001 * variant, max(size.steps * 32 // len(x), 1), 32, 0.01, "cosine")
+    return wl.Problem(wl.MLP((size.width,)), wl.Table(x, labels), training, loss="cross_entropy"), queries
+
+
+@job("`ensemble` of 16 MLPs", *Size._fields, steps=1000)
+def ensemble_of_mlps(wl, size, variant):
+    task, queries = classification(wl, size, variant)
+    return lambda: wl.ensemble(task, queries, members=16, seed=variant).churn
+
+
+@job("`solve`, MLP", *Size._fields, steps=1000)
+def solve_mlp(wl, size, variant):
+    task, queries = classification(wl, size, variant)
+    return lambda: wl.solve(task, queries, seed=variant).std
+
+
+def three_networks(wl, size, variant):
+    task, queries = classification(wl, size, variant)
+    return [wl.train(task, seed=variant, member=member) for member in range(3)], task.data, queries
+
+
+@job("`linearise` of 3 MLPs, and `law`", "rows", "queries", "inputs", "width", "classes", steps=1000)
+def linearise_mlps(wl, size, variant):
+    networks, table, queries = three_networks(wl, size, variant)
+    return lambda: wl.linearise(networks, table).law(queries).std
+
+
+@job("`churn`, `spread` and `plot_stability`", "queries", "classes", steps=1000)
+def answers(wl, size, variant):
+    networks, table, queries = three_networks(wl, size, variant)
+    law = wl.linearise(networks, table).law(queries)
+
+    def call():
+        fresh = replace(law)  # A law remembers its answers.
+        return fresh.churn, fresh.spread("accuracy", fresh.labels), wl.plot_stability(fresh)
+
+    return call
+
+
+@job("`solve`, default", *SGD_AXES, steps=400)
+def planned(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.solve(task, queries, seed=variant)
+
+
+@job("`solve`, runs", *SGD_AXES, steps=400)
+def runs(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.solve(task, queries, seed=variant, method="runs", rtol=0.2)
 
 
 @job("`flow`", "rows", "inputs", "steps", rows=100, steps=100)
@@ -77,7 +143,7 @@ def flow(wl, size, variant):
     return lambda: wl.flow(task, seed=variant).predict(queries)
 
 
-@job("`solve`, adjoint", *Size._fields, rows=100, queries=30, steps=10)
+@job("`solve`, adjoint", *SGD_AXES, rows=100, queries=30, steps=10)
 def adjoint(wl, size, variant):
     task, queries = problem(wl, size, variant)
     return lambda: wl.solve(task, queries, seed=variant, method="adjoint")
@@ -102,7 +168,7 @@ def plot(wl, size, variant):
     return lambda: wl.plot_variance(x, law).savefig("figure.png")
 
 
-@job("`solve`, tangent", *Size._fields)
+@job("`solve`, tangent", *SGD_AXES)
 def tangent(wl, size, variant):
     task, queries = problem(wl, size, variant)
     return lambda: wl.solve(task, queries, seed=variant, method="tangent").data_variance
@@ -118,6 +184,12 @@ def grid(wl, size, variant):
 def backward(wl, size, variant):
     task, queries = problem(wl, size, variant)
     return lambda: wl.backward(task, queries, seed=variant).at(0, np.ones((100, 3)))
+
+
+@job("`forward`", "queries", "steps", rows=25, queries=9, inputs=1, steps=100)
+def forward(wl, size, variant):
+    task, queries = problem(wl, size, variant)
+    return lambda: wl.forward(task, queries, [task.training.duration], paths=64, seed=variant)
 
 
 @job("`linearise` and `variances`", "rows", "queries", "inputs", "width")
@@ -139,7 +211,7 @@ def swarms(wl, size, variant):
     return lambda: wl.gibbs(task.data, temperature=0.003, seed=variant, **PENALTIES).predict(queries)
 
 
-@job("`langevin`", *Size._fields, steps=2000)
+@job("`langevin`", *SGD_AXES, steps=2000)
 def langevin(wl, size, variant):
     task, queries = problem(wl, size, variant)
     settings = {
@@ -176,6 +248,26 @@ def frozen_flow(wl, size, variant):
 def fit(wl, size, variant):
     x, y, _ = arrays(size, variant)
     return lambda: wl.MeanFieldRegressor(width=size.width, random_state=variant).fit(x, y)
+
+
+@job("`MeanFieldClassifier.fit`", "rows", "inputs", "classes")
+def fit_classifier(wl, size, variant):
+    x, labels, _ = labelled(size, variant)
+    return lambda: wl.MeanFieldClassifier(random_state=variant).fit(x, labels)
+
+
+@job("`MeanFieldClassifier.explain` and `predict_set`", "queries", "classes", queries=10_000)
+def explain_classes(wl, size, variant):
+    x, labels, queries = labelled(size, variant)
+    model = wl.MeanFieldClassifier(random_state=variant).fit(x, labels)
+    return lambda: (model.explain(queries), model.predict_set(queries))
+
+
+@job("`predict_quantiles` and `attributions`", "queries", "inputs", queries=2000)
+def attributions(wl, size, variant):
+    x, y, queries = arrays(size, variant)
+    model = wl.MeanFieldRegressor(random_state=variant).fit(x, y)
+    return lambda: (model.predict_quantiles(queries, [0.1, 0.5, 0.9]), model.attributions(queries))
 
 
 @job("`AdaptiveKernelRegressor.fit`", "rows", "inputs", "width", width=32)
