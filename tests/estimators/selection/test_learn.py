@@ -79,14 +79,15 @@ def matrix_of(design, x):
     return np.pad(columns, ((0, 0), (0, design.matrix.shape[1] - len(design.gain)))).astype(np.float32)
 
 
-def test_influence_finds_planted_rows_and_their_effects():
+@pytest.mark.parametrize("warp", [lambda y: y, np.exp], ids=["straight", "curved"])
+def test_influence_finds_planted_rows_and_their_effects(warp):
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, (124, 1))
     planted, signs = [5, 37, 60, 99], np.array([1, -1, 1, -1])
     x[planted, 0] = [-1.5, -0.5, 0.5, 1.5]
     noise = 0.1 * rng.normal(size=124)
     noise[planted] = 0.45 * signs
-    rows = rows_of(x, np.sin(2 * x[:, 0]) + noise)
+    rows = rows_of(x, warp(1.5 * np.sin(2 * x[:, 0]) + noise))
     committee = learn(rows, width=128, members=4, seed=0).committee
     numbers, effects = influential(committee, x[planted], x, rows.y, rows.weights, 3)
     assert list(numbers[:, 0]) == planted and (np.diff(np.abs(effects)) <= 0).all()
@@ -96,6 +97,7 @@ def test_influence_finds_planted_rows_and_their_effects():
         for kept in (everything, np.delete(everything, planted))
     )
     assert signs @ effects[:, 0] == pytest.approx(signs @ (with_them - without), rel=0.3)
+    assert bool(committee.link.rate) == (warp is np.exp)
 
 
 def test_held_out_predictions_never_saw_their_rows():

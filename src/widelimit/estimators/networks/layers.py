@@ -98,7 +98,7 @@ class Networks:
 
     def read_out(self, features: Floats) -> Floats:
         """The outputs, in float64: (rows, outputs)."""
-        return product(features, self.amplitudes).astype(np.float64) / len(self.biases) + self.intercept
+        return features.astype(np.float64) @ self.amplitudes / len(self.biases) + self.intercept
 
     def __call__(self, x: Floats) -> Floats:
         """The outputs at standardised inputs, in flat memory: (rows, outputs)."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +10,7 @@ from widelimit.equilibrium.stationary import stationary
 from widelimit.estimators.networks.layers import silu
 from widelimit.estimators.selection.design import Weights
 from widelimit.estimators.selection.learn import Learnt, member_jobs, summarise, train_the_rest
+from widelimit.estimators.selection.recipe import QuasiLikelihood
 from widelimit.estimators.selection.retraining import Runs
 from widelimit.estimators.selection.search import LEAST_GAIN, Search
 from widelimit.estimators.selection.training import Task, Workers
@@ -22,7 +22,8 @@ from widelimit.problem.neurons import Dense
 
 _RATIO = 4.0
 _PENALTY_RANGE = (1e-9, 0.3)
-_NEURON = Dense(silu)
+_NEURON = Dense("silu")
+_FEWEST_ROWS = 128  # Fewer are repeated, so that all small tables share a compiled program.
 # For the progress bar: an L-BFGS step takes as long as a step of Adam for every so many rows.
 _ROWS_PER_STEP, _USUAL_TRIES = 30, 5
 
@@ -69,16 +70,16 @@ def learn_kernel(
 def _descend(task: Task, penalties: Penalties, steps: int, start: tuple[Indices, Weights]) -> Weights:
     """The network nearer to a stationary point. Its input scales and its intercept stay."""
     (rows, weights), targets = start, task.targets
-    x = task.design.matrix[rows] * weights.scales[task.design.groups]
+    rows = np.resize(rows, max(len(rows), _FEWEST_ROWS))
+    shares = targets.weights[rows] / np.bincount(rows)[rows]
+    x = task.design.matrix[rows] * weights.column_scales(task.design.groups)
     # Round the start's outputs, the loss is a weighted squared error of the working response.
-    outputs = (
-        silu(x @ weights.hidden + weights.biases) @ weights.amplitudes[:, 0] / task.width + weights.intercept
-    )
-    link = replace(targets.link, offset=0.0, factor=1.0)
-    slope = np.maximum(link.slope(outputs), 1e-3)
-    response = outputs - weights.intercept + (targets.values[rows] - link(outputs)) / slope
+    outputs = silu(x @ weights.hidden + weights.biases) @ weights.amplitudes / task.width + weights.intercept
+    loss = QuasiLikelihood(targets.link.rate, targets.link.top, targets.limit)
+    curvature = loss.curvature(outputs)
+    response = outputs - weights.intercept + loss.residual(outputs, targets.values[rows]) / curvature
     ends = stationary(
-        Table(x, response, targets.weights[rows] * slope),
+        Table(x, response[:, 0], shares * curvature[:, 0]),
         amplitude_decay=penalties[0],
         hidden_decay=penalties[1],
         start=np.column_stack([weights.amplitudes, weights.hidden.T, weights.biases]),

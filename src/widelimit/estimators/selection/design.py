@@ -11,7 +11,8 @@ from widelimit.estimators.uncertainty.rows import Indices, Rows, spaced
 from widelimit.runtime.arrays import Floats, bucket, chunks
 
 # Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
-_LINEAR_RANGE, _DECORRELATED_RANGE = 3.0, 8.0  # Bending collinear inputs would hide their small differences.
+# Ramps can undo an early bend. Without them it would spoil a linear target, or inputs' small differences.
+_RANGE_WITH_RAMPS, _RANGE_WITHOUT_RAMPS = 2.0, 6.0
 _TOTAL_VARIANCE = 12.0
 _LEAST_EIGENVALUE, _COLLINEAR_EIGENVALUE = 1e-5, 0.02
 _FEWEST_RAMPS, _MOST_RAMPS = 4, 63  # Of one input.
@@ -33,6 +34,12 @@ class Weights(NamedTuple):
     amplitudes: Any
     intercept: Any
     scales: Any  # One for each group, padded to the number of columns.
+
+    def column_scales(self, groups: Any) -> Any:
+        """The scale of each column. Groups share a fixed total, so that one gains only what others lose."""
+        xp = self.scales.__array_namespace__()
+        used = xp.arange(len(groups)) <= groups.max()
+        return self.scales[groups] / xp.sqrt((used * self.scales**2).sum() / used.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +74,7 @@ class Design:
         source = np.repeat(np.array(list(knots), np.intp), counts)
         start = np.concatenate([[], *(each[:-1] for each in knots.values())])
         slope = 1 / np.concatenate([[], *map(np.diff, knots.values())])
-        encoding = Encoding(_DECORRELATED_RANGE if decorrelated else _LINEAR_RANGE, source, start, slope)
+        encoding = Encoding(_RANGE_WITH_RAMPS if knots else _RANGE_WITHOUT_RAMPS, source, start, slope)
 
         columns = encoding(sample).astype(np.float64)
         centre, variances = columns.mean(axis=0), columns.var(axis=0)
@@ -94,7 +101,7 @@ class Design:
     def network(self, weights: Weights) -> Networks:
         """The same function of the encoding's own columns, with all that is linear folded in."""
         used = len(self.gain)
-        hidden = weights.hidden[:used] * (self.gain * weights.scales[self.groups[:used]])[:, None]
+        hidden = weights.hidden[:used] * (self.gain * weights.column_scales(self.groups)[:used])[:, None]
         hidden[self.mixed] = self.mixing @ hidden[self.mixed]
         biases = weights.biases - self.centre @ hidden
         amplitudes, intercept = weights.amplitudes, weights.intercept.astype(np.float64)

@@ -96,15 +96,23 @@ def summarise(search: Search, runs: Runs, members: int, **settings: float) -> Le
 
 
 def _final_link(rows: Rows, task: Task, runs: Runs) -> Link:
-    """The link, plus what the distrusted rows add to the mean, in so far as that is beyond chance."""
-    link, trust = task.targets.link, task.recipe.trust
-    if trust is None:
+    """The link with the mean restored, which the limit on residuals lowers where the noise is skewed.
+
+    What gross outliers add to the mean counts only in so far as it is beyond chance.
+    """
+    link, weights = task.targets.link, task.targets.weights
+    if rows.classes:
         return link
-    ignored = (1 - trust) * (rows.y - link(runs.folds[0](rows.x))[:, 0])
-    shift, error = mean_and_error(ignored, task.targets.weights / trust)
-    if abs(shift) <= _SURE * error:
-        return link
-    return replace(link, offset=link.offset + shift - (_SURE * error) ** 2 / shift)
+    outputs = runs.folds[0](rows.x)[:, 0]
+    errors, trust = rows.y - link(outputs), 1 if task.recipe.trust is None else task.recipe.trust
+    second_worst = np.sort(np.abs(errors))[-2]  # One row alone does not move every prediction.
+    shift = float(np.average(errors.clip(-second_worst, second_worst), weights=weights))
+    if link.rate:  # In proportion to the distance from the link's floor.
+        link = replace(link, factor=link.factor + shift * link.rate)
+    gross, error = mean_and_error((1 - trust) * errors, weights / trust)
+    if abs(gross) > _SURE * error:
+        shift += gross - (_SURE * error) ** 2 / gross
+    return replace(link, offset=link.offset + shift)
 
 
 def _settings(rows: Rows, task: Task) -> dict[str, Any]:

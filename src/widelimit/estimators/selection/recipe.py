@@ -11,6 +11,7 @@ from widelimit.estimators.uncertainty.rows import Rows
 from widelimit.runtime.arrays import Floats
 
 _FLOOR_MARGIN = 0.1  # A curved link levels off this share of the mean's distance beyond the short end.
+_LEAST_LOG_SLOPE = -4.0
 # No row has more of the total weight than this, unless that is under a few times the mean weight.
 _LARGEST_SHARE, _ALWAYS_ALLOWED = 1 / 50, 5.0
 
@@ -25,6 +26,7 @@ class Recipe:
         ramps: Whether inputs get ramps.
         decorrelated: Whether inputs are replaced by their principal components.
         skew: 1 or −1 for a link that suits a long right or left tail, and else 0.
+        limit: A residual pulls no harder than one of this size, as in Huber's loss.
         trust: A factor on each row's weight, below 1 for gross outliers.
     """
 
@@ -33,21 +35,30 @@ class Recipe:
     ramps: bool = True
     decorrelated: bool = False
     skew: int = 0
+    limit: float = np.inf
     trust: Floats | None = None
 
 
 class QuasiLikelihood(NamedTuple):
-    """The loss whose residual is y − curve(f): squared at rate 0, and else Poisson's.
+    """Squared loss at rate 0, and else Tweedie's of power 1.5; both as Huber's past `limit`.
 
-    Its optimum is the mean of y whatever the noise, which a fit to the logarithm of y would fall short of.
+    It aims at the mean of y, which a fit to the logarithm of y would fall short of. Its methods take NumPy or
+    JAX arrays: outputs (rows, 1) and targets (rows,).
     """
 
     rate: Any
     top: Any
+    limit: Any = np.inf
+
+    def curvature(self, f: Any) -> Any:
+        """The expected ∂²ℓ/∂f², which is the root of the link's slope."""
+        return f.__array_namespace__().exp((self.rate * f).clip(_LEAST_LOG_SLOPE, self.top) / 2)
 
     def residual(self, f: Any, y: Any) -> Any:
-        """−∂ℓ/∂f, for outputs (rows, 1) and targets (rows,)."""
-        return y[:, None] - curve(f, self.rate, self.top)
+        """−∂ℓ/∂f."""
+        return ((y[:, None] - curve(f, self.rate, self.top)) / self.curvature(f)).clip(
+            -self.limit, self.limit
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +68,14 @@ class Targets:
     Attributes:
         values: Class numbers, or the target less the link's offset, over its factor.
         weights: Of the rows in the loss.
+        limit: The recipe's, in the units of `values`.
     """
 
     values: Floats
     weights: Floats
     link: Link
     classes: int
+    limit: float = np.inf
 
     @classmethod
     def of(cls, rows: Rows, recipe: Recipe) -> Self:
@@ -82,7 +95,8 @@ class Targets:
             if short < 0 < long:
                 rate = recipe.skew / (-short * (1 + _FLOOR_MARGIN))
                 top = np.log1p(abs(rate) * long)
-        return cls(values.astype(np.float32), weights, Link(mean, spread, float(rate), float(top)), 0)
+        link = Link(mean, spread, float(rate), float(top))
+        return cls(values.astype(np.float32), weights, link, 0, recipe.limit / (spread or 1))
 
 
 def capped(weights: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """How far a committee would move on retraining, measured on the networks that its fit has trained anyway."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from widelimit.estimators.networks.committee import Committee, Moments
 from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.networks.variances import LastLayer
+from widelimit.estimators.selection.recipe import QuasiLikelihood
 from widelimit.estimators.uncertainty.rows import Indices, Rows, effective_count, spaced
 from widelimit.runtime.arrays import Floats
 
@@ -38,8 +39,8 @@ def errors(outputs: Floats, y: Floats, link: Link) -> tuple[Floats, Floats]:
     """The loss's residual, (rows, outputs), and its mean curvature in the outputs, (rows,)."""
     classes = outputs.shape[1]
     if classes == 1:
-        unit = link.factor or 1.0
-        return (y[:, None] - link(outputs)) / unit, replace(link, factor=1.0).slope(outputs[:, 0]) + _TINY
+        loss = QuasiLikelihood(link.rate, link.top)
+        return loss.residual(outputs, (y - link.offset) / (link.factor or 1.0)), loss.curvature(outputs[:, 0])
     odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
     chances = odds / odds.sum(axis=1, keepdims=True)
     return (y[:, None] == np.arange(classes)) - chances, (chances * (1 - chances)).sum(axis=1) / (
@@ -98,8 +99,8 @@ def assemble(
     left_out = np.mean([len(rows) / len(rows.folds[k].train) - 1 for k in random])
     data = np.maximum(gaps - seeds * (1 + 1 / len(outputs)), 0.05 * gaps) / left_out
     if not rows.classes:
-        whole = np.average(residuals[:, 0] ** 2, weights=weights[held])
-        whole /= np.mean(replace(link, factor=1.0).slope(mean) ** 2)
+        whole = np.average((rows.y[held] - link(unseen[:, 0])) ** 2, weights=weights[held])
+        whole /= np.mean(link.slope(mean) ** 2) + _TINY
         data = np.clip(_MOST_OWN_SHARE * whole - seeds, 0.1 * np.minimum(data, whole), data)
     levels = np.array([seeds - batches, batches, data]) / (
         own.shapes(runs.members[0].features(probes)) @ emphasis

@@ -14,11 +14,12 @@ from widelimit.runtime.arrays import Floats
 
 # Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
 _ENOUGH_HELD_ROWS = 1200
-_FIRST_PENALTY, _FIRST_PENALTY_OF_CLASSES = 1.5, 6.0
-_PENALTY_PER_NOISE, _PENALTY_PER_BRIER_SCORE = 10.0, 30.0
+_FIRST_PENALTY, _FIRST_PENALTY_OF_CLASSES = 3.0, 8.0
+_PENALTY_PER_NOISE, _PENALTY_PER_BRIER_SCORE = 30.0, 50.0
 _PENALTY_RATIO, _MOST_RUNGS = 3.0, 4
-_LENGTH_RATIO, _GAIN_TO_GO_ON = 3, 0.03
-LEAST_GAIN = 0.003
+_LENGTH_RATIO = 3
+LEAST_GAIN, _GAIN_WORTH_STEPS, _CLEAR_GAIN = 0.004, 0.01, 0.03
+_LEAST_LIMIT, _UNLIMITED_SHARE = 2.0, 0.98
 _SKEWED = 0.6
 # A residual is gross beyond this many times the 90th percentile: five standard deviations of normal noise.
 _GROSS = 3.0
@@ -32,8 +33,8 @@ class Trial:
 
     Attributes:
         predictions: Of the target, or logits, at the folds' held-out rows in turn: (rows, outputs).
-        loss: Their mean squared error, or log loss.
-        noise: The mean squared residual, in the units that the networks train in.
+        loss: Their mean Huber loss, or log loss.
+        noise: The Huber loss in the units that the networks train in, or the Brier score.
     """
 
     task: Task
@@ -79,8 +80,9 @@ class Search:
         self.folds = _choosing_folds(rows.folds)
         self.held = np.concatenate([fold.held for fold in self.folds])
         self._designs: dict[tuple[bool, bool], Design] = {}
+        self._limit = np.inf
         self._later = later_networks + len(rows.folds) - len(self.folds)
-        self.longest = _whole(np.clip(0.45 * len(rows), min(10 * len(rows), 2304), _MOST_STEPS))
+        self.longest = _whole(np.clip(0.4 * len(rows), min(10 * len(rows), 2304), _MOST_STEPS))
         first = _whole(max(min(2 * len(rows), 256), 64, self.longest / _LENGTH_RATIO**3))
         workers.planned = (6 * first + 1.5 * self.longest) * len(self.folds) + self._later * self.longest
         self.best = self._trial(Recipe(first, _FIRST_PENALTY_OF_CLASSES if rows.classes else _FIRST_PENALTY))
@@ -88,9 +90,10 @@ class Search:
     def run(self) -> Trial:
         """The winner."""
         if not self.rows.classes:
+            self._set_limit()
             self._curve_link()
             self._resist_outliers()
-        self._match_penalty_to_noise()
+        self._match_noise()
         self._drop_ramps()
         self._walk_penalty()
         self._lengthen()
@@ -114,7 +117,8 @@ class Search:
             losses = CrossEntropy().value(predictions, y)
             squares = (CrossEntropy().residual(predictions, y) ** 2).sum(axis=1)
         else:
-            losses = (y - predictions[:, 0]) ** 2
+            errors = np.abs(y - predictions[:, 0])
+            losses = errors**2 - np.maximum(errors - self._limit, 0) ** 2
             squares = losses / (link.factor or 1) ** 2
         return Trial(task, weights, predictions, self._pooled(losses, shares), self._pooled(squares, shares))
 
@@ -124,9 +128,9 @@ class Search:
         means = [np.average(values, weights=shares * (schemes == scheme)) for scheme in np.unique(schemes)]
         return float(np.prod(means) ** (1 / len(means)))
 
-    def _challenge(self, **changes: Any) -> bool:
+    def _challenge(self, gain: float = LEAST_GAIN, **changes: Any) -> bool:
         trial = self._trial(replace(self.best.recipe, **changes))
-        won = trial.loss < (1 - LEAST_GAIN) * self.best.loss
+        won = trial.loss < (1 - gain) * self.best.loss
         if won:
             self.best = trial
         return won
@@ -157,8 +161,10 @@ class Search:
             mean_and_error((each - first) ** 2 - (each - second) ** 2, weights[self.held])
             for each in (y, clipped)
         )
-        if clipped_gain > 2 * clipped_error and gain > -1.5 * error:
+        half = np.average((clipped - first) ** 2, weights=weights[self.held]) / 2
+        if clipped_gain > min(2 * clipped_error, half) and gain > -1.5 * error:
             self.best = robust
+            self._set_limit()
             self._curve_link()
 
     def _drop_ramps(self) -> None:
@@ -168,13 +174,31 @@ class Search:
         if collinear(self.rows.x):
             self._challenge(ramps=False, decorrelated=True)
 
-    def _match_penalty_to_noise(self) -> None:
+    def _guessed_penalty(self) -> float:
         """A fixed prior on the weights is a penalty in proportion to the noise."""
-        guess = self.best.noise * (_PENALTY_PER_BRIER_SCORE if self.rows.classes else _PENALTY_PER_NOISE)
-        if not 1 / 2 < guess / self.best.recipe.penalty < 2:
-            self._challenge(penalty=guess)
+        return self.best.noise * (_PENALTY_PER_BRIER_SCORE if self.rows.classes else _PENALTY_PER_NOISE)
+
+    def _match_noise(self) -> None:
+        """Take the penalty and the limit that the errors so far suggest, unless that hides a hard target."""
+        pilot = self.best
+        recipe = replace(pilot.recipe, limit=self._limit)
+        self.best = self._trial(replace(recipe, penalty=self._guessed_penalty()))
+        if self.best.loss > (1 + _CLEAR_GAIN) * pilot.loss:
+            self.best = pilot if self.rows.classes else self._trial(recipe)
+
+    def _set_limit(self) -> None:
+        """A few wild rows should decide neither the fit nor the choices."""
+        errors, weights = (
+            self.rows.y[self.held] - self.best.predictions[:, 0],
+            self.best.task.targets.weights[self.held],
+        )
+        spread = np.sqrt(np.average(errors**2, weights=weights))
+        self._limit = float(max(_LEAST_LIMIT * spread, quantile(np.abs(errors), _UNLIMITED_SHARE, weights)))
+        self.best = self.score(self.best.task, self.best.weights)
 
     def _walk_penalty(self) -> None:
+        if self._guessed_penalty() < self.best.recipe.penalty / _PENALTY_RATIO:
+            self._challenge(penalty=self._guessed_penalty())
         for ratio in (_PENALTY_RATIO, 1 / _PENALTY_RATIO):
             start = self.best
             for _ in range(_MOST_RUNGS):
@@ -190,9 +214,13 @@ class Search:
             before = self.best
             steps = _LENGTH_RATIO * before.recipe.steps
             penalty = before.recipe.penalty * min(before.noise / (noise or 1), 1)
-            self._challenge(steps=self.longest if 1.5 * steps > self.longest else steps, penalty=penalty)
+            self._challenge(
+                _GAIN_WORTH_STEPS,
+                steps=self.longest if 1.5 * steps > self.longest else steps,
+                penalty=penalty,
+            )
             noise = before.noise
-            if self.best.loss >= (1 - _GAIN_TO_GO_ON) * before.loss:
+            if self.best.loss >= (1 - _CLEAR_GAIN) * before.loss:
                 return
 
 

@@ -25,11 +25,10 @@ from widelimit.runtime.executors import ordered_map
 # Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
 # They are in mean-field units, so they hold at any width.
 BATCH_SIZE = 128
-_STEP_SIZE, _USUAL_STEPS, _STEP_EXPONENT, _WARM_UP = 0.2, 384, 0.4, 0.05
+_STEP_SIZE, _USUAL_STEPS, _STEP_EXPONENT, _WARM_UP = 0.18, 384, 0.4, 0.05
 _RATES = Weights(hidden=1.0, biases=1.0, amplitudes=2.0, intercept=0.1, scales=0.15)
 _MOMENTUM, _MEMORY, _POOLED = 0.9, 0.95, 0.6
 INITIAL_SPREAD, _INITIAL_BIAS, _INITIAL_AMPLITUDE = 2.0, 1.4, 0.5
-_SCALE_PENALTY = 4.0
 
 # A program takes this many steps on batches that NumPy has gathered, so no number of rows compiles it anew.
 STEPS_AT_ONCE = 32
@@ -52,14 +51,14 @@ def step_size(steps: Any) -> Any:
 def _optimiser(decay: Any, steps: Any) -> optax.GradientTransformation:
     """Adam on the loss plus decay·|weights|²/2, at a rate that warms up and then falls linearly to zero.
 
-    With the penalty on both a group's scale and its weights, groups that do not help shrink to nothing.
+    The penalty drives the scales to the groups that help, where they allow smaller weights.
     """
 
     def update(gradient: Any, state: Any, weights: Any) -> tuple[Any, Any]:
         count, width = state.count + 1, len(weights.biases)
         done = (count - 0.5) / steps
         rate = step_size(steps) * jnp.minimum(done / _WARM_UP, 1) * (1 - done)
-        penalties = Weights(1 / width, 0, 1 / width, 0, _SCALE_PENALTY)
+        penalties = Weights(1 / width, 0, 1 / width, 0, 0)
         pulled = jax.tree.map(lambda g, w, penalty: g + decay * penalty * w, gradient, weights, penalties)
         first = optax.tree.update_moment(pulled, state.mu, _MOMENTUM, 1)
         second = optax.tree.update_moment(pulled, state.nu, _MEMORY, 2)
@@ -78,11 +77,11 @@ def _optimiser(decay: Any, steps: Any) -> optax.GradientTransformation:
 @compiled()
 def _descend(state: TrainingState, x: Any, y: Any, groups: Any, settings: Any) -> TrainingState:
     def outputs(weights: Weights, x: Any) -> Any:
-        features = silu(x @ (weights.scales[groups][:, None] * weights.hidden) + weights.biases)
+        features = silu(x @ (weights.column_scales(groups)[:, None] * weights.hidden) + weights.biases)
         return features @ weights.amplitudes / len(weights.biases) + weights.intercept
 
-    decay, steps, rate, top = settings
-    loss = CrossEntropy() if len(state.weights.intercept) > 1 else QuasiLikelihood(rate, top)
+    decay, steps, *shape = settings
+    loss = CrossEntropy() if len(state.weights.intercept) > 1 else QuasiLikelihood(*shape)
     trainer = Trainer(differentiated(outputs), loss, _optimiser(decay, steps))
     return jax.lax.scan(
         lambda now, rows: (trainer.step(now, Batch(*rows, 1 / BATCH_SIZE)), None), state, (x, y)
@@ -131,7 +130,8 @@ class Task:
     def run(self, legs: Sequence[slice], work: tuple[Job, TrainingState]) -> TrainingState:
         """The job's state after these steps."""
         (job, state), link = work, self.targets.link
-        settings = np.array([self.decay(job.rows), self.recipe.steps, link.rate, link.top], np.float32)
+        shape = link.rate, link.top, self.targets.limit
+        settings = np.array([self.decay(job.rows), self.recipe.steps, *shape], np.float32)
         groups = self.design.groups.astype(np.int32)
         with precision(np.float32):
             for leg in legs:

@@ -9,6 +9,7 @@ from widelimit.estimators.networks.committee import Committee, Moments
 from widelimit.estimators.networks.encoding import Encoding
 from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.link import Link
+from widelimit.estimators.selection.recipe import QuasiLikelihood
 from widelimit.estimators.selection.retraining import last_layer, mean_leverage
 from widelimit.estimators.uncertainty.rows import Indices, Rows
 
@@ -39,7 +40,8 @@ def from_version_1(arrays: Mapping[str, Any], rows: Rows, held: Indices, moments
         len(thetas),
     )
     link = Link(*(float(arrays[f"link/{name}"]) for name in ("offset", "factor", "rate", "top")))
-    residuals = (rows.y[held] - moments.prediction) / (link.factor or 1)
+    curvature = QuasiLikelihood(link.rate, link.top).curvature(networks(rows.x[held])[:, 0])
+    residuals = (rows.y[held] - moments.prediction) / (link.factor or 1) / curvature
     leverage = mean_leverage(networks, link, rows, held, residuals)
     layer = last_layer(networks, link, rows, np.arange(len(rows)), rows.weights, leverage)
     shape = Committee(networks, link, layer, np.ones((3, 1))).moments(rows.x[held]).variances
