@@ -25,7 +25,7 @@ from widelimit.runtime.errors import UnresolvedError
 # Up to this many rows Newton's method runs on all of them, and beyond it in a subspace.
 FEW_ROWS = 96
 _MOST_STEPS, _MOST_ENRICHMENTS = 300, 200
-TOO_COLD = "raise temperature, amplitude_decay or hidden_decay, or scale the data to about unit variance"
+TOO_COLD = "raise temperature, amplitude_decay or hidden_decay, or centre and scale the data"
 
 
 class Tilt(NamedTuple):

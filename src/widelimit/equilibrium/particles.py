@@ -124,8 +124,10 @@ def solve_with_particles(
             excess, reason = lag / (_MOST_HYSTERESIS * energy + 4 * scatter), "lag far behind the temperature"
             if excess <= 1 or not dual.target.any():
                 break
-        # Doubling the effort halves the error at best, so give up as soon as that would not be enough.
-        needed = effort * 2 ** np.ceil(np.log2(excess))
+        # Doubling the effort halves the error at best, and takes only a sixth off that of frozen wells. Give
+        # up as soon as that would not be enough.
+        frozen = np.linalg.norm(gaps[1]) / (tolerance * dual.scale)
+        needed = effort * 2 ** np.ceil(np.log2(max(excess, frozen**4)))
         if not (needed <= _MOST_EFFORT and len(dual.x) * needed**2 <= _MOST_WORK):
             raise UnresolvedError(f"Swarms of {_PARTICLES * effort:,} particles still {reason}; {TOO_COLD}.")
     log_partition = max(0.0, -(energy + tilt.loss - float(tilt.residual @ dual.target)) / temperature)
