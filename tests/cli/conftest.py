@@ -31,7 +31,7 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def houses(run, tmp_path_factory):
     """The example table, a model of it, and what `fit` printed."""
-    folder = tmp_path_factory.mktemp("houses")
+    folder = tmp_path_factory.mktemp("private")
     run("example", folder)
     train, model, figure = folder / "houses.csv", folder / "houses.model", folder / "fit.png"
     fitted = run("fit", train, "--target", "price", "--output", model, "--plot", figure, "--width", 16)

@@ -30,10 +30,10 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "pandas", "jax", "pyarrow", "matplotlib", "rich"} & set(printed.split())
 
 
-def test_predict_imports_nothing_that_only_training_needs(houses, loans, tmp_path):
+def test_predict_and_explain_import_nothing_that_only_training_needs(houses, loans, tmp_path):
     code = "import sys; from widelimit.cli import main; main(sys.argv[1:]); print(*sys.modules)"
-    for model, rows in ((houses.model, houses.new), (loans.model, loans.later)):
-        printed = python(tmp_path, code, "predict", model, rows).stdout
+    for words in (("predict", houses.model, houses.new), ("explain", loans.model, loans.later)):
+        printed = python(tmp_path, code, *words).stdout
         assert "prediction" in printed
         assert not {"jax", "sklearn", "scipy", "matplotlib", "optax", "joblib"} & set(printed.split())
 

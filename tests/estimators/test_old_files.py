@@ -21,14 +21,19 @@ def test_version_1_opens_whole(name, tmp_path):
         json.loads((VERSION_1 / f"{name}.json").read_text()),
     )
     queries, scale = recorded["queries"], np.std(recorded["targets"], axis=0)
-    mean, std = model.predict(queries, return_std=True)
+    mean = model.predict(queries)
     np.testing.assert_allclose(mean / scale, recorded["prediction"] / scale, rtol=1e-5, atol=1e-5)
-    assert 0.6 < np.median(std / recorded["std"]) < 1.6  # The error bars are worked out again.
     assert (model.settings_, model.metadata_) == (recorded["settings"], {"sample": name})
     assert recorded["parameters"].items() <= model.get_params().items()
     assert model.targets_.to_numpy().tolist() == recorded["targets"]
     held_out = model.validation_[0] if mean.ndim == 2 else model.validation_
     np.testing.assert_allclose(held_out["prediction"], recorded["held_out"], atol=1e-5 * scale.min())
+    # The error bars are worked out again, from the errors that the file holds.
+    assert held_out["target"].between(held_out["lower"], held_out["upper"]).mean() == pytest.approx(
+        0.9, abs=0.06
+    )
+    errors = held_out["target"] - recorded["held_out"]
+    assert 0.7 < np.linalg.norm(held_out["std"]) / np.linalg.norm(errors) < 1.4
     assert model.influential_rows(queries, 3)[0].shape == np.shape(recorded["influential_rows"])
     model.save(tmp_path / "again.model")
     assert wl.load(tmp_path / "again.model").explain(queries).equals(model.explain(queries))

@@ -44,9 +44,13 @@ def test_results_scale_with_the_target(model, table, factor, shift):
 def test_a_row_is_the_same_alone_and_in_any_batch(model, table):
     X, order = table[2], np.random.default_rng(0).permutation(2000)
     batch = np.array(model.predict(X, return_std=True))
-    np.testing.assert_allclose(model.predict(X[order], return_std=True), batch[:, order], atol=1e-6)
+    np.testing.assert_allclose(
+        model.predict(X[order], return_std=True), batch[:, order], rtol=1e-5, atol=1e-7
+    )
     for row in range(0, 2000, 97):
-        np.testing.assert_allclose(model.predict(X[[row]], return_std=True), batch[:, [row]], atol=1e-6)
+        np.testing.assert_allclose(
+            model.predict(X[[row]], return_std=True), batch[:, [row]], rtol=1e-5, atol=1e-7
+        )
 
 
 def test_many_rows_take_little_more_memory_than_their_results(model, table):

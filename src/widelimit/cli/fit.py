@@ -72,7 +72,7 @@ def fit(
     import numpy as np
 
     from widelimit.cli import fit_report, report
-    from widelimit.cli.model import given_rows, path_from_model
+    from widelimit.cli.model import given_rows, remember_place
     from widelimit.estimators.fitting import fit_model
     from widelimit.estimators.model_file.contents import WIDTH
     from widelimit.estimators.model_file.layout import write_model
@@ -80,9 +80,10 @@ def fit(
 
     given, parameters = given_rows(data), parameters | {"width": width or WIDTH, "random_state": seed}
     file = fit_model(given, kind, parameters | {"progress": sys.stderr.isatty()}, np.random.RandomState(seed))
-    file = replace(file, parameters=parameters, source=data.file, source_path=path_from_model(train, output))
+    file = replace(file, parameters=parameters, source=data.file)
     stop_if_interrupted()
     write_model(output, file if store_rows else replace(file, rows=None))
+    remember_place(file, train)
     if plot and file.rows:
         held_out = file.rows.validation(0)
         held_out["x"] = report.plotted_input(given.schema, given.values[held_out.index])

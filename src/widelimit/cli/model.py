@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote_plus
+
+import platformdirs
 
 from widelimit.cli.output import tell
 from widelimit.estimators.model_file.contents import ModelFile
@@ -35,25 +38,32 @@ def given_rows(data: TrainingData) -> GivenRows:
     return GivenRows.read(data.frame, data.target, data.weights, data.groups, data.times, labels=labels)
 
 
-def path_from_model(train: Path, model: Path) -> str | None:
-    """The way from the model's folder to the training file, which holds when both are moved together."""
+def _note_of_place(file: ModelFile) -> Path:
+    """The training file's folder stays in the user's own cache, since a shared model must not tell it."""
+    return platformdirs.user_cache_path("widelimit") / "training-files" / quote_plus(str(file.model.digest))
+
+
+def remember_place(file: ModelFile, train: Path) -> None:
     if str(train) != "-" and train.is_file():
-        with suppress(ValueError):  # Windows has no such path between drives.
-            return Path(os.path.relpath(train.resolve(), model.resolve().parent)).as_posix()
-    return None
+        note = _note_of_place(file)
+        with suppress(OSError):
+            note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            note.write_bytes(os.fsencode(train.resolve()))
 
 
 def read_rows_again(
     file: ModelFile, model: Path, train: Path | None
 ) -> tuple[TrainingRows | None, TrainingFile]:
     """The rows that have the model's digest, from `train` or from where they were; and their file."""
-    source, folder = source_of(file), model.resolve().parent
-    usual = [folder / (file.source_path or source.name), folder / source.name, Path.cwd() / source.name]
+    source = source_of(file)
+    usual = [model.resolve().parent / Path(source.name).name, Path.cwd() / Path(source.name).name]
+    with suppress(OSError):
+        usual.insert(0, Path(os.fsdecode(_note_of_place(file).read_bytes())))
     for place in [train] if train else filter(os.path.isfile, dict.fromkeys(usual)):
         try:
             data = read_training(place, source.roles, source.settings)
             return TrainingRows.again(file.model, given_rows(data)), data.file
-        except ValueError as error:
+        except (OSError, ValueError) as error:
             if train:
                 raise ValueError(f"{train} cannot stand for the training file. {error}") from None
     return None, source

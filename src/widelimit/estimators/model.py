@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from widelimit.estimators.attributions import contributions, summing_to
 from widelimit.estimators.networks.committee import Committee
+from widelimit.estimators.uncertainty.bars import ErrorBars
+from widelimit.estimators.uncertainty.classes import ClassBars
 from widelimit.estimators.uncertainty.distribution import UNKNOWN_PART
 from widelimit.estimators.uncertainty.rows import Indices, Scaling
 from widelimit.numerics.threads import single_blas_thread
@@ -60,7 +62,7 @@ class TargetModel:
 
     scaling: Scaling | None
     committee: Committee
-    bars: Any
+    bars: ErrorBars | ClassBars
     baseline: Floats
     importances: Floats
     settings: dict[str, Any]
@@ -175,6 +177,7 @@ class TableModel:
         values, results = self._values(X), []
         x = self.standardised(self.schema.stand_in(values)[STAND_INS // 2 :: STAND_INS])
         for model, std in zip(self.targets, self.from_distribution(X, lambda it: it.std), strict=True):
+            assert isinstance(model.bars, ErrorBars)
             moments, between = model.committee.moments(x), model.committee.covariance(x)
             covariance = model.bars.covariance(x, moments, values, between)
             # An unknown input makes its own row's label more uncertain, and no other's.

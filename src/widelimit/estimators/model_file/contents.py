@@ -20,7 +20,6 @@ class ModelFile:
         parameters: Its constructor's arguments.
         rows: The training rows, if they are at hand.
         source: How `widelimit fit` read the training file.
-        source_path: Where that file lay, relative to the model's folder.
         metadata: The user's own JSON value.
     """
 
@@ -29,5 +28,4 @@ class ModelFile:
     model: TableModel
     rows: TrainingRows | None = None
     source: TrainingFile | None = None
-    source_path: str | None = None
     metadata: Any = None

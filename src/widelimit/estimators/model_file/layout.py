@@ -79,7 +79,6 @@ def write_model(path: str | os.PathLike[str], file: ModelFile) -> None:
         "metadata": file.metadata,
         "schema": columns.schema_to_json(model.schema),
         "source": file.source and columns.file_to_json(file.source),
-        "source_path": file.source_path,
         "model": _store(model, "model", arrays),
         "rows": _store(file.rows, "rows", arrays),
     }
@@ -117,7 +116,6 @@ def _from_header(header: dict[str, Any], arrays: Arrays) -> ModelFile:
         _restore(header["model"], arrays, schema=columns.schema_from_json(header["schema"])),
         _restore(header["rows"], arrays),
         header["source"] and columns.file_from_json(header["source"]),
-        header["source_path"],
         header["metadata"],
     )
 

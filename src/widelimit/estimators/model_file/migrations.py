@@ -53,7 +53,7 @@ def from_version_1(header: dict[str, Any], arrays: Arrays) -> ModelFile:
     targets, held_out = zip(*parts, strict=True)
     model = TableModel(schema, scaling, targets, training["y"].ndim == 2, None, references, None)
     kept = TrainingRows(x, y, copies, held_out)
-    return ModelFile(header["estimator"], header["parameters"], model, kept, source, None, metadata)
+    return ModelFile(header["estimator"], header["parameters"], model, kept, source, metadata)
 
 
 def values_of_inputs(schema: Schema, inputs: Floats) -> Floats:
