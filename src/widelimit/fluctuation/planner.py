@@ -136,7 +136,9 @@ class Planner:
 
     def adjoint(self) -> Law:
         """The law by the adjoint: along the flow if real networks are close to it, else along real runs."""
-        if self._flow_may_serve():
+        problem, observables = self.runs.problem, self.runs.observables
+        seconds = max(USUAL_SECONDS, first_seconds(problem, observables), self._plain_seconds)
+        if self._flow_may_serve() and _FLOW_OVERRUN * flow_seconds(problem, observables) <= seconds:
             with suppress(UnresolvedError):
-                return self._flow(USUAL_ERROR / 2, None)
-        return self._pathwise(_WORST_ADJOINT_ERROR, self._plain_seconds if self.rtol else USUAL_SECONDS)
+                return self._flow(USUAL_ERROR / 2, seconds)
+        return self._pathwise(_WORST_ADJOINT_ERROR, seconds)

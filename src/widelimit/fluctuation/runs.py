@@ -241,7 +241,7 @@ class RunDetails(Details):
     def covariance(self) -> Floats:
         return (self._factor.T @ self._factor).reshape(self.variance.shape * 2)
 
-    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+    def draws(self, count: int, rng: np.random.Generator) -> Floats | None:
         return rng.standard_normal((count, len(self._factor))) @ self._factor
 
     def init_variance(self) -> Floats:

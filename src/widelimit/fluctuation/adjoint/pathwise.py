@@ -25,7 +25,7 @@ _COUNTED_TWICE, _INTERACTION_ERROR = 0.6, 0.35
 # What is of second order in the neurons shows as scatter between the runs, and falls as 1/width.
 _SCATTER_ERROR, _WIDTH_ERROR, _LEAST_ERROR = 0.25, 1.0, 0.005
 _CONTRADICTION = 3.5  # Standard errors between the derivatives and the runs' own sample variance.
-_USUAL_ERROR, _FEWEST_RUNS = 0.06, 4
+_USUAL_ERROR, _BIAS_SHARE, _FEWEST_RUNS = 0.06, 1.3, 4
 _MARGIN = 0.9  # Further runs are risked only if they promise this much less than the error that they need.
 _WORST_JACKKNIFE = 0.2  # Past this error, bootstrap runs give the variance from the data.
 _ROWS_PER_PASS = 256
@@ -46,9 +46,13 @@ def group_seconds(problem: Problem, observables: Observables, table_rows: int = 
     )
 
 
+def _fewest_groups(problem: Problem) -> int:
+    return math.ceil(_FEWEST_RUNS / group_size(problem))
+
+
 def first_seconds(problem: Problem, observables: Observables) -> float:
     """That of the fewest groups that can give an answer."""
-    return math.ceil(_FEWEST_RUNS / group_size(problem)) * group_seconds(problem, observables)
+    return _fewest_groups(problem) * group_seconds(problem, observables)
 
 
 def _groups(runs: Runs, numbers: range, **options: Any) -> list[Terms]:
@@ -72,20 +76,20 @@ class _Derivatives:
 
         self.readings, neurons = stacked("readings"), stacked("neurons")
         each, width = neurons + stacked("batches"), runs.problem.network.width
-        self.count, total = len(each), each.mean(axis=0)
+        self._size, total = group_size(runs.problem), each.mean(axis=0)
         interactions = ratio(stacked("interactions").mean(axis=0), total)
         self.value = total / (1 + _COUNTED_TWICE * interactions)
         self.init_share = ratio(np.maximum(neurons - stacked("injected"), 0).mean(axis=0), total)
         scatter = ratio(each.var(axis=0, ddof=1), total**2)
         # A few runs often agree by chance at one query, but seldom at all; and neurons are never all alike.
-        scatter = np.maximum(scatter, scatter.mean(axis=-1, keepdims=True)) * (1 + 2 / (self.count - 1))
+        scatter = np.maximum(scatter, scatter.mean(axis=-1, keepdims=True)) * (1 + 2 / (len(each) - 1))
         self.scatter = np.maximum(scatter, 2 * ratio(neurons.mean(axis=0), total) ** 2 / width)
         self.bias = _INTERACTION_ERROR * interactions + _SCATTER_ERROR * self.scatter + _WIDTH_ERROR / width
         self.bias = np.where(np.isfinite(each).all(axis=0), np.hypot(self.bias, _LEAST_ERROR), np.inf)
 
-    def error(self, count: float) -> Floats:
-        """The relative error of `value`, if it came from so many runs."""
-        return np.sqrt(self.scatter / count + self.bias**2)
+    def error(self, groups: float) -> Floats:
+        """The relative error of `value`, if it came from so many groups."""
+        return np.sqrt(self.scatter / (groups * self._size) + self.bias**2)
 
 
 def _blend(theory: Variance, sample: Variance) -> Variance:
@@ -102,6 +106,24 @@ def _blend(theory: Variance, sample: Variance) -> Variance:
     return Variance(trust * theory.value + (1 - trust) * sample.value, theory.error * np.sqrt(trust))
 
 
+def _groups_needed(
+    found: _Derivatives, sample: Variance, counts: Floats, rtol: float | None, acceptable: float
+) -> int:
+    """The least of these `counts` of groups that should reach the goal, after a blend with the `sample`."""
+    judge, worst, counts = np.max if rtol else np.median, rtol or acceptable, counts.round()
+    errors = np.array(
+        [judge(ratio(e * sample.error, np.hypot(e, sample.error))) for e in map(found.error, counts)]
+    )
+    if not (errors[0] <= worst or errors[-1] <= _MARGIN * worst) or not found.bias.max() < 1:
+        raise UnresolvedError(
+            "The adjoint explodes here, or the network is too narrow or its steps too noisy for it: a linear "
+            f"law may be {min(found.bias.max(), 9.99):.0%} off. Leave method='auto', or ask for a larger rtol."
+        )
+    # More runs cannot remove the bias, so by default they stop once it takes over.
+    goal = rtol or min(acceptable, max(_USUAL_ERROR, _BIAS_SHARE * judge(found.bias), errors[-1]))
+    return int(counts[np.argmax(errors <= goal)])
+
+
 def solve_pathwise(runs: Runs, *, rtol: float | None, acceptable: float, seconds: float) -> Law:
     """The law that the derivatives of new runs give, blended with the variance of the given `runs`.
 
@@ -114,53 +136,25 @@ def solve_pathwise(runs: Runs, *, rtol: float | None, acceptable: float, seconds
     Raises:
         UnresolvedError: As soon as such an error is out of reach.
     """
-    problem, size = runs.problem, group_size(runs.problem)
-    most = max(int(seconds / group_seconds(problem, runs.observables)), math.ceil(_FEWEST_RUNS / size))
-    sample, judge = runs.variance(), np.max if rtol else np.median
+    problem, sample = runs.problem, runs.variance()
+    most = max(int(seconds / group_seconds(problem, runs.observables)), _fewest_groups(problem))
     groups: list[Terms] = []
     wanted = 1
     with np.errstate(over="ignore", invalid="ignore"):
         while wanted > len(groups):
             groups += _groups(runs, range(len(groups), wanted))
             found = _Derivatives(runs, groups)
-            counts = np.unique(np.geomspace(len(groups), most, 32).round())
-            errors = np.array(
-                [
-                    judge(
-                        found.error(n * size)
-                        * ratio(sample.error, np.hypot(found.error(n * size), sample.error))
-                    )
-                    for n in counts
-                ]
-            )
-            margin = _MARGIN if errors[0] > (rtol or acceptable) else 1
-            if not errors[-1] <= margin * (rtol or acceptable) or not found.bias.max() < 1:
-                raise UnresolvedError(
-                    "The adjoint explodes here, or the network is too narrow or its steps too noisy "
-                    f"for it: a linear law may be {min(np.nanmax(found.bias, initial=0), 9.99):.0%} off. "
-                    "Leave method='auto', or ask for a larger rtol."
-                )
-            # More runs cannot remove the bias, so by default they stop once it takes over.
-            goal = rtol or min(acceptable, max(_USUAL_ERROR, 1.3 * judge(found.bias), errors[-1]))
-            wanted = min(
-                max(int(counts[np.argmax(errors <= goal)]), math.ceil(_FEWEST_RUNS / size)), 3 * len(groups)
-            )
-    value, error = _blend(Variance(found.value, found.error(found.count)), sample)
+            needed = _groups_needed(found, sample, np.geomspace(len(groups), most, 32), rtol, acceptable)
+            wanted = min(max(needed, _fewest_groups(problem)), 3 * len(groups))
+    alone = found.error(len(groups))
+    value, error = _blend(Variance(found.value, alone), sample)
     readings = np.concatenate([found.readings, runs.samples[:, 0]])
+    mean, mean_error = readings.mean(axis=0), np.sqrt(value / len(readings))
+    details = _PathwiseDetails(runs, value, len(groups), found.init_share, alone)
     reason = (
-        f"The derivatives of {found.count:,} real runs agree, and {len(runs):,} plain runs bear them out."
+        f"The derivatives of {len(found.readings)} real runs agree, and {len(runs)} plain runs bear them out."
     )
-    details = _PathwiseDetails(runs, value, len(groups), found.init_share, found.error(found.count))
-    return Law(
-        problem,
-        readings.mean(axis=0),
-        value,
-        error,
-        np.sqrt(value / len(readings)),
-        "adjoint",
-        details,
-        reason,
-    )
+    return Law(problem, mean, value, error, mean_error, "adjoint", details, reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +174,7 @@ class _PathwiseDetails(RunDetails):
         scales = np.sqrt(ratio(self.variance.ravel(), np.diag(total)))
         return (total * np.outer(scales, scales)).reshape(self.variance.shape * 2)
 
-    def draws(self, count: int, rng: np.random.Generator) -> None:  # type: ignore[override]
+    def draws(self, count: int, rng: np.random.Generator) -> None:
         return None
 
     @cached_property
