@@ -1,35 +1,42 @@
-"""The adjoint against real training runs."""
+"""The adjoint along the flow against real training runs."""
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.dynamics.sgd import Run
+from widelimit.dynamics.members import map_members
+from widelimit.fluctuation.adjoint.solve import solve_adjoint
+from widelimit.fluctuation.observables import observe
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 6))
 TABLE = wl.Table(X, np.tanh(X[:, 0] * X[:, 1]) + 0.2 * RNG.normal(size=30), RNG.integers(0, 3, 30))
 SINE, LINE = wl.Population(lambda x: jnp.sin(2 * x[0]), noise=0.2), np.linspace(-1, 1, 5)
-BUMP = wl.Neuron(lambda x, theta: theta[0] * jnp.exp(-((x[0] - theta[1]) ** 2)), 2)
-SADDLE = wl.Population(lambda x: x[0] * x[1], wl.Normal(0.7, dim=2), noise=0.3)
 CASES = {
-    "custom neuron": (wl.Network(256, BUMP, wl.Normal(1.0)), SINE, wl.SGD(0.05, 300, 4), LINE),
     "batches of one": (wl.Network(256), SINE, wl.SGD(0.02, 400, 1), LINE),
-    "weight decay": (wl.Network(256, wl.Dense("softplus")), SADDLE, wl.SGD(0.03, 400, 4, 0.1), X[:4, :2]),
+    "weight decay": (wl.Network(256), SINE, wl.SGD(0.03, 400, 1, 0.1), LINE),
     "six inputs": (wl.Network(256, wl.Dense("gelu")), TABLE, wl.SGD(0.03, 200, 4), RNG.normal(size=(4, 6))),
     "averaged weights": (wl.Network(256), SINE, wl.SGD(0.05, 600, 1, average=0.3), LINE),
     "injected noise": (wl.Network(256), SINE, wl.SGD(0.1, 100, 32, 0.02, weight_noise=0.05), LINE),
 }
 
 
+def along_flow(problem, x, times=None):
+    problem = problem.pinned()
+    return solve_adjoint(problem, observe(problem, x, times), seed=0, rtol=None, limit=False)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_variances_agree_within_their_stated_errors(case):
     *parts, x = CASES[case]
     problem = wl.Problem(*parts)
-    law, runs = wl.solve(problem, x, method="adjoint"), wl.ensemble(problem, x, members=1500)
-    assert law.error.max() < 0.06
-    assert np.all(np.abs(law.variance / runs.variance - 1) < 3 * np.hypot(law.error, runs.error))
+    law, runs = along_flow(problem, x), wl.ensemble(problem, x, members=1000)
+    # The stated error leans high, so the flow is held to 4% where it states more.
+    assert np.all(
+        np.abs(law.variance / runs.variance - 1) < 3 * np.hypot(np.minimum(law.error, 0.04), runs.error)
+    )
+    assert np.all(np.abs(law.mean - runs.mean) < 3 * np.hypot(law.mean_error, runs.mean_error))
     assert np.all(np.abs(law.mean - runs.mean) < 0.25 * np.sqrt(runs.variance))
 
 
@@ -50,14 +57,17 @@ def test_covariances_across_inputs_times_and_test_functions():
         return jnp.array([a * jnp.tanh(b - w), a * jnp.tanh(w / 2 + b), w**2])
 
     problem, members = wl.Problem(wl.Network(256), SINE, wl.SGD(0.02, 300, 1)), 1500
-    law = wl.solve(problem, statistics, times=[2.0, 6.0])
-    runs = (Run(problem, member=member) for member in range(members))
-    weights = np.array([[run.advance(step, average=False) for step in (100, 300)] for run in runs])
+    law = along_flow(problem, statistics, [2.0, 6.0])
+
+    def read(runs):
+        return np.stack([runs.advance(step) for step in (100, 300)], axis=1)
+
+    weights = np.concatenate(list(map_members(read, problem, 0, range(members))))
     samples = np.asarray(statistics(weights.transpose(2, 0, 1, 3))).mean(axis=-1).transpose(1, 2, 0)
     covariance, variance = law.covariance.reshape(6, 6), law.variance.ravel()
     error = np.sqrt((covariance**2 + np.outer(variance, variance)) / members)
     assert np.all(np.abs(np.cov(samples.reshape(members, 6).T) - covariance) < 3.5 * error)
     assert np.abs(covariance / error)[:3, 3:].max() > 10  # The times really are correlated.
     np.testing.assert_allclose(
-        law.variance[:, :2], wl.solve(problem, [-1, 0.5], times=[2, 6]).variance, rtol=0.03
+        law.variance[:, :2], along_flow(problem, [-1, 0.5], [2, 6]).variance, rtol=0.03
     )

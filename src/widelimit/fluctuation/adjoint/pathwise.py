@@ -117,7 +117,7 @@ def _groups_needed(
     if not (errors[0] <= worst or errors[-1] <= _MARGIN * worst) or not found.bias.max() < 1:
         raise UnresolvedError(
             "The adjoint explodes here, or the network is too narrow or its steps too noisy for it: a linear "
-            f"law may be {min(found.bias.max(), 9.99):.0%} off. Leave method='auto', or ask for a larger rtol."
+            f"law may be {min(found.bias.max(), 9.99):.0%} off. Leave method='auto', or raise rtol."
         )
     # More runs cannot remove the bias, so by default they stop once it takes over.
     goal = rtol or min(acceptable, max(_USUAL_ERROR, _BIAS_SHARE * judge(found.bias), errors[-1]))
