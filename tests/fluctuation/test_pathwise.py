@@ -16,7 +16,7 @@ X = RNG.normal(size=(200, 2)) * [1, 0.3]
 Y = X @ [1, -2] + 0.5 * RNG.normal(size=200)
 QUERIES = RNG.normal(size=(2, 2))
 NETWORK = wl.Network(200, wl.Neuron(lambda x, theta: x @ theta, 2), wl.Normal(2.0))
-LINEAR = wl.Problem(NETWORK, wl.Table(X, Y), wl.SGD(0.3, 40, 16, weight_decay=0.05))
+LINEAR = wl.Problem(NETWORK, wl.Table(X, Y), wl.SGD(0.3, 40, 48, weight_decay=0.05))
 
 
 def pathwise(problem, x, times=None, rtol=0.05):
@@ -94,4 +94,4 @@ def test_the_rows_effects_match_the_exact_mean_and_its_bootstrap():
 
 def test_noise_that_feeds_on_itself_is_refused():
     with pytest.raises(wl.UnresolvedError, match="too noisy"):
-        pathwise(replace(LINEAR, training=wl.SGD(1.7, 40, 16)), QUERIES)
+        pathwise(replace(LINEAR, training=wl.SGD(1.85, 40, 48)), QUERIES)

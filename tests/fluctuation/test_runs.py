@@ -73,3 +73,12 @@ def test_an_mlp_with_classes_has_a_history_and_test_functions():
 def test_a_hopeless_rtol_is_refused_at_once():
     with pytest.raises(wl.UnresolvedError, match="ask for at least"):
         wl.solve(wl.Problem(CONSTANT, TABLE, wl.SGD(0.1, 20, 1)), [0.0], rtol=1e-4)
+
+
+def test_the_known_variance_of_the_start_saves_runs_and_keeps_the_error_honest():
+    problem, (left, sgd) = wl.Problem(CONSTANT, TABLE, wl.SGD(0.05, 5, 1)), closed_form(0.05, 5)
+    laws = [wl.solve(problem, [0.0], seed=seed) for seed in range(24)]
+    assert all(law.error[0] < 0.03 and "128 runs" in law.reason for law in laws)
+    scores = np.array([(law.variance[0] / (left**2 + sgd) - 1) / law.error[0] for law in laws])
+    assert abs(scores.mean()) < 0.7
+    assert 0.6 < scores.std() < 1.5

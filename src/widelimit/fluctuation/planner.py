@@ -21,7 +21,7 @@ _FLOW_OVERRUN = 3.0  # By default the flow is given up at this multiple of its e
 # Nominal seconds. Runs that end within the first are not worth a coarser answer, or the flow's compilation.
 _QUICK_SECONDS, _RISKED_SECONDS = 1.0, 0.5
 # Below these, the terms that each adjoint leaves out exceed the usual error by themselves.
-_FLOW_WIDTH, _FLOW_STEPS, _PATHWISE_WIDTH = 64, 20, 24
+_FLOW_WIDTH, _FLOW_STEPS, _PATHWISE_WIDTH = 64, 20, 40
 # Past this step_size·steps, neurons often pass saddles and an adjoint explodes, so it may risk less.
 _LONG_TRAINING, _LONG_RISK = 60.0, 0.03
 _DRAW = 1.5  # Estimated times within this factor are as good as equal.

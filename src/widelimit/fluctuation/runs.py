@@ -6,18 +6,25 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from widelimit.dynamics.batches import Stream
 from widelimit.dynamics.members import Members, batch_rows, lanes_for, map_members
-from widelimit.dynamics.moments import Moments
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, run_seconds
 from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables
 from widelimit.fluctuation.tangent import solve_tangent
+from widelimit.fluctuation.variances import (
+    INITIAL_NEURONS,
+    Variance,
+    inherited_share,
+    initial_variance,
+    with_nearby,
+    with_start,
+)
 from widelimit.problem.data import Table
 from widelimit.problem.recipes import SGD
 from widelimit.problem.spec import Problem
@@ -35,15 +42,10 @@ _MOST_TAIL_COST = 32
 # Nearby iterates lie within this share of the steps on each side, and must save this factor of the runs.
 _NEARBY_SHARE, _LEAST_NEARBY_GAIN = 0.2, 1.3
 _READING_SHARE, _MOST_NEARBY_PAIRS = 0.125, 8  # Of a run's time, for the readings on each side.
-_NEARBY_DISAGREEMENT = 3.0  # Standard errors past which they describe other times, not this one.
+_LEAST_INHERITED = (
+    0.5  # With a smaller share of the variance, a run's start saves under a quarter of the runs.
+)
 _RUNS_PER_ROW = 32  # For influence by regression: its noise is then a sixth of std/√rows.
-
-
-class Variance(NamedTuple):
-    """An estimate, and its relative standard error."""
-
-    value: Floats
-    error: Floats
 
 
 def usual_runs(problem: Problem, queries: int, rtol: float | None) -> int:
@@ -84,32 +86,18 @@ def _read(problem: Problem, observables: Observables, offsets: Floats, members: 
     return np.stack(values, axis=1)[:, order.ravel()].reshape(-1, len(offsets), *observables.shape)
 
 
+def _read_with_start(read: Callable[[Members], Floats], observables: Observables, members: Members) -> Floats:
+    """`read`, with the untrained values as a last offset."""
+    values, start = read(members), observables.of(members.problem, members.initial)
+    start = np.broadcast_to(start if observables.times is None else start[:, None], values[:, 0].shape)
+    return np.concatenate([values, start[:, None]], axis=1)
+
+
 def _read_from_next_start(read: Callable[[Members], Floats], seed: int, members: Members) -> Floats:
     """`read` of runs with these members' batches, but the initial weights of the members after them."""
     following = [number + 1 for number in members.numbers]
     members.restart(Members(members.problem, seed, following, lanes=lanes_for(members.problem)).initial)
     return read(members)
-
-
-def _variance(samples: Floats) -> Variance:
-    """The variance at the first offset of `samples` (runs, offsets, ...), helped by others that agree.
-
-    The last batches shake a prediction afresh at every few steps, so nearby iterates are further samples.
-    """
-    runs, offsets, moments = len(samples), samples.shape[1], Moments.of(samples[:, 0])
-    if offsets == 1:
-        return Variance(moments.variance, moments.error)
-    squares = (samples - samples.mean(axis=0)) ** 2 * (runs / (runs - 1))
-    each = squares.mean(axis=0)
-    shares = ratio(squares, each)
-    pooled = shares.mean(axis=1)
-    # The offsets are symmetric, so a geometric mean cancels steady growth or decay. The rest is its bias.
-    with np.errstate(divide="ignore"):
-        value = np.exp(np.log(each).mean(axis=0) + shares.var(axis=1).mean(axis=0) / (2 * runs))
-    error, noise = (part.std(axis=0, ddof=1) / runs**0.5 for part in (pooled, pooled - shares[:, 0]))
-    agree = (value > 0) & (np.abs(ratio(moments.variance, value) - 1) <= _NEARBY_DISAGREEMENT * noise)
-    error = np.maximum(error, moments.error / offsets**0.5)
-    return Variance(np.where(agree, value, moments.variance), np.where(agree, error, moments.error))
 
 
 @dataclass(eq=False)
@@ -126,6 +114,8 @@ class Runs:
     def __post_init__(self) -> None:
         self._offsets = _nearby_offsets(self.problem, self.observables)
         self.samples = np.empty((0, len(self._offsets), *self.observables.shape))
+        self._starts = self.samples[:, 0] if self.problem.mean_field else None
+        self._initial: dict[int, Variance] = {}
         self.size = math.prod(self.observables.shape)
         self.seconds = run_seconds(self.problem, self.size)
 
@@ -136,13 +126,18 @@ class Runs:
         return len(self.samples)
 
     def train(
-        self, numbers: range, *, nearby: bool = False, bootstrap: bool = False, next_start: bool = False
+        self, numbers: range, *, extra: bool = False, bootstrap: bool = False, next_start: bool = False
     ) -> Floats:
-        """The samples of the members with these `numbers`, which are not kept."""
-        problem, offsets = self.problem, self._offsets if nearby else np.zeros(1)
+        """The samples of the members with these `numbers`, which are not kept.
+
+        With `extra`, they are also read at nearby steps and, if that may help, untrained.
+        """
+        problem, offsets = self.problem, self._offsets if extra else np.zeros(1)
         size = len(offsets) * self.size
         require_memory(48 * numbers.stop * size, "Keeping the runs", "raise rtol, or solve for fewer queries")
         read: Callable[[Members], Floats] = partial(_read, problem, self.observables, offsets)
+        if extra and self._starts is not None:
+            read = partial(_read_with_start, read, self.observables)
         if next_start:
             read = partial(_read_from_next_start, read, self.seed)
         if len(offsets) > 1:
@@ -164,27 +159,39 @@ class Runs:
         numbers = range(len(self), lanes * math.ceil(until / lanes))
         if not numbers:
             return
-        if len(self) and self.nearby_gain() < _LEAST_NEARBY_GAIN:
+        if len(self) and self._gain(with_nearby(self.samples)) < _LEAST_NEARBY_GAIN:
             self._forget_nearby()
         try:
-            more = self.train(numbers, nearby=True)
+            more = self.train(numbers, extra=True)
         except DivergenceError:
             if len(self._offsets) == 1:
                 raise
             self._forget_nearby()  # It may be only the steps past the end that diverge.
-            more = self.train(numbers)
-        self.samples = np.concatenate([self.samples, more])
+            more = self.train(numbers, extra=True)
+        self.samples = np.concatenate([self.samples, more[:, : len(self._offsets)]])
+        if self._starts is not None:
+            self._starts = np.concatenate([self._starts, more[:, -1]])
+            if inherited_share(self.samples[:, 0], self._starts).max() < _LEAST_INHERITED:
+                self._starts = None
 
     def _forget_nearby(self) -> None:
         self._offsets, self.samples = self._offsets[:1], self.samples[:, :1]
 
     def variance(self) -> Variance:
         """The estimate from the runs so far."""
-        return _variance(self.samples)
+        nearby = with_nearby(self.samples)
+        if self._starts is None or len(self) < _MOST_PILOT_RUNS:
+            return nearby
+        inherited = inherited_share(self.samples[:, 0], self._starts) >= _LEAST_INHERITED
+        # The untrained variance must stay well ahead of the runs in precision.
+        neurons = INITIAL_NEURONS * 4 ** int(math.log(max(len(self) / 64, 1), 4))
+        if neurons not in self._initial:
+            self._initial[neurons] = initial_variance(self.problem, self.observables, self.seed, neurons)
+        return nearby.where(inherited, with_start(self.samples[:, 0], self._starts, self._initial[neurons]))
 
-    def nearby_gain(self) -> float:
-        """The factor of runs that reading nearby iterates has saved, at a typical query."""
-        return float(np.median(ratio(_variance(self.samples[:, :1]).error, self.variance().error, 1.0))) ** 2
+    def _gain(self, estimate: Variance) -> float:
+        """The factor of runs that an `estimate` saves over the sample variance, at a typical query."""
+        return float(np.median(ratio(Variance.of(self.samples[:, 0]).error, estimate.error, 1.0))) ** 2
 
     def start(self, rtol: float | None) -> None:
         """Train the few runs that show what more would cost, and that check a theory."""
@@ -205,7 +212,7 @@ class Runs:
             if rtol
             else min(_MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
         )
-        self.extend(max(math.ceil(usual / self.nearby_gain()), min(usual, _LEAST_USUAL_RUNS)))
+        self.extend(max(math.ceil(usual / self._gain(self.variance())), min(usual, _LEAST_USUAL_RUNS)))
         judge = np.max if rtol else np.median
         while (excess := judge(self.variance().error) / (rtol or USUAL_ERROR)) > 1 and len(self) < most:
             self.extend(min(math.ceil(len(self) * min(1.05 * excess**2, 2)), most))

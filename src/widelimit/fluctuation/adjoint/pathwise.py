@@ -12,7 +12,8 @@ from widelimit.fluctuation.adjoint.steps import Terms, block_size, differentiate
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, row_seconds, run_seconds
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Observables
-from widelimit.fluctuation.runs import RunDetails, Runs, Variance
+from widelimit.fluctuation.runs import RunDetails, Runs
+from widelimit.fluctuation.variances import Variance
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Rule, Table
 from widelimit.problem.spec import Problem

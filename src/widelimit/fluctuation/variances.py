@@ -1,0 +1,89 @@
+"""Estimates of a variance from real runs, and two ways to get more from each run than one sample."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widelimit.dynamics.moments import Moments
+from widelimit.fluctuation.observables import Observables
+from widelimit.problem.neurons import neuron_values
+from widelimit.problem.spec import Problem
+from widelimit.runtime.arrays import Floats, chunks, pad, ratio
+from widelimit.runtime.compilation import precision
+
+_NEARBY_DISAGREEMENT = 3.0  # Standard errors past which nearby iterates describe other times, not this one.
+INITIAL_NEURONS, _QUERIES_PER_CALL = 8192, 8
+
+
+class Variance(NamedTuple):
+    """An estimate, and its relative standard error."""
+
+    value: Floats
+    error: Floats
+
+    @classmethod
+    def of(cls, samples: Floats) -> "Variance":
+        """The sample variance along the first axis."""
+        moments = Moments.of(samples)
+        return cls(moments.variance, moments.error)
+
+    def where(self, better: Floats, other: "Variance") -> "Variance":
+        """This estimate, but `other` where that is `better`."""
+        return Variance(*(np.where(better, theirs, ours) for ours, theirs in zip(self, other, strict=True)))
+
+
+def with_nearby(samples: Floats) -> Variance:
+    """The variance at the first offset of `samples` (runs, offsets, ...), helped by others that agree.
+
+    The last batches shake a prediction afresh at every few steps, so nearby iterates are further samples.
+    """
+    (runs, offsets), alone = samples.shape[:2], Variance.of(samples[:, 0])
+    if offsets == 1:
+        return alone
+    squares = (samples - samples.mean(axis=0)) ** 2 * (runs / (runs - 1))
+    each = squares.mean(axis=0)
+    shares = ratio(squares, each)
+    pooled = shares.mean(axis=1)
+    # The offsets are symmetric, so a geometric mean cancels steady growth or decay. The rest is its bias.
+    with np.errstate(divide="ignore"):
+        value = np.exp(np.log(each).mean(axis=0) + shares.var(axis=1).mean(axis=0) / (2 * runs))
+    error, noise = (part.std(axis=0, ddof=1) / runs**0.5 for part in (pooled, pooled - shares[:, 0]))
+    agree = (value > 0) & (np.abs(ratio(alone.value, value) - 1) <= _NEARBY_DISAGREEMENT * noise)
+    return alone.where(agree, Variance(value, np.maximum(error, alone.error / offsets**0.5)))
+
+
+def initial_variance(problem: Problem, observables: Observables, seed: int, count: int) -> Variance:
+    """That of an untrained `Network` at each query. Its neurons are independent, so `count` of them tell."""
+    neurons = problem.init.sample(np.random.default_rng([seed, 0]), count, problem.parameters)
+    theta, queries = np.ascontiguousarray(neurons.T, np.float32), observables.queries.astype(np.float32)
+    parts = []
+    with precision(np.float32):
+        for part in chunks(len(queries), _QUERIES_PER_CALL):
+            values = neuron_values(
+                observables.neuron, pad(queries[part], _QUERIES_PER_CALL, repeat=True), theta
+            )
+            parts.append(Variance.of(np.asarray(values, np.float64).T))
+    value, error = np.concatenate(parts, axis=1)[:, : len(queries)]
+    return Variance(value / problem.network.width, error)
+
+
+def inherited_share(samples: Floats, starts: Floats) -> Floats:
+    """The squared correlation, over the first axis, of the runs' values with their untrained ones."""
+    ends, starts = samples - samples.mean(axis=0), starts - starts.mean(axis=0)
+    return ratio((ends * starts).sum(axis=0) ** 2, (ends**2).sum(axis=0) * (starts**2).sum(axis=0))
+
+
+def with_start(samples: Floats, starts: Floats, known: Variance) -> Variance:
+    """The variance of `samples` (runs, ...), where that of the runs' untrained values `starts` is `known`.
+
+    After short training a run is mostly a multiple of its start, and only the rest needs to be sampled.
+    """
+    runs, ends, starts = len(samples), samples - samples.mean(axis=0), starts - starts.mean(axis=0)
+    seen = (starts**2).sum(axis=0) / (runs - 1)
+    slope = ratio((ends * starts).sum(axis=0) / (runs - 1), seen)
+    rest, inherited = ends - slope * starts, slope**2 * known.value
+    value = inherited + (rest**2).sum(axis=0) / (runs - 2)
+    # Each run's effect on the estimate: through the rest, and through the slope.
+    effects = rest**2 + 2 * slope * starts * rest * np.maximum(ratio(known.value, seen), 1)
+    error = np.hypot(effects.std(axis=0, ddof=2) / runs**0.5, inherited * known.error)
+    return Variance(value, ratio(error, value))
