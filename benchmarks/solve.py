@@ -16,6 +16,9 @@ from widelimit.fluctuation.adjoint.solve import solve_adjoint
 from widelimit.fluctuation.cost import run_seconds
 from widelimit.fluctuation.observables import observe
 
+COMPILED = []  # A first call that compiled nothing was already warm.
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: COMPILED.append(event))
+
 
 class Case(NamedTuple):
     seed: int
@@ -47,13 +50,18 @@ def summary(law):
 
 
 def default_solve(seed, problem, x, truth):
+    COMPILED.clear()
+    start = time.process_time()
     law = wl.solve(problem, x)
+    seconds = time.process_time() - start
+    if COMPILED or seconds < 0.1:
+        seconds = seconds_of(lambda: wl.solve(problem, x))
     way = (
         law.method
         if law.method != "adjoint"
         else "adjoint, " + ("flow" if "flow is" in law.reason else "runs")
     )
-    seconds, member = seconds_of(lambda: wl.solve(problem, x)), member_seconds(problem, x)
+    member = member_seconds(problem, x)
     members = MEMBERS * np.median((truth.error + 1e-9) / (law.error + 1e-9)) ** 2
     return Case(
         seed, way, summary(law), truth, seconds, members * member, run_seconds(problem, len(x)) / member
