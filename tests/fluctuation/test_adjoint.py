@@ -113,11 +113,11 @@ def test_influence_is_the_derivative_of_the_mean_in_a_rows_weight():
         return wl.Problem(wl.Network(100), wl.Table(x, y, weights + extra), wl.SGD(0.05, 300, 4, 0.01))
 
     def mean(extra):
-        return wl.flow(problem(extra), tolerance=1e-5).predict(queries)
+        return wl.flow(problem(extra), particles=512, tolerance=1e-5).predict(queries)
 
-    law = wl.solve(problem(0), queries, limit=True)
+    law, base = wl.solve(problem(0), queries, limit=True), mean(0)
     for row in range(3):
-        slope = (mean(1e-3 * np.eye(rows)[row]) - mean(0)) / 1e-3
+        slope = (mean(1e-3 * np.eye(rows)[row]) - base) / 1e-3
         np.testing.assert_allclose(law.influence[:, row], slope, atol=0.02 * np.abs(law.influence).max())
     np.testing.assert_allclose(law.data_variance, law.influence**2 @ weights, rtol=0.03)
 
@@ -209,5 +209,7 @@ def test_the_origin_of_a_parameter_does_not_matter():
 
 
 def test_a_hopeless_rtol_is_refused():
+    x = RNG.normal(size=40)
+    problem = wl.Problem(wl.Network(100), wl.Table(x, np.sin(2 * x)), wl.SGD(0.05, 20, 4))
     with pytest.raises(wl.UnresolvedError, match="ask for a larger rtol"):
-        wl.solve(wl.paper_problem(), [0.0], limit=True, rtol=1e-3 / 500)
+        wl.solve(problem, [0.0], limit=True, rtol=1e-5)
