@@ -12,7 +12,7 @@ TRAIN, ROWS = 500, 2000
 
 
 def fit(X, y, sample_weight=None):
-    return wl.MeanFieldRegressor(random_state=0).fit(X, y, sample_weight)
+    return wl.MeanFieldRegressor(width=32, members=2, random_state=0).fit(X, y, sample_weight)
 
 
 def labels(rng, Z):
@@ -40,7 +40,7 @@ def gross_outliers(rng):
 
 def collinear(rng):
     Z = rng.normal(size=(ROWS, 5))
-    return Z @ rng.normal(size=(5, 200)) + 0.05 * rng.normal(size=(ROWS, 200)), labels(rng, Z)
+    return Z @ rng.normal(size=(5, 60)) + 0.05 * rng.normal(size=(ROWS, 60)), labels(rng, Z)
 
 
 def pure_noise(rng):
@@ -91,7 +91,8 @@ def no_marginal_effects(rng):
 )
 def test_both_regressors_beat_the_peers(make, ratio):
     X, y = make(np.random.default_rng(0))
-    ours = wl.MeanFieldRegressor(random_state=0), wl.AdaptiveKernelRegressor(steps=3, random_state=0)
+    small = {"width": 32, "random_state": 0}
+    ours = wl.MeanFieldRegressor(members=2, **small), wl.AdaptiveKernelRegressor(steps=2, **small)
     mean_field, kernel, *peers = (
         root_mean_squared_error(y[TRAIN:], model.fit(X[:TRAIN], y[:TRAIN]).predict(X[TRAIN:]))
         for model in (*ours, RidgeCV(), HistGradientBoostingRegressor())
@@ -124,7 +125,7 @@ def test_a_skewed_target_keeps_its_mean():
 
 def test_one_gross_target_moves_no_prediction():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(620, 10))
+    X = rng.normal(size=(620, 30))
     y = X[:, 7] + 0.1 * rng.normal(size=620)
     y[5] = 300
     model = fit(X[:120], y[:120])

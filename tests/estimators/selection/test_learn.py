@@ -41,17 +41,17 @@ def rows():
 
 @pytest.fixture(scope="module")
 def learnt(rows):
-    return learn(rows, width=128, members=4, seed=0)
+    return learn(rows, width=32, members=4, seed=0)
 
 
 @pytest.fixture(scope="module")
 def task(rows):
     """The winning recipe, with which to train real networks again."""
-    return Search(rows, 128, workers(), 0).run().task
+    return Search(rows, 32, workers(), 0).run().task
 
 
 def retrained(task, jobs, x):
-    networks = map(task.design.network, workers().train(task, jobs))
+    networks = map(task.network, workers().train(task, jobs))
     return np.array([task.targets.link(network(x))[:, 0] for network in networks])
 
 
@@ -67,7 +67,7 @@ def test_the_data_part_matches_fresh_samples(learnt, task):
     x, fresh = sample(1).x, sample(2, 300 * 24)
     design = Design.of(fresh, ramps=False, decorrelated=False) if not task.design.ramps else None
     design = design or replace(task.design, matrix=matrix_of(task.design, fresh.x))
-    other = Task(design, Targets.of(fresh, task.recipe), task.recipe, 128)
+    other = Task(design, Targets.of(fresh, task.recipe), task.recipe, 32)
     jobs = [Job(np.arange(300) + 300 * k, (7, k), (7, k)) for k in range(24)]
     real, stated = retrained(other, jobs, x).var(axis=0, ddof=1), learnt.committee.moments(x).member
     assert np.median(stated / real) == pytest.approx(1, rel=0.3)
@@ -88,10 +88,10 @@ def test_influence_finds_planted_rows_and_their_effects(warp):
     noise = 0.1 * rng.normal(size=124)
     noise[planted] = 0.45 * signs
     rows = rows_of(x, warp(1.5 * np.sin(2 * x[:, 0]) + noise))
-    committee = learn(rows, width=128, members=4, seed=0).committee
+    committee = learn(rows, width=32, members=4, seed=0).committee
     numbers, effects = influential(committee, x[planted], x, rows.y, rows.weights, 3)
     assert list(numbers[:, 0]) == planted and (np.diff(np.abs(effects)) <= 0).all()
-    task, everything = Search(rows, 128, workers(), 0).run().task, np.arange(124)
+    task, everything = Search(rows, 32, workers(), 0).run().task, np.arange(124)
     with_them, without = (
         retrained(task, [Job(kept, (7, k), (7, k)) for k in range(4)], x[planted]).mean(axis=0)
         for kept in (everything, np.delete(everything, planted))
@@ -103,14 +103,14 @@ def test_influence_finds_planted_rows_and_their_effects(warp):
 def test_held_out_predictions_never_saw_their_rows():
     rng = np.random.default_rng(0)
     rows = rows_of(rng.normal(size=(200, 40)), rng.normal(size=200))
-    held = learn(rows, width=128, members=1, seed=0).held
+    held = learn(rows, width=32, members=1, seed=0).held
     errors = [each.prediction - rows.y[fold.held] for each, fold in zip(held, rows.folds, strict=True)]
     assert np.mean(np.square(errors)) > 0.95 * rows.y.var()  # Nothing here can be learnt.
 
 
 def test_only_the_folds_that_select_choose_the_settings(rows, learnt):
     extra = Fold(np.arange(100), np.arange(200, 300), "later", selects=False)
-    more = learn(replace(rows, folds=(*rows.folds, extra)), width=128, members=4, seed=1)
+    more = learn(replace(rows, folds=(*rows.folds, extra)), width=32, members=4, seed=1)
     assert more.settings == learnt.settings and more.held[5].prediction.shape == (100,)
     np.testing.assert_array_equal(more.held[0].prediction, learnt.held[0].prediction)
     assert (more.committee.predict(rows.x) != learnt.committee.predict(rows.x)).all()
@@ -119,7 +119,7 @@ def test_only_the_folds_that_select_choose_the_settings(rows, learnt):
 def test_any_executor_gives_the_same_networks_and_progress_adds_up(rows, learnt):
     shares = []
     with ThreadPoolExecutor(1) as executor:
-        again = learn(rows, width=128, members=4, seed=0, executor=executor, advance=shares.append)
+        again = learn(rows, width=32, members=4, seed=0, executor=executor, advance=shares.append)
     np.testing.assert_array_equal(again.committee.networks.hidden, learnt.committee.networks.hidden)
     assert sum(shares) == pytest.approx(1) and 0 <= min(shares) <= max(shares) < 0.5
 
@@ -200,7 +200,7 @@ def test_weights_that_are_not_finite_stop_the_fit(task):
 
 def test_members_are_averaged(task, rows):
     jobs = [Job(np.arange(300), (k,), (k,)) for k in range(3)]
-    members = [*map(task.design.network, workers().train(task, jobs))]
+    members = [*map(task.network, workers().train(task, jobs))]
     each = np.mean([member(rows.x) for member in members], axis=0)
     np.testing.assert_allclose(Networks.joined(members)(rows.x), each, atol=1e-5)
 
@@ -214,7 +214,7 @@ def test_class_probabilities_are_near_the_true_ones(shifts):
     logits = np.c_[np.abs(x[:, 0]) - 1, x[:, 1:3]] @ rng.normal(size=(3, classes)) * 1.5 + shifts
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     labels[0] = classes - 1  # With a shift of −30 it is that class's only row, which one fold lacks.
-    committee = learn(rows_of(x[:1000], labels[:1000], classes), width=128, members=4, seed=0).committee
+    committee = learn(rows_of(x[:1000], labels[:1000], classes), width=32, members=4, seed=0).committee
     truth, moments = softmax(logits[1000:], axis=1), committee.moments(x[1000:])
     shares = np.log(truth.mean(axis=0))
 

@@ -11,8 +11,7 @@ from widelimit.estimators.model import TableModel
 from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.estimators.networks.committee import Moments
 from widelimit.estimators.selection import version_1
-from widelimit.estimators.selection.learn import Learnt
-from widelimit.estimators.selection.retraining import relevance
+from widelimit.estimators.selection.retraining import Learnt, relevance
 from widelimit.estimators.training_rows import TrainingRows
 from widelimit.estimators.uncertainty.calibrate import fit_error_bars
 from widelimit.estimators.uncertainty.copies import DistinctRows

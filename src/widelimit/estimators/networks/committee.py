@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.estimators.networks.layers import ACTIVATIONS, Networks, in_blocks
+from widelimit.estimators.networks.layers import ACTIVATIONS, BLOCK_ROWS, Networks
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.networks.variances import LastLayer
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, chunks
 
-_SHORTEST_SECANT = 1e-2  # Over less, float32 rounds a secant by more than the curvature changes it.
+_SHORTEST_SECANT = 1e-6  # Over less, rounding changes a secant by more than the curvature does.
 
 
 class Moments(NamedTuple):
@@ -60,10 +60,10 @@ class Committee:
         """The predictions and their variances, from one pass."""
         networks = self.networks
         outputs, shapes = np.empty((len(x), len(networks.intercept))), np.empty((3, len(x)))
-        for part, count, (block,) in in_blocks(x):
-            features = networks.features(block)
-            outputs[part] = networks.read_out(features)[:count]
-            shapes[:, part] = self.last_layer.shapes(features[:, : networks.width])[:, :count]
+        for part in chunks(len(x), BLOCK_ROWS):
+            features = networks.features(x[part])
+            outputs[part] = networks.read_out(features)
+            shapes[:, part] = self.last_layer.shapes(features[:, : networks.width])
         variances = shapes[:, :, None] * self.levels[:, None] * self.link.slope(outputs) ** 2
         parts = self.link(outputs), variances * self._shares[:, None, None], variances.sum(axis=0)
         return Moments(*map(self._shaped, parts))
@@ -83,17 +83,19 @@ class Committee:
         """
         networks, activation = self.networks, ACTIVATIONS[self.networks.activation]
         parts = np.empty((*x.shape, len(networks.intercept)))
-        for part, count, pair in in_blocks(x, reference):
-            columns, origin = map(networks.encoding, pair)
+        for part in chunks(len(x), BLOCK_ROWS):
+            columns, origin = networks.encoding(x[part]), networks.encoding(reference[part])
             z, start = networks.preactivations(columns), networks.preactivations(origin)
             before, stride = activation(start), _at_least(z - start, _SHORTEST_SECANT)
             secants = (activation(start + stride) - before) / stride
             first = networks.read_out(before)
-            rise = _at_least(secants * (z - start) @ networks.amplitudes / len(networks.biases), 1e-6)
+            rise = _at_least(
+                secants * (z - start) @ networks.amplitudes / len(networks.biases), _SHORTEST_SECANT
+            )
             gains = (self.link(first + rise) - self.link(first)) / rise / len(networks.biases)
             for output, amplitudes in enumerate(networks.amplitudes.T):
-                moves = networks.hidden @ (secants * amplitudes).T * (columns - origin).T
-                parts[part, :, output] = (networks.encoding.by_input(moves) * gains[:, output]).T[:count]
+                moves = networks.hidden @ (secants * amplitudes).T.astype(np.float32) * (columns - origin).T
+                parts[part, :, output] = (networks.encoding.by_input(moves) * gains[:, output]).T
         return self._shaped(parts)
 
 

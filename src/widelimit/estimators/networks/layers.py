@@ -1,20 +1,19 @@
 """Two-layer networks side by side, and their forward pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from widelimit.estimators.networks.encoding import Encoding
-from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.arrays import Floats, chunks
 
-# A block's activations stay in cache. All blocks are padded to this size, because BLAS rounds a product
-# differently for each shape, and a row must get the same answer alone as in any batch.
-_BLOCK_ROWS = 96
+BLOCK_ROWS = 96  # A block's activations stay in cache.
 
 
-def silu(z: Any) -> Any:
+def _silu(z: Any) -> Any:
     """z·sigmoid(z), for NumPy or JAX arrays. Both evaluate tanh many at a time, and it cannot overflow."""
     half = 0.5 * z
     return half + half * z.__array_namespace__().tanh(half)
@@ -26,24 +25,14 @@ def _gelu(z: Floats) -> Floats:
     return z * ndtr(z)
 
 
-def _sine(z: Floats) -> Floats:
-    turns = z / np.pi - 2 * np.round(z / (2 * np.pi))
+def _sine(z: Any) -> Any:
+    """sin z to within 5e-4, as a polynomial, which a CPU evaluates many at a time."""
+    turns = z / np.pi - 2 * z.__array_namespace__().round(z / (2 * np.pi))
     square = turns**2
     return turns * (1 - square) * (3.1395 + square * (-1.9985 + square * 0.4388))
 
 
-ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {"silu": silu, "gelu": _gelu, "sine": _sine}
-
-
-def product(rows: Floats, matrix: Floats) -> Floats:
-    """`rows @ matrix`, with the rows along BLAS's vector lanes, where each is rounded as any other is."""
-    return (matrix.T @ rows.T).T
-
-
-def in_blocks(*arrays: Floats) -> Iterator[tuple[slice, int, list[Floats]]]:
-    """Each block's rows, their number, and that part of each array, padded."""
-    for part in chunks(len(arrays[0]), _BLOCK_ROWS):
-        yield part, part.stop - part.start, [pad(array[part], _BLOCK_ROWS) for array in arrays]
+ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {"silu": _silu, "gelu": _gelu, "sine": _sine}
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +47,7 @@ class Networks:
         biases: (neurons,).
         amplitudes: (neurons, outputs). There is one output, or a logit for each class, centred.
         intercept: (outputs,).
-        activation: A key of `ACTIVATIONS`. New networks use `"silu"`.
+        activation: A key of `ACTIVATIONS`.
     """
 
     encoding: Encoding
@@ -86,9 +75,14 @@ class Networks:
         """Of one member."""
         return len(self.biases) // self.members
 
+    @cached_property
+    def _hidden(self) -> Floats:
+        # In float32, BLAS would round a row's answer differently alone and in each place of a batch.
+        return self.hidden.astype(np.float64)
+
     def preactivations(self, columns: Floats) -> Floats:
-        """(rows, neurons)."""
-        z = product(columns, self.hidden)
+        """In float64: (rows, neurons)."""
+        z = columns @ self._hidden
         z += self.biases
         return z
 
@@ -97,12 +91,12 @@ class Networks:
         return ACTIVATIONS[self.activation](self.preactivations(self.encoding(x)))
 
     def read_out(self, features: Floats) -> Floats:
-        """The outputs, in float64: (rows, outputs)."""
-        return features.astype(np.float64) @ self.amplitudes / len(self.biases) + self.intercept
+        """The outputs: (rows, outputs)."""
+        return features @ self.amplitudes / len(self.biases) + self.intercept
 
     def __call__(self, x: Floats) -> Floats:
         """The outputs at standardised inputs, in flat memory: (rows, outputs)."""
         outputs = np.empty((len(x), len(self.intercept)))
-        for part, count, (block,) in in_blocks(x):
-            outputs[part] = self.read_out(self.features(block))[:count]
+        for part in chunks(len(x), BLOCK_ROWS):
+            outputs[part] = self.read_out(self.features(x[part]))
         return outputs

@@ -10,7 +10,6 @@ from typing import Self
 
 import numpy as np
 
-from widelimit.estimators.networks.layers import product
 from widelimit.runtime.arrays import Floats
 
 _RIDGES = np.geomspace(1e-7, 1, 71)  # In units of the largest eigenvalue.
@@ -49,8 +48,8 @@ class LastLayer:
 
     def coordinates(self, features: Floats) -> Floats:
         """Of rows, (rows, modes + 1). Their inner products are the ridge regression's hat matrix."""
-        along = np.ones((len(features), len(self.spectrum) + 1), order="F")  # The last is the intercept's.
-        along[:, :-1] = product(features - self.centre, self.modes) / np.sqrt(self.spectrum + self.ridge)
+        along = np.ones((len(features), len(self.spectrum) + 1))  # The last is the intercept's.
+        along[:, :-1] = (features - self.centre) @ self.modes / np.sqrt(self.spectrum + self.ridge)
         return along
 
     @property

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from widelimit.equilibrium.stationary import stationary
-from widelimit.estimators.networks.layers import silu
+from widelimit.estimators.networks.layers import ACTIVATIONS
 from widelimit.estimators.selection.design import Weights
-from widelimit.estimators.selection.learn import Learnt, member_jobs, summarise, train_the_rest
+from widelimit.estimators.selection.learn import member_jobs, summarise, train_the_rest
 from widelimit.estimators.selection.recipe import QuasiLikelihood
-from widelimit.estimators.selection.retraining import Runs
+from widelimit.estimators.selection.retraining import Learnt, Runs
 from widelimit.estimators.selection.search import LEAST_GAIN, Search
 from widelimit.estimators.selection.training import Task, Workers
 from widelimit.estimators.uncertainty.rows import Indices, Rows
@@ -22,7 +22,7 @@ from widelimit.problem.neurons import Dense
 
 _RATIO = 4.0
 _PENALTY_RANGE = (1e-9, 0.3)
-_NEURON = Dense("silu")
+_NEURONS = {"silu": Dense("silu"), "sine": Dense(ACTIVATIONS["sine"])}
 _FEWEST_ROWS = 128  # Fewer are repeated, so that all small tables share a compiled program.
 # For the progress bar: an L-BFGS step takes as long as a step of Adam for every so many rows.
 _ROWS_PER_STEP, _USUAL_TRIES = 30, 5
@@ -62,7 +62,7 @@ def learn_kernel(
             lambda each: search.score(task, descend(choosing, each)).loss, task.decay(jobs[0].rows)
         )
         trained = [job.rows for job in jobs] + [fold.train for fold in rows.folds]
-        ends = [*map(task.design.network, descend([*zip(trained, finals + folds, strict=True)], penalties))]
+        ends = [*map(task.network, descend([*zip(trained, finals + folds, strict=True)], penalties))]
         runs = Runs(ends[: len(jobs)], None, ends[len(jobs) :])
         return summarise(search, runs, 1, amplitude_decay=penalties[0], hidden_decay=penalties[1])
 
@@ -74,7 +74,8 @@ def _descend(task: Task, penalties: Penalties, steps: int, start: tuple[Indices,
     shares = targets.weights[rows] / np.bincount(rows)[rows]
     x = task.design.matrix[rows] * weights.column_scales(task.design.groups)
     # Round the start's outputs, the loss is a weighted squared error of the working response.
-    outputs = silu(x @ weights.hidden + weights.biases) @ weights.amplitudes / task.width + weights.intercept
+    features = ACTIVATIONS[task.recipe.activation](x @ weights.hidden + weights.biases)
+    outputs = features @ weights.amplitudes / task.width + weights.intercept
     loss = QuasiLikelihood(targets.link.rate, targets.link.top, targets.limit)
     curvature = loss.curvature(outputs)
     response = outputs - weights.intercept + loss.residual(outputs, targets.values[rows]) / curvature
@@ -83,7 +84,7 @@ def _descend(task: Task, penalties: Penalties, steps: int, start: tuple[Indices,
         amplitude_decay=penalties[0],
         hidden_decay=penalties[1],
         start=np.column_stack([weights.amplitudes, weights.hidden.T, weights.biases]),
-        neuron=_NEURON,
+        neuron=_NEURONS[task.recipe.activation],
         tolerance=1e-3,
         steps=steps,
     ).weights

@@ -15,11 +15,11 @@ from widelimit.runtime.arrays import Floats, bucket, chunks
 _RANGE_WITH_RAMPS, _RANGE_WITHOUT_RAMPS = 2.0, 6.0
 _TOTAL_VARIANCE = 12.0
 _LEAST_EIGENVALUE, _COLLINEAR_EIGENVALUE = 1e-5, 0.02
-_FEWEST_RAMPS, _MOST_RAMPS = 4, 63  # Of one input.
+_FEWEST_RAMPS, _MOST_RAMPS = 3, 63  # Of one input.
 _USUAL_COLUMNS, _COLUMNS_OF_MANY_ROWS, _MANY_ROWS = 128, 256, 4000
 
 # Limits on time and memory.
-_MOST_RAMPED_INPUTS, _MOST_DECORRELATED_INPUTS = 64, 2048
+_MOST_RAMPED_INPUTS, _MOST_DECORRELATED_INPUTS = 256, 2048
 _MOST_ENTRIES = 2**27  # Ramps may widen a table only this far.
 _SAMPLE_ROWS, _CHUNK_ROWS = 8192, 1024
 
@@ -27,7 +27,7 @@ ROWS_IN_A_SUMMARY = 4  # A stored number is the mean of this many rows, so that 
 
 
 class Weights(NamedTuple):
-    """One network while it trains: intercept + mean of amplitudes·silu(design·scale·hidden + biases)."""
+    """One network while it trains: intercept + mean of amplitudes·activation(design·scale·hidden + biases)."""
 
     hidden: Any
     biases: Any
@@ -98,7 +98,7 @@ class Design:
         variance = min(variance, _TOTAL_VARIANCE)
         return cls(encoding, centre, gain, mixed, mixing, matrix, groups, variance, max(counts, default=0))
 
-    def network(self, weights: Weights) -> Networks:
+    def network(self, weights: Weights, activation: str) -> Networks:
         """The same function of the encoding's own columns, with all that is linear folded in."""
         used = len(self.gain)
         hidden = weights.hidden[:used] * (self.gain * weights.column_scales(self.groups)[:used])[:, None]
@@ -111,7 +111,7 @@ class Design:
                 intercept - intercept.mean(),
             )
         layers = (array.astype(np.float32) for array in (hidden, biases, amplitudes))
-        return Networks(self.encoding, next(layers), next(layers), next(layers), intercept)
+        return Networks(self.encoding, next(layers), next(layers), next(layers), intercept, activation)
 
 
 def collinear(x: Floats) -> bool:

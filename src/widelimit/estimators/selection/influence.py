@@ -1,17 +1,43 @@
 """The training rows that move a prediction most."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from widelimit.estimators.networks.committee import Committee
+from widelimit.estimators.networks.layers import ACTIVATIONS, Networks
 from widelimit.estimators.networks.variances import LastLayer
 from widelimit.estimators.selection.recipe import capped
 from widelimit.estimators.selection.retraining import errors
 from widelimit.estimators.uncertainty.rows import Indices, spaced
 from widelimit.runtime.arrays import Floats, chunks
 
-_FEATURE_ROWS, _MOST_FEATURES = 8192, 1024
+_FEATURE_ROWS, _MOST_NEURONS = 8192, 384
+_STRIDE = 0.05
 _ROWS_AT_ONCE, _QUERIES_AT_ONCE = 4096, 1024
 _MOST_LEVERAGE = 0.9
+
+
+def _tangent_features(networks: Networks, x: Floats) -> Callable[[Floats], Floats]:
+    """Each neuron's activation, and its response to one random change in the weights of its ramps.
+
+    A row acts on its neighbours through both. Each change is as large as such weights are, as in the prior.
+    """
+    inputs, kept = x.shape[1], slice(_MOST_NEURONS)
+    activation, amplitudes = ACTIVATIONS[networks.activation], np.linalg.norm(networks.amplitudes, axis=1)
+    source, ramps = networks.encoding.source, networks.hidden[inputs:, kept]
+    sizes = np.bincount(source, (ramps**2).mean(axis=1))[source] / np.bincount(source)[source]
+    changes = np.random.default_rng(0).normal(size=ramps.shape) * np.sqrt(sizes)[:, None]
+    changes *= amplitudes[kept] / (np.sqrt(np.mean(amplitudes**2)) or 1)
+    centre = networks.encoding(x)[:, inputs:].mean(axis=0)
+
+    def features(x: Floats) -> Floats:
+        columns = networks.encoding(x)
+        z = networks.preactivations(columns)[:, kept]
+        slopes = (activation(z + _STRIDE) - activation(z - _STRIDE)) / (2 * _STRIDE)
+        return np.hstack([activation(z), slopes * ((columns[:, inputs:] - centre) @ changes)])
+
+    return features
 
 
 def influential(
@@ -19,7 +45,7 @@ def influential(
 ) -> tuple[Indices, Floats]:
     """The `count` training rows whose presence moves each prediction most, strongest first.
 
-    It leaves each row out of the ridge regression that the members' last layers make together.
+    It leaves each row out of a ridge regression with the networks' tangent features and degrees of freedom.
 
     Args:
         committee: The predictor.
@@ -38,10 +64,8 @@ def influential(
     total = weights @ curvature
     shares, pulls = weights * curvature / total, residuals * (weights / total)[:, None]
 
-    def features(x: Floats) -> Floats:
-        return networks.features(x)[:, :_MOST_FEATURES]
-
     some = spaced(len(rows_x), _FEATURE_ROWS)
+    features = _tangent_features(networks, rows_x[some])
     layer = LastLayer.fit(
         features(rows_x[some]), shares[some] / shares[some].sum(), committee.last_layer.freedom
     )

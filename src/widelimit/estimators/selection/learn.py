@@ -2,39 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from widelimit.estimators.networks.committee import Committee, Moments
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.selection.design import Weights
-from widelimit.estimators.selection.retraining import Runs, assemble, relevance
+from widelimit.estimators.selection.retraining import Learnt, Runs, assemble, relevance
 from widelimit.estimators.selection.search import Search, fold_job
-from widelimit.estimators.selection.training import INITIAL_SPREAD, Job, Task, Workers, step_size
+from widelimit.estimators.selection.training import Job, Task, Workers, step_size
 from widelimit.estimators.uncertainty.rows import Rows, mean_and_error
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import whole_number
 
 _SURE = 3.0  # Standard errors.
-
-
-@dataclass(frozen=True, eq=False)
-class Learnt:
-    """What the error bars are built from.
-
-    Attributes:
-        committee: The predictor, trained on all rows.
-        held: For each fold, the law at its held-out rows of one network that was trained alike without them.
-        relevance: How far the prediction moves per standard deviation of each input.
-        settings: What was chosen, for the user to read.
-    """
-
-    committee: Committee
-    held: tuple[Moments, ...]
-    relevance: Any
-    settings: dict[str, Any]
 
 
 def learn(
@@ -65,7 +47,7 @@ def learn(
         search = Search(rows, width, Workers(advance, executor, n_jobs), len(jobs))
         task = search.run().task
         (*finals, twin), folds = train_the_rest(search, jobs)
-        network = task.design.network
+        network = task.network
         return summarise(
             search, Runs([*map(network, finals)], network(twin), [*map(network, folds)]), members
         )
@@ -123,10 +105,10 @@ def _settings(rows: Rows, task: Task) -> dict[str, Any]:
         "steps": recipe.steps,
         "weight_decay": task.decay(np.arange(len(rows))),
         "ramps": task.design.ramps,
-        "activation": "silu",
+        "activation": recipe.activation,
         "weighted_inputs": True,
         "decorrelated": recipe.decorrelated,
         "target_compression": task.targets.link.rate,
         "outliers": 0 if recipe.trust is None else int((recipe.trust < 1).sum()),
-        "initial_spread": INITIAL_SPREAD,
+        "initial_spread": recipe.spread,
     }

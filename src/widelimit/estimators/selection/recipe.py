@@ -25,6 +25,8 @@ class Recipe:
         penalty: The weight decay times the number of rows.
         ramps: Whether inputs get ramps.
         decorrelated: Whether inputs are replaced by their principal components.
+        activation: `"silu"` or `"sine"`.
+        spread: The initial size of a neuron's input.
         skew: 1 or −1 for a link that suits a long right or left tail, and else 0.
         limit: A residual pulls no harder than one of this size, as in Huber's loss.
         trust: A factor on each row's weight, below 1 for gross outliers.
@@ -34,6 +36,8 @@ class Recipe:
     penalty: float
     ramps: bool = True
     decorrelated: bool = False
+    activation: str = "silu"
+    spread: float = 2.0
     skew: int = 0
     limit: float = np.inf
     trust: Floats | None = None

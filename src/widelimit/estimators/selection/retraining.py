@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from widelimit.runtime.arrays import Floats
 
 _FEATURE_ROWS, _PROBE_ROWS = 2048, 512
 _TINY = 1e-30
-# The jackknife overstates where rows are interpolated, and no part of an error exceeds the whole.
-_MOST_OWN_SHARE = 0.8
+# A jackknife overstates. tests/estimators/selection/test_learn.py measures by how much, on fresh samples.
+_JACKKNIFE_BIAS = 1.3
+_MOST_OWN_SHARE = 0.8  # It does so most where rows are interpolated; no part of an error exceeds the whole.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,23 @@ class Runs:
     members: Sequence[Networks]
     twin: Networks | None
     folds: Sequence[Networks]
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """What the error bars are built from.
+
+    Attributes:
+        committee: The predictor, trained on all rows.
+        held: For each fold, the law at its held-out rows of one network that was trained alike without them.
+        relevance: How far the prediction moves per standard deviation of each input.
+        settings: What was chosen, for the user to read.
+    """
+
+    committee: Committee
+    held: tuple[Moments, ...]
+    relevance: Floats
+    settings: dict[str, Any]
 
 
 def errors(outputs: Floats, y: Floats, link: Link) -> tuple[Floats, Floats]:
@@ -97,7 +116,7 @@ def assemble(
     batches = np.minimum(batches, 0.9 * seeds)
     gaps = np.mean([(emphasis * (runs.folds[k](probes) - mean) ** 2).sum(axis=0) for k in random], axis=0)
     left_out = np.mean([len(rows) / len(rows.folds[k].train) - 1 for k in random])
-    data = np.maximum(gaps - seeds * (1 + 1 / len(outputs)), 0.05 * gaps) / left_out
+    data = np.maximum(gaps - seeds * (1 + 1 / len(outputs)), 0.05 * gaps) / left_out / _JACKKNIFE_BIAS
     if not rows.classes:
         whole = np.average((rows.y[held] - link(unseen[:, 0])) ** 2, weights=weights[held])
         whole /= np.mean(link.slope(mean) ** 2) + _TINY

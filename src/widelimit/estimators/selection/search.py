@@ -21,6 +21,8 @@ _LENGTH_RATIO = 3
 LEAST_GAIN, _GAIN_WORTH_STEPS, _CLEAR_GAIN = 0.004, 0.01, 0.03
 _LEAST_LIMIT, _UNLIMITED_SHARE = 2.0, 0.98
 _SKEWED = 0.6
+_MOST_SINE_INPUTS, _UNEXPLAINED, _GAIN_OF_SINES = 3, 0.2, 0.1
+_SINE_SPREADS, _SINE_PENALTY = (12.0, 48.0), 0.003
 # A residual is gross beyond this many times the 90th percentile: five standard deviations of normal noise.
 _GROSS = 3.0
 
@@ -96,6 +98,7 @@ class Search:
         self._match_noise()
         self._drop_ramps()
         self._walk_penalty()
+        self._try_sines()
         self._lengthen()
         self.workers.planned = self._later * self.best.recipe.steps
         return self.best
@@ -111,7 +114,7 @@ class Search:
         """The trial of these networks, one for each of `folds`."""
         rows, link, shares = self.rows, task.targets.link, task.targets.weights[self.held]
         pairs = zip(weights, self.folds, strict=True)
-        predictions = link(np.vstack([task.design.network(each)(rows.x[fold.held]) for each, fold in pairs]))
+        predictions = link(np.vstack([task.network(each)(rows.x[fold.held]) for each, fold in pairs]))
         y = rows.y[self.held]
         if rows.classes:
             losses = CrossEntropy().value(predictions, y)
@@ -147,7 +150,7 @@ class Search:
         low, high = quantile(rows.y, [0.1, 0.9], weights)
         trust = _trust(rows.y - (low + high) / 2, 1.5 * (high - low))
         pilot = plain if trust.min() > 0.5 else self._trial(replace(plain.recipe, trust=trust, skew=0))
-        predictions = pilot.task.targets.link(pilot.task.design.network(pilot.weights[0])(rows.x))
+        predictions = pilot.task.targets.link(pilot.task.network(pilot.weights[0])(rows.x))
         predictions[self.held] = pilot.predictions
         residuals = rows.y - predictions[:, 0]
         limit = _GROSS * float(quantile(np.abs(residuals[self.held]), 0.9, weights[self.held]))
@@ -206,6 +209,14 @@ class Search:
                     break
             if self.best is not start:
                 return
+
+    def _try_sines(self) -> None:
+        """What looks like noise along a few inputs may be an oscillation, too fast for the ramps."""
+        if not self.rows.classes and self.rows.x.shape[1] <= _MOST_SINE_INPUTS:
+            for spread in _SINE_SPREADS:
+                if self.best.noise > _UNEXPLAINED:
+                    smooth = {"ramps": False, "decorrelated": False, "penalty": _SINE_PENALTY}
+                    self._challenge(_GAIN_OF_SINES, activation="sine", spread=spread, **smooth)
 
     def _lengthen(self) -> None:
         """Train for longer while that pays. As the noise falls, so does the penalty."""

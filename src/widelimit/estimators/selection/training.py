@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from widelimit.dynamics.step import Batch, Trainer, TrainingState, differentiated
-from widelimit.estimators.networks.layers import silu
+from widelimit.estimators.networks.layers import ACTIVATIONS, Networks
 from widelimit.estimators.selection.design import Design, Weights
 from widelimit.estimators.selection.recipe import QuasiLikelihood, Recipe, Targets
 from widelimit.estimators.uncertainty.rows import Indices, effective_count
@@ -28,7 +28,7 @@ BATCH_SIZE = 128
 _STEP_SIZE, _USUAL_STEPS, _STEP_EXPONENT, _WARM_UP = 0.18, 384, 0.4, 0.05
 _RATES = Weights(hidden=1.0, biases=1.0, amplitudes=2.0, intercept=0.1, scales=0.15)
 _MOMENTUM, _MEMORY, _POOLED = 0.9, 0.95, 0.6
-INITIAL_SPREAD, _INITIAL_BIAS, _INITIAL_AMPLITUDE = 2.0, 1.4, 0.5
+_INITIAL_BIAS, _INITIAL_AMPLITUDE = 1.4, 0.5
 
 # A program takes this many steps on batches that NumPy has gathered, so no number of rows compiles it anew.
 STEPS_AT_ONCE = 32
@@ -74,10 +74,14 @@ def _optimiser(decay: Any, steps: Any) -> optax.GradientTransformation:
     return optax.GradientTransformation(optax.scale_by_adam().init, update)
 
 
-@compiled()
-def _descend(state: TrainingState, x: Any, y: Any, groups: Any, settings: Any) -> TrainingState:
+@compiled("activation")
+def _descend(
+    activation: str, state: TrainingState, x: Any, y: Any, groups: Any, settings: Any
+) -> TrainingState:
     def outputs(weights: Weights, x: Any) -> Any:
-        features = silu(x @ (weights.column_scales(groups)[:, None] * weights.hidden) + weights.biases)
+        features = ACTIVATIONS[activation](
+            x @ (weights.column_scales(groups)[:, None] * weights.hidden) + weights.biases
+        )
         return features @ weights.amplitudes / len(weights.biases) + weights.intercept
 
     decay, steps, *shape = settings
@@ -101,6 +105,10 @@ class Task:
         """The weight decay of a network on these rows."""
         return self.recipe.penalty / effective_count(self.targets.weights[rows])
 
+    def network(self, weights: Weights) -> Networks:
+        """The predictor that these weights make."""
+        return self.design.network(weights, self.recipe.activation)
+
     def start(self, job: Job) -> TrainingState:
         """Random weights, with an intercept that gives the classes' shares."""
         targets, columns = self.targets, len(self.design.groups)
@@ -110,7 +118,7 @@ class Task:
             counts = np.bincount(targets.values[job.rows], targets.weights[job.rows], targets.classes)
             intercept = np.log(counts / counts.mean() + 0.5 * targets.classes / len(job.rows))
         weights = Weights(
-            normal((columns, self.width)) * (INITIAL_SPREAD / (1 + self.design.variance) ** 0.5),
+            normal((columns, self.width)) * (self.recipe.spread / (1 + self.design.variance) ** 0.5),
             normal(self.width) * _INITIAL_BIAS,
             normal((self.width, len(intercept))) * _INITIAL_AMPLITUDE,
             intercept.astype(np.float32),
@@ -137,7 +145,9 @@ class Task:
             for leg in legs:
                 for rows in self._batches(job, leg):
                     x, y = self.design.matrix.take(rows, axis=0), self.targets.values[rows]
-                    state = jax.block_until_ready(_descend(state, x, y, groups, settings))
+                    state = jax.block_until_ready(
+                        _descend(self.recipe.activation, state, x, y, groups, settings)
+                    )
         return jax.tree.map(np.asarray, state)
 
 
