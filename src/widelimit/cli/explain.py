@@ -71,6 +71,9 @@ def _influential(file: Any, model: Path, train: Path | None, values: Any, count:
     if source is None:
         tell("The model was fitted in Python, so its influential_rows method lists the training rows.")
         return None
+    if rows is None and file.model.digest is None:
+        tell("Version 0.1 fitted this model, so only its original file can list the training rows.")
+        return None
     if rows is None:
         rows, source = read_rows_again(file, model, train)
     if rows is None:

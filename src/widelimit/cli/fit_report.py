@@ -75,7 +75,10 @@ def print_summary(summary: dict[str, Any]) -> None:
     if found:
         _print_lines("The rows", found)
     for scheme, scores in summary["held_out"].items():
-        report.print_scores(f"On {counted(scores['rows'], 'row')} {_HELD_OUT[scheme]}", scores)
+        flattering = ", with related rows left in training" * (
+            scheme == "random" and len(summary["held_out"]) > 1
+        )
+        report.print_scores(f"On {counted(scores['rows'], 'row')} {_HELD_OUT[scheme]}{flattering}", scores)
     ranked = report.ranked_columns({column["name"]: column["importance"] for column in summary["inputs"]})
     report.print_rows("What the predictions depend on", ((f"{share:6.1%}", name) for share, name in ranked))
     report.print_shares("Where the uncertainty comes from", summary["cross_validation"]["variance_shares"])
@@ -85,7 +88,9 @@ def print_summary(summary: dict[str, Any]) -> None:
 def _reading(summary: dict[str, Any]) -> list[str]:
     """Every column by name. Those that were read alike share a line."""
     alike, classes = defaultdict(list), summary["classes"]
-    target = f"{len(classes)} classes ({listing(classes)})" if classes else summary["target_read_as"]
+    target = (
+        f"{len(classes)} classes ({listing(classes, len(classes))})" if classes else summary["target_read_as"]
+    )
     alike[f"the target, {target}"].append(summary["target"])
     if summary["weight"]:
         alike["the weights"].append(summary["weight"])

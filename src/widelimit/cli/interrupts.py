@@ -24,6 +24,7 @@ def listen() -> None:
 
 def stop_if_interrupted() -> None:
     if _heard:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A retry that is still on its way then does nothing.
         raise KeyboardInterrupt
 
 

@@ -28,6 +28,7 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
         progress: Whether `fit` shows a progress bar.
         n_jobs: How many threads `fit` uses; by default, one for each core.
         executor: A `concurrent.futures` executor, such as Dask's, to train folds and members on instead.
+            A clone shares it; a pickle or a model file leaves it out.
 
     Example:
         ```python

@@ -130,6 +130,10 @@ class TrainingRows:
     @classmethod
     def again(cls, model: TableModel, given: GivenRows) -> Self:
         """The rows of a model whose file left them out."""
+        if model.digest is None:
+            raise ValueError(
+                "Version 0.1 fitted this model and kept no digest; its original file holds the rows."
+            )
         if given.digest != model.digest:
             raise ValueError("These are not the rows that the model was fitted to, in the same order.")
         x = given.standardised(model.schema, model.scaling)
