@@ -52,7 +52,7 @@ PARTS: dict[str, tuple[type, str]] = {
     "additive": (Additive, "knots heights limits"),
     "shape": (Shape, "means usual spreads table"),
     "atom": (Atom, "side slopes correction"),
-    "widening": (Widening, "level start power offset rate"),
+    "widening": (Widening, "level start power drift scatter"),
     "support": (Support, "metric centres profiles reach limits constant excused unit"),
     "dependence": (Dependence, "subject_columns fingerprints modulus shared time_column end span findings"),
     # Only a file that was asked to store its rows has these.

@@ -18,7 +18,7 @@ from widelimit.estimators.uncertainty.rows import (
     spaced,
 )
 from widelimit.estimators.uncertainty.support import Support
-from widelimit.estimators.uncertainty.widening import fit_widening, random_walk
+from widelimit.estimators.uncertainty.widening import fit_widening, least_drift, turn_of_trend
 
 _MOST_INPUTS, _MOST_ANSWERS = 96, 40_000
 
@@ -41,13 +41,14 @@ def fit_error_bars(
     count = base.units if scheme == "new subject" else effective_count(base.weight)
     familiar, base_law, odd = FamiliarErrors.fit(limits, rows.x, inputs, base, count)
 
-    held, widenings = [], {}
+    held, widenings, clock = [], {}, rows.source == dependence.time_column
     for name, these in answers.items():
         law = base_law
         if name != scheme:
             law = familiar.law(limits, rows.x[these.row], limits.confine(these.prediction), these)
         if name == "later" and rows.times is not None:
-            walk, horizons = random_walk(these, base, rows.times), dependence.readable(these.horizon)
+            turn = turn_of_trend(rows.x, clock, learnt.committee.predict)
+            walk, horizons = least_drift(these, base, rows.times, turn), dependence.readable(these.horizon)
             widenings[name], law.added[:, 2] = fit_widening(law, these, walk, horizons)
         elif name not in (scheme, "random"):
             widenings[name], law.added[:, 1] = fit_widening(law, these, None, these.horizon)
@@ -55,7 +56,6 @@ def fit_error_bars(
 
     low, high = quantile(base.y, [0.02, 0.98], base.weight)
     unit = float(np.clip(base.y, 2 * low - high, 2 * high - low).std()) or 1.0
-    clock = rows.source == dependence.time_column
     support = Support.fit(rows.x, learnt.committee.predict, learnt.relevance, unit, clock)
     bars = ErrorBars(
         limits, familiar, support, dependence, widenings.get("new subject"), widenings.get("later")

@@ -15,9 +15,9 @@ _PARTS = 4
 _HEAVIEST_SHARE = 0.02
 # A scheme is harder than random rows if its mean absolute error is this many times theirs.
 _CLEARLY_WORSE, _FEWEST_COMPARED = 1.08, 20
-# Fitted constant; benchmarks/error_bars.py scores a change to it.
-# Rows that have also chosen the settings look as much better as this many more rows with no error would.
-_ROWS_SPENT_ON_CHOICES = 2.0
+# Fitted constants; benchmarks/error_bars.py few scores a change to them. Rows that have also chosen the
+# settings show errors that are too small, by a factor of 1 + optimism / (rows − spent).
+_OPTIMISM, _SPENT_ROWS = 1.3, 8.0
 
 
 class HeldOut(NamedTuple):
@@ -36,13 +36,13 @@ class Validation(NamedTuple):
     heavy_rows: Indices
 
 
-def few_rows_factor(scores: Any, count: float, chose: bool = True) -> Any:
+def few_rows_factor(scores: Any, count: float) -> Any:
     """How much further out quantiles at these normal `scores` lie, when their scale comes from `count` rows.
 
-    It is Student's correction, with one more if the rows `chose` the settings.
+    It is Student's correction, with one more for their having chosen the settings.
     """
-    count = max(count, 2)
-    return (1 + (np.square(scores) + 1) / (4 * count)) * (1 + chose * _ROWS_SPENT_ON_CHOICES / count)
+    student = 1 + (np.square(scores) + 1) / (4 * max(count, 2))
+    return student * (1 + _OPTIMISM / max(count - _SPENT_ROWS, _OPTIMISM))
 
 
 def capped(weights: Floats) -> Floats:

@@ -1,23 +1,27 @@
 """Fitting what a new subject or a later time adds to the error, on folds that held out such rows."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
 
 from widelimit.estimators.uncertainty.distribution import ALLOWANCE, SCORES, Distribution
 from widelimit.estimators.uncertainty.held_out import Answers, few_rows_factor
-from widelimit.estimators.uncertainty.rows import Indices, Mask, effective_count, quantile, tamed
+from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON
+from widelimit.estimators.uncertainty.rows import Indices, Mask, effective_count, quantile, spaced, tamed
 from widelimit.runtime.arrays import Floats
 
 _STARTS, _POWERS = (0.0, 0.03, 0.15, 1.0), (0.0, 0.5, 1.0)
 _TAIL = int(np.searchsorted(SCORES, 1.6))
 _LEVEL = 0.896  # Of the central interval that ends at that score.
-_STRETCHES, _RECENT = 6, 0.03
+_STRETCHES, _RECENT, _PROBE_ROWS = 6, 0.03, 256
 # Fitted constants; benchmarks/error_bars.py scores a change to them.
 _UNITS_TO_TRUST_A_QUANTILE = 20
 # The means of neighbouring stretches of a random walk differ by two thirds of the variance of their middles.
 _RATE = 1.5
+# How fast later rows move apart changes from period to period too, and the folds have seen few periods.
+_CAUTION = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,19 +31,21 @@ class Widening:
     Attributes:
         start: growth(h) is start + h + h², for h as a share of the training rows' span; ∞ for no growth.
         power: size is a familiar row's variance to this power.
-        offset: With `rate`, the least that it adds is offset + rate·h, as a random walk would.
+        drift: Coefficients of 1, h and h² in the least variance of what all later rows have in common.
+        scatter: The share of level·growth·size that they do not have in common, and which comes on top.
     """
 
     level: float
     start: float
     power: float
-    offset: float = 0.0
-    rate: float = 0.0
+    drift: Floats = field(default_factory=lambda: np.zeros(3))
+    scatter: float = 0.0
 
     def __call__(self, horizons: Floats, familiar: Floats) -> Floats:
         growth = self.start + horizons * (1 + horizons) if np.isfinite(self.start) else 1.0
-        added = np.maximum(self.level * growth * familiar**self.power, self.offset + self.rate * horizons)
-        return np.where(horizons > 0, added, 0)
+        measured = self.level * growth * familiar**self.power
+        least = self.scatter * measured + np.polyval(self.drift[::-1], horizons * 1.0)
+        return np.where(horizons > 0, np.maximum(measured, least), 0)
 
 
 def fit_widening(
@@ -68,9 +74,9 @@ def fit_widening(
         by_coverage = float(quantile(shortfalls[used] / sizes, _LEVEL, weights))
         count = effective_count(np.bincount((answers.fold if walk else answers.unit)[used], weights))
         level = np.average([by_moment, by_coverage], weights=[_UNITS_TO_TRUST_A_QUANTILE, count])
-        factor = few_rows_factor(SCORES[_TAIL], count, chose=not walk) ** 2
-        # A familiar row's part of the error is well measured in time, but not on the same few subjects.
-        usual = 0 if walk else weights @ familiar[used] / (weights @ sizes)
+        factor, usual = 1.0, weights @ familiar[used] / (weights @ sizes)
+        if not walk:  # The whole error is measured on these few subjects. In time, `walk` allows for luck.
+            factor = few_rows_factor(SCORES[_TAIL], count) ** 2
         return Widening(float(max((level + usual) * factor - usual, 0)), start, power)
 
     def loss(form: tuple[float, float]) -> float:
@@ -80,7 +86,7 @@ def fit_widening(
         return float(np.average(losses, weights=answers.weight[between])) + 0.04 * form[1]
 
     def floored(widening: Widening) -> Widening:
-        return replace(widening, offset=least.offset, rate=least.rate)
+        return replace(widening, drift=least.drift, scatter=least.scatter)
 
     form, held = min(product(_STARTS if walk else [np.inf], _POWERS), key=loss), np.zeros(len(errors))
     for fold in np.unique(answers.fold):
@@ -91,26 +97,41 @@ def fit_widening(
     return floored(levelled(*form, between)), held
 
 
-def random_walk(later: Answers, usual: Answers, times: Floats) -> Widening:
-    """What a random walk would add: from where the errors now stand, at the rate at which they wander.
+def least_drift(later: Answers, usual: Answers, times: Floats, turn: float) -> Widening:
+    """A few forward folds are a few draws of the drift, and may all be lucky. This does not depend on luck.
 
-    A few forward folds are a few draws of the drift, and may all be lucky. Each has many steps, though.
+    The errors may stay where they now stand, wander on as they did from step to step within the folds, and
+    grow by `turn` a span, if the target goes on as it came and the networks do not.
     """
-    steps, lengths = 0.0, 1e-300
+    steps, lengths, common = 0.0, 1e-300, 0.0
     for fold in np.unique(later.fold):
         these = later[later.fold == fold]
         moments = np.unique(these.horizon, return_inverse=True)[1]
         stretch = np.unique(moments * _STRETCHES // (moments.max() + 1), return_inverse=True)[1]
-        means, noises = _mean_errors(these, stretch)
+        (means, noises), counts = _mean_errors(these, stretch), np.bincount(stretch)
         steps += np.sum(np.diff(means) ** 2 - noises[1:] - noises[:-1])
-        lengths += np.ptp(np.bincount(stretch, these.horizon) / np.bincount(stretch))
-    recent = usual[
-        times[usual.row] >= np.quantile(times[usual.row], 1 - max(_RECENT, min(5 / len(usual), 1)))
-    ]
-    mean, noise = _mean_errors(recent, np.zeros(len(recent), np.intp))
-    return Widening(
-        0.0, np.inf, 0.0, max(float(mean[0] ** 2 - noise[0]), 0.0), _RATE * max(float(steps / lengths), 0.0)
-    )
+        lengths += np.ptp(np.bincount(stretch, these.horizon) / counts)
+        common += counts @ means**2 / len(later)
+    recent = times[usual.row] >= np.quantile(times[usual.row], 1 - max(_RECENT, min(5 / len(usual), 1)))
+    (mean,), (noise,) = _mean_errors(usual[recent], np.zeros(recent.sum(), np.intp))
+    excess = np.subtract(*(np.mean(tamed(each.y - each.prediction) ** 2) for each in (later, usual)))
+    drift = np.maximum([mean**2 - noise, _RATE * steps / lengths, turn**2], 0)
+    return Widening(0.0, np.inf, 0.0, drift, _CAUTION * float(1 - common / max(excess, common, 1e-300)))
+
+
+def turn_of_trend(x: Floats, clock: Mask, predict: Callable[[Floats], Floats]) -> float:
+    """How much the networks' trend past the last time differs from their trend before, in a span of time.
+
+    The first of the inputs that `clock` marks is the time itself.
+    """
+    if not clock.any():
+        return 0.0
+    index, rows = clock.argmax(), x[spaced(len(x), _PROBE_ROWS)].copy()
+    start, end, means = x[:, index].min(), x[:, index].max(), []
+    for share in (0, 1, 1 + USUAL_HORIZON):
+        rows[:, index] = start + share * (end - start)
+        means.append(np.median(predict(rows)))
+    return float(means[1] - means[0] - (means[2] - means[1]) / USUAL_HORIZON)
 
 
 def _mean_errors(answers: Answers, stretch: Indices) -> tuple[Floats, Floats]:
