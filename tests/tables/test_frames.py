@@ -208,6 +208,8 @@ def test_columns_are_described():
         "categories, 3 levels ('u', 'v', 'w')",
         "numbers",
     ]
+    many = fit_schema(pd.DataFrame({"c": ["", *"abcd"] * 2}))[0].inputs[0]
+    assert many.describe() == "categories, 4 levels, such as 'a', 'b'"
     assert "'n' holds -999" in remarks(schema, values)[0]
 
 

@@ -100,8 +100,10 @@ class Column:
     def describe(self) -> str:
         """How it was read, as in "dates, day-first, with the weekday and season"."""
         if self.kind == "category":
-            count = counted(len(self.levels), "level") + (f" ({listing(self.levels, 3)})" * bool(self.levels))
-            parts = [f"categories, {count}"] + ["letter case counts"] * self.match_case
+            named = [level for level in self.levels if level]
+            examples = f", such as {listing(named[:2])}" if len(named) > 3 else f" ({listing(named)})"
+            parts = [f"categories, {counted(len(named), 'level')}{examples * bool(named)}"]
+            parts += ["letter case counts"] * self.match_case
             parts += ["rare ones share an input"] * self.shares_input
         else:
             parts = [_KIND_NAMES[self.kind] + (f" in {quote(self.unit)}" if self.unit else "")]
