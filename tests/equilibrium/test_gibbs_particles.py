@@ -29,7 +29,7 @@ def test_particles_state_the_error_of_wells_whose_shares_have_frozen(sine):
     table = wl.Table(sine.X, sine.y + 0.3 * sine.X[:, 0] ** 2 + 10)
     exact, rough = wl.gibbs(table, **SETTINGS), wl.gibbs(table, method="particles", **SETTINGS)
     gap = rms(rough.predict(table.X) - exact.predict(table.X))
-    assert gap > 0.01 and wl.gibbs(table, method="particles", **SETTINGS).error == rough.error
+    assert gap > 0.01
     assert rough.error == pytest.approx(gap, rel=0.3)
     assert rms(rough.prediction_error(table.X)) == pytest.approx(rough.error, rel=0.02)
 
@@ -110,3 +110,4 @@ def test_particles_and_langevin_take_a_population(monkeypatch):
     np.testing.assert_allclose(run.mean, exact, atol=4e-3)
     rough = wl.gibbs(population, method="particles", **SETTINGS)
     np.testing.assert_allclose(rough.predict(QUERIES), exact, atol=4e-3)
+    assert wl.gibbs(population, method="particles", **SETTINGS).error == rough.error

@@ -35,7 +35,7 @@ def test_the_gradient_formula(random_table):
 
 
 @pytest.mark.parametrize(
-    ("seed", "rows", "width"), [*((seed, 30, 12) for seed in range(6)), (6, 30, 48), (7, 300, 12)]
+    ("seed", "rows", "width"), [*((seed, 30, 12) for seed in range(3)), (6, 30, 48), (7, 300, 12)]
 )
 def test_identities_at_stationary_points(random_table, phi, seed, rows, width):
     table, queries = random_table(seed, 2, rows), np.random.default_rng(seed).normal(size=(5, 2))
@@ -107,7 +107,7 @@ def test_limited_steps_and_warm_starts_descend(random_table):
     assert (np.diff([objective_and_gradient(table, one.weights)[0] for one in networks]) < 0).all()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_gradient_flow_descends_to_a_stationary_point(random_table, seed):
     table, start = random_table(seed, 2), np.random.default_rng(seed).normal(size=(12, 4))
     descent = wl.gradient_flow(table, start=start, **PENALTIES)

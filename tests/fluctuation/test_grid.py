@@ -13,7 +13,7 @@ PROBLEM = wl.Problem(
 
 
 def test_the_grid_converges_to_the_particles_and_states_its_error():
-    exact, gaps = wl.solve(PROBLEM, X, limit=True, rtol=0.002), []
+    exact, gaps = wl.solve(PROBLEM, X, limit=True), []
     for mesh in (0.4, 0.1, 0.025):
         law = wl.solve_grid(PROBLEM, X, mesh=mesh, time_step=mesh)
         gaps.append(np.abs(law.variance / exact.variance - 1).max())
@@ -49,7 +49,7 @@ def test_influence_on_a_table_matches_the_particles():
     np.testing.assert_allclose(grid.influence, exact.influence, atol=0.03 * np.abs(exact.influence).max())
     np.testing.assert_allclose(grid.data_variance, exact.data_variance, rtol=0.05)
     assert (np.abs(grid.data_variance / exact.data_variance - 1) <= grid.data_error).all()
-    assert grid.data_error.max() < 0.1
+    np.testing.assert_allclose(grid.data_error, exact.data_error, atol=0.05)
 
 
 def test_a_grid_that_cannot_work_is_refused():
