@@ -74,8 +74,8 @@ def _descend(task: Task, penalties: Penalties, steps: int, start: tuple[Indices,
     shares = targets.weights[rows] / np.bincount(rows)[rows]
     x = task.design.matrix[rows] * weights.column_scales(task.design.groups)
     # Round the start's outputs, the loss is a weighted squared error of the working response.
-    features = ACTIVATIONS[task.recipe.activation](x @ weights.hidden + weights.biases)
-    outputs = features @ weights.amplitudes / task.width + weights.intercept
+    features = ACTIVATIONS[task.recipe.activation](x @ weights.hidden.T + weights.biases)
+    outputs = features @ weights.amplitudes.T / task.width + weights.intercept
     loss = QuasiLikelihood(targets.link.rate, targets.link.top, targets.limit)
     curvature = loss.curvature(outputs)
     response = outputs - weights.intercept + loss.residual(outputs, targets.values[rows]) / curvature
@@ -83,12 +83,12 @@ def _descend(task: Task, penalties: Penalties, steps: int, start: tuple[Indices,
         Table(x, response[:, 0], shares * curvature[:, 0]),
         amplitude_decay=penalties[0],
         hidden_decay=penalties[1],
-        start=np.column_stack([weights.amplitudes, weights.hidden.T, weights.biases]),
+        start=np.column_stack([weights.amplitudes.T, weights.hidden, weights.biases]),
         neuron=_NEURONS[task.recipe.activation],
         tolerance=1e-3,
         steps=steps,
     ).weights
-    return weights._replace(amplitudes=ends[:, :1], hidden=ends[:, 1:-1].T, biases=ends[:, -1])
+    return weights._replace(amplitudes=ends[:, :1].T, hidden=ends[:, 1:-1], biases=ends[:, -1])
 
 
 def _walk(loss: Callable[[Penalties], float], guess: float) -> Penalties:

@@ -11,8 +11,8 @@ from widelimit.estimators.uncertainty.rows import Indices, Rows, spaced
 from widelimit.runtime.arrays import Floats, bucket, chunks
 
 # Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
-# Ramps can undo an early bend. Without them it would spoil a linear target, or inputs' small differences.
-_RANGE_WITH_RAMPS, _RANGE_WITHOUT_RAMPS = 2.0, 6.0
+# Ramps can undo an early bend. Otherwise it would spoil a linear target, or small differences of inputs.
+_SHORT_RANGE, _LONG_RANGE = 2.0, 6.0
 _TOTAL_VARIANCE = 12.0
 _LEAST_EIGENVALUE, _COLLINEAR_EIGENVALUE = 1e-5, 0.02
 _FEWEST_RAMPS, _MOST_RAMPS = 3, 63  # Of one input.
@@ -29,9 +29,9 @@ ROWS_IN_A_SUMMARY = 4  # A stored number is the mean of this many rows, so that 
 class Weights(NamedTuple):
     """One network while it trains: intercept + mean of amplitudes·activation(design·scale·hidden + biases)."""
 
-    hidden: Any
+    hidden: Any  # (neurons, columns)
     biases: Any
-    amplitudes: Any
+    amplitudes: Any  # (outputs, neurons)
     intercept: Any
     scales: Any  # One for each group, padded to the number of columns.
 
@@ -74,7 +74,7 @@ class Design:
         source = np.repeat(np.array(list(knots), np.intp), counts)
         start = np.concatenate([[], *(each[:-1] for each in knots.values())])
         slope = 1 / np.concatenate([[], *map(np.diff, knots.values())])
-        encoding = Encoding(_RANGE_WITH_RAMPS if knots else _RANGE_WITHOUT_RAMPS, source, start, slope)
+        encoding = Encoding(_SHORT_RANGE if knots and not decorrelated else _LONG_RANGE, source, start, slope)
 
         columns = encoding(sample).astype(np.float64)
         centre, variances = columns.mean(axis=0), columns.var(axis=0)
@@ -101,16 +101,16 @@ class Design:
     def network(self, weights: Weights, activation: str) -> Networks:
         """The same function of the encoding's own columns, with all that is linear folded in."""
         used = len(self.gain)
-        hidden = weights.hidden[:used] * (self.gain * weights.column_scales(self.groups)[:used])[:, None]
+        hidden = weights.hidden.T[:used] * (self.gain * weights.column_scales(self.groups)[:used])[:, None]
         hidden[self.mixed] = self.mixing @ hidden[self.mixed]
         biases = weights.biases - self.centre @ hidden
-        amplitudes, intercept = weights.amplitudes, weights.intercept.astype(np.float64)
+        amplitudes, intercept = weights.amplitudes.T, weights.intercept.astype(np.float64)
         if len(intercept) > 1:
             amplitudes, intercept = (
                 amplitudes - amplitudes.mean(axis=1, keepdims=True),
                 intercept - intercept.mean(),
             )
-        layers = (array.astype(np.float32) for array in (hidden, biases, amplitudes))
+        layers = (np.ascontiguousarray(array, np.float32) for array in (hidden, biases, amplitudes))
         return Networks(self.encoding, next(layers), next(layers), next(layers), intercept, activation)
 
 

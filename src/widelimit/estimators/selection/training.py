@@ -17,7 +17,7 @@ from widelimit.estimators.selection.design import Design, Weights
 from widelimit.estimators.selection.recipe import QuasiLikelihood, Recipe, Targets
 from widelimit.estimators.uncertainty.rows import Indices, effective_count
 from widelimit.problem.losses import CrossEntropy
-from widelimit.runtime.arrays import chunks
+from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError
 from widelimit.runtime.executors import ordered_map
@@ -79,10 +79,9 @@ def _descend(
     activation: str, state: TrainingState, x: Any, y: Any, groups: Any, settings: Any
 ) -> TrainingState:
     def outputs(weights: Weights, x: Any) -> Any:
-        features = ACTIVATIONS[activation](
-            x @ (weights.column_scales(groups)[:, None] * weights.hidden) + weights.biases
-        )
-        return features @ weights.amplitudes / len(weights.biases) + weights.intercept
+        # With neurons first, no large product has a transposed left factor, which XLA runs four times slower.
+        z = (weights.hidden * weights.column_scales(groups)) @ x.T + weights.biases[:, None]
+        return (weights.amplitudes @ ACTIVATIONS[activation](z)).T / len(z) + weights.intercept
 
     decay, steps, *shape = settings
     loss = CrossEntropy() if len(state.weights.intercept) > 1 else QuasiLikelihood(*shape)
@@ -90,6 +89,12 @@ def _descend(
     return jax.lax.scan(
         lambda now, rows: (trainer.step(now, Batch(*rows, 1 / BATCH_SIZE)), None), state, (x, y)
     )[0]
+
+
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    """An empty float32 array on a 64-byte boundary, which JAX reads on a CPU without copying it."""
+    spare = np.empty(np.prod(shape) + 16, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,9 +123,9 @@ class Task:
             counts = np.bincount(targets.values[job.rows], targets.weights[job.rows], targets.classes)
             intercept = np.log(counts / counts.mean() + 0.5 * targets.classes / len(job.rows))
         weights = Weights(
-            normal((columns, self.width)) * (self.recipe.spread / (1 + self.design.variance) ** 0.5),
+            normal((self.width, columns)) * (self.recipe.spread / (1 + self.design.variance) ** 0.5),
             normal(self.width) * _INITIAL_BIAS,
-            normal((self.width, len(intercept))) * _INITIAL_AMPLITUDE,
+            normal((len(intercept), self.width)) * _INITIAL_AMPLITUDE,
             intercept.astype(np.float32),
             np.ones(columns, np.float32),
         )
@@ -141,10 +146,12 @@ class Task:
         shape = link.rate, link.top, self.targets.limit
         settings = np.array([self.decay(job.rows), self.recipe.steps, *shape], np.float32)
         groups = self.design.groups.astype(np.int32)
+        x = _aligned((STEPS_AT_ONCE, BATCH_SIZE, len(groups)))
         with precision(np.float32):
             for leg in legs:
                 for rows in self._batches(job, leg):
-                    x, y = self.design.matrix.take(rows, axis=0), self.targets.values[rows]
+                    self.design.matrix.take(rows, axis=0, out=x, mode="clip")  # "raise" would copy.
+                    y = self.targets.values[rows]
                     state = jax.block_until_ready(
                         _descend(self.recipe.activation, state, x, y, groups, settings)
                     )
