@@ -12,20 +12,24 @@ from widelimit.estimators.uncertainty.folds import deal_rows
 from widelimit.estimators.uncertainty.rows import Scaling
 
 
-def _calibrated(X, y, predict, *, weights=None, classes=0, bounds="auto", own=1e-8, **stated):
-    """`predict` takes rows of X, which should be near standard already. `own` is each part's variance."""
+def _calibrated(X, y, predict, *, weights=None, classes=0, bounds="auto", own=1e-8, learns=False, **stated):
+    """`predict` takes rows of X, which should be near standard already. `own` is each part's variance.
+
+    If `learns`, it is given the numbers of the training rows, and returns such a function.
+    """
     weights = np.ones(len(y)) if weights is None else weights
     scaling = None if classes else Scaling.fit(y, weights, inputs=False)
     rows = deal_rows(X, y if classes else scaling(y), weights, classes=classes, **stated)
 
-    def moments(x):
-        outputs = predict(x) if classes else (predict(x) - scaling.centre) / scaling.scale
+    def moments(x, train=slice(None)):
+        outputs = predict(train)(x) if learns else predict(x)
+        outputs = outputs if classes else (outputs - scaling.centre) / scaling.scale
         variances = np.full((3, *outputs.shape), own)
         return Moments(outputs, variances, variances.sum(axis=0))
 
     learnt = SimpleNamespace(
         committee=SimpleNamespace(predict=lambda x: moments(x).prediction),
-        held=[moments(X[fold.held]) for fold in rows.folds],
+        held=[moments(X[fold.held], fold.train) for fold in rows.folds],
         relevance=np.ones(X.shape[1]),
     )
     bars, validation = (

@@ -185,3 +185,12 @@ def test_weights_are_duplicates(seed, factor):
     np.testing.assert_array_equal(table[weighted.first][weighted.distinct], table[weighted.given])
     # Equal rows are separate observations where chance explains them, and else one.
     assert len(copied.first) == (len(copies) if seed % 2 else np.count_nonzero(weights))
+
+
+def test_a_crowded_cell_is_many_rows_but_a_heavy_row_is_one():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(3, size=1000), rng.integers(80, size=1000)] * 1.0
+    X[:200] = 2, np.nan
+    assert len(distinct_rows(X, rng.integers(2, size=1000) * 1.0, np.ones(1000)).first) == 1000
+    x, y = rng.normal(size=(2, 100))
+    assert len(distinct_rows(x[:, None], y, np.r_[200, np.ones(99)]).first) == 100

@@ -180,3 +180,18 @@ def test_validation_can_miss(calibrated):
     (held,) = calibrated(X, y, lambda x: x[:, 0]).validation.held
     assert held.distribution.covering_level(y[held.rows])[0] > 0.999
     assert covered(held.distribution, y[held.rows]).mean() == pytest.approx(0.9, abs=0.08)
+
+
+def test_later_rows_of_random_walks_are_covered(calibrated):
+    times, coverages, ratios = np.linspace(-1.7, 2.8, 320)[:, None], [], []
+    for seed in range(40):
+        y = np.cumsum(np.random.default_rng(seed).normal(size=320))
+
+        def interpolate(train, y=y):
+            return lambda x: np.interp(x[:, 0], times[:240][train, 0], y[:240][train])
+
+        law = calibrated(times[:240], y[:240], interpolate, learns=True, bounds=None).at(times[240:])
+        coverages.append(covered(law, y[240:]).mean())
+        ratios.append(law.std[-1] / np.sqrt(80))
+    assert np.mean(coverages) == pytest.approx(0.92, abs=0.05)
+    assert 1 < np.median(ratios) < 1.45  # The walk's own spread, and the doubt about its rate.

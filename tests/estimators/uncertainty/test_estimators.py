@@ -98,17 +98,12 @@ def test_a_new_subject_gets_an_honest_interval_and_a_known_one_a_narrow_one(stat
         assert correlation[0, 1] > 0.8 and abs(correlation[0, 2]) < 0.3
 
 
-def test_later_rows_of_a_random_walk_have_its_spread():
-    ratios, times = [], np.arange(500.0)
-    for seed in range(4):
-        rng = np.random.default_rng(seed)
-        X = np.c_[times, rng.normal(size=500)]
-        model = fit(X[:400], (0.3 * np.cumsum(rng.normal(size=500)) + X[:, 1])[:400])
-        std = model.predict(X, return_std=True)[1]
-        assert std[:400].mean() < std[-1] / 2 and next(iter(model.dependence_["scores"])) == "later"
-        ratios.append(std[-1] / (0.3 * np.sqrt(100)))
-    # No predictor errs less than the walk itself moves, and a network adds an error of its own.
-    assert 1 < np.mean(ratios) < 1.5
+def test_later_rows_get_wider_intervals_and_lead_the_report():
+    rng, times = np.random.default_rng(0), np.arange(250.0)
+    model = fit(times[:200, None], np.cumsum(rng.normal(size=200)))
+    std = model.predict(times[:, None], return_std=True)[1]
+    assert std[:200].mean() < std[-1] / 3 and std[-1] > std[220] > std[205]
+    assert list(model.dependence_["scores"]) == ["later", "random"]
 
 
 def test_a_few_rows_cover_on_average():

@@ -14,7 +14,7 @@ _PENALTIES = np.array([1e6, 300, 100, 30, 10, 3, 1], np.float32)
 _ITERATIONS = 8
 # Fitted constants; benchmarks/error_bars.py scores a change to them.
 _INPUT_WEIGHTS = (0.15, 0.7)
-_DEGREES_OF_FREEDOM = 8.0
+_DEGREES_OF_FREEDOM = 5.0
 
 
 def knots(values: Floats, count: int) -> Floats:

@@ -81,17 +81,22 @@ def _observations(table: Floats, weights: Floats, offsets: Indices) -> Indices:
     counts = _in_lowest_terms(merged)
     if counts is None:
         counts = np.diff(offsets, append=len(weights)).astype(np.float64)
-    levels = [np.unique(column, return_counts=True)[1] for column in table.T]
-    chance = np.prod([each @ (each - 1.0) / (rows * (rows - 1.0)) for each in levels])
-    if max(map(len, levels)) <= _MOST_LEVELS:
+    levels = [np.unique(column, return_inverse=True)[1] for column in table.T]
+
+    def agreement(sizes: Floats) -> float:
+        return float(sizes @ (sizes - 1.0) / (sizes.sum() * (sizes.sum() - 1.0)))
+
+    # Copies would vouch for themselves, so they count only in columns where distinct rows agree too.
+    pairs = ((np.bincount(level, counts), np.bincount(level)) for level in levels)
+    chance = np.prod([min(agreement(all_rows), 10 * agreement(distinct)) for all_rows, distinct in pairs])
+    if max(map(np.max, levels)) < _MOST_LEVELS:
         # A few cells that are all equally full have no lowest terms worth the name.
         whole = merged if np.ptp(counts) == 0 and (merged == np.round(merged)).all() else counts
         if np.median(whole) >= _COPIES_OF_A_CELL:
             counts, chance = whole, 1.0
-    total = counts.sum()
-    if counts @ (counts - 1) > _BEYOND_CHANCE * chance * total * (total - 1):
+    if agreement(counts) > _BEYOND_CHANCE * chance:
         return np.ones(rows, np.intp)
-    return np.ceil(counts * min(1, _MOST_ADDED_ROWS / total)).astype(np.intp)
+    return np.ceil(counts * min(1, _MOST_ADDED_ROWS / counts.sum())).astype(np.intp)
 
 
 def _in_lowest_terms(weights: Floats) -> Floats | None:

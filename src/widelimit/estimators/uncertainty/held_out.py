@@ -13,8 +13,9 @@ from widelimit.runtime.arrays import Floats
 _PARTS = 4
 # No row counts in calibration for more than this share of all, or for more than three average rows of few.
 _HEAVIEST_SHARE = 0.02
-# A scheme is harder than random rows if its mean absolute error is this many times theirs.
-_CLEARLY_WORSE, _FEWEST_COMPARED = 1.08, 20
+# With a mean absolute error this many times that on random rows, a scheme counts, and leads the report.
+_WORSE, _MUCH_WORSE = 1.08, 1.2
+_FEWEST_COMPARED = 20
 # Fitted constants; benchmarks/error_bars.py few scores a change to them. Rows that have also chosen the
 # settings show errors that are too small, by a factor of 1 + optimism / (rows − spent).
 _OPTIMISM, _SPENT_ROWS = 1.3, 8.0
@@ -167,10 +168,11 @@ def gather_evidence(rows: Rows, held: Any) -> Evidence:
     answers, dependence = Answers.by_scheme(rows, held), rows.dependence
     random, selecting = answers["random"], {fold.scheme for fold in rows.folds if fold.selects} - {"random"}
     known = random[random.known] if "new subject" in answers and random.known.sum() >= 2 else random
-    harder = {scheme for scheme, these in answers.items() if _harder(these, known, rows.classes)}
-    if "new subject" in answers.keys() - harder - selecting:
+    ratios = {scheme: _error_ratio(these, known, rows.classes) for scheme, these in answers.items()}
+    if "new subject" not in selecting and ratios.get("new subject", np.inf) < _WORSE:
         del answers["new subject"]
         dependence = dependence.without_subjects()
+    harder = {scheme for scheme, ratio in ratios.items() if ratio > _MUCH_WORSE}
     recognised = len(dependence.subject_columns) > 0
     answers["random"] = known if "new subject" in answers else random
 
@@ -186,9 +188,9 @@ def gather_evidence(rows: Rows, held: Any) -> Evidence:
     )
 
 
-def _harder(answers: Answers, usual: Answers, classes: int) -> bool:
-    """Whether the networks erred clearly more than in `usual`, on the rows that both hold."""
+def _error_ratio(answers: Answers, usual: Answers, classes: int) -> float:
+    """How many times more the networks erred than in `usual`, on the rows that both hold."""
     pair = [each[np.isin(each.row, other.row)] for each, other in ((answers, usual), (usual, answers))]
     pair = [each[each.once] for each in (pair if len(pair[0]) >= _FEWEST_COMPARED else (answers, usual))]
     errors = [np.average(each.errors(classes), weights=each.weight) for each in pair]
-    return bool(errors[0] > _CLEARLY_WORSE * errors[1])
+    return float(errors[0] / (errors[1] + 1e-300))

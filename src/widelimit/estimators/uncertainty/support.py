@@ -19,6 +19,8 @@ _LLOYD_STEPS = 3
 _LEAST_RELEVANCE = 0.15
 _MARGIN, _RANGE_MARGIN = 0.1, 0.25
 _UNSEEN_CHANGE = 0.5
+# So few rows past the others teach the networks little, and do not extend an input's range.
+_STRAY_SHARE = 0.0025
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class Support:
         centres: Means of clusters of training rows, times `metric`.
         profiles: The prediction at each, and its slope and curvature on the way there from the rows' mean.
         reach: Near the 98.5th and the 99.5th percentile of a row's distance to the nearest centre.
-        limits: The means of each input's few least and few greatest values.
+        limits: Each input's range, from means of a few values near either end.
         constant: Which inputs never varied.
         excused: The inputs that tell the time, for which held-out late rows have measured the error.
         unit: The spread of the target.
@@ -68,7 +70,10 @@ class Support:
             predict(each).reshape(len(means), -1) for each in (means, means / 2, 0 * means)
         )
         stride = np.maximum(np.linalg.norm(means * metric, axis=1, keepdims=True), 1) / 2
-        profiles = np.array([there, (there - halfway) / stride, (there - 2 * halfway + middle) / stride**2])
+        slope, curvature = (there - halfway) / stride, (there - 2 * halfway + middle) / stride**2
+        profiles = np.array(
+            [there, np.maximum(np.abs(slope), np.abs(slope + curvature * stride / 2)), curvature]
+        )
         limits = np.array([_limits(column) for column in _without_copies(x).T]).T
         excused = np.zeros(len(metric), bool) if excused is None else excused
         return cls(metric, means * metric, profiles, reach, limits, constant, excused, unit)
@@ -111,12 +116,12 @@ def _without_copies(x: Floats) -> Floats:
 
 
 def _limits(column: Floats) -> Floats:
-    """An extreme that several rows share is kept, as are both values of an indicator."""
+    """Where an input's rows run out. An extreme that several rows share is kept, as is a rare indicator's."""
     count = min(_FEWEST_MEMBERS, -(-len(column) // 2))
-    ordered = np.partition(column.astype(np.float64), [count - 1, len(column) - count])
-    least, most = ordered[:count], ordered[len(column) - count :]
-    if abs(most.max() - least.min() - 1) < 1e-6 and len(np.unique(column)) == 2 < len(column):
-        return np.array([least.min(), most.max()])
+    strays, ordered = max(int(_STRAY_SHARE * len(column)) - 2, 0), np.sort(column).astype(np.float64)
+    if abs(ordered[-1] - ordered[0] - 1) < 1e-6 and np.count_nonzero(np.diff(ordered)) == 1 < len(column) - 1:
+        return ordered[[0, -1]]
+    least, most = ordered[strays:][:count], ordered[::-1][strays:][:count]
     # The mean of the last few falls short of the last by about their spread.
     return np.array([least.mean() - least.std() / 2, most.mean() + most.std() / 2])
 
