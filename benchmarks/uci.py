@@ -26,23 +26,34 @@ MOST_ROWS_FOR_GAUSSIAN_PROCESS = 2000
 
 def ours(name, X, y):
     model = getattr(wl, name)(random_state=0).fit(X, y)
-    return lambda X: model.explain(X)[["prediction", "std", "lower", "upper"]].to_numpy().T
+    return lambda X, y: model.explain(X, y=y)[["prediction", "log_density", "lower", "upper"]].to_numpy().T
+
+
+def normal(peer, X, y):
+    """A peer that gives a standard deviation, or `None`, in place of a density."""
+    predict = peer(X, y)
+
+    def explain(X, y):
+        mean, std, lower, upper = predict(X)
+        return mean, np.nan if std is None else norm.logpdf(y, mean, std), lower, upper
+
+    return explain
 
 
 METHODS = {
     "MeanFieldRegressor": partial(ours, "MeanFieldRegressor"),
     "AdaptiveKernelRegressor": partial(ours, "AdaptiveKernelRegressor"),
-    "Random features": uci_peers.random_features,
-    "Deep ensemble": uci_peers.deep_ensemble,
-    "Gaussian process": uci_peers.gaussian_process,
-    "NGBoost": uci_peers.ngboost,
-    "MAPIE": uci_peers.mapie,
+    "Random features": partial(normal, uci_peers.random_features),
+    "Deep ensemble": partial(normal, uci_peers.deep_ensemble),
+    "Gaussian process": partial(normal, uci_peers.gaussian_process),
+    "NGBoost": partial(normal, uci_peers.ngboost),
+    "MAPIE": partial(normal, uci_peers.mapie),
 }
 
 
 @cache
 def score(data, folder, method, table, split):
-    """Test RMSE, Gaussian NLL, coverage of 90% intervals, and the CPU seconds of the fit."""
+    """Test RMSE, NLL, coverage of 90% intervals, and the CPU seconds of the fit."""
     saved = folder and folder / f"{method}-{table}-{split}.json"
     if saved and saved.exists():
         return json.loads(saved.read_text())
@@ -52,8 +63,8 @@ def score(data, folder, method, table, split):
     start = time.process_time()
     predict = METHODS[method](X, y)
     seconds = time.process_time() - start
-    mean, std, lower, upper = predict(X_test)
-    nll = np.nan if std is None else -norm.logpdf(y_test, mean, std).mean()
+    mean, log_density, lower, upper = predict(X_test, y_test)
+    nll = -np.mean(log_density)
     covered = np.mean((lower <= y_test) & (y_test <= upper))
     result = [float(value) for value in (np.sqrt(np.mean((y_test - mean) ** 2)), nll, covered, seconds)]
     if saved:

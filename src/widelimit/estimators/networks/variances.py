@@ -6,6 +6,7 @@ the features' second moments, where the tangent form would have to store trainin
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -48,11 +49,17 @@ class LastLayer:
 
     def coordinates(self, features: Floats) -> Floats:
         """Of rows, (rows, modes + 1). Their inner products are the ridge regression's hat matrix."""
-        along = np.ones((len(features), len(self.spectrum) + 1))  # The last is the intercept's.
-        along[:, :-1] = (features - self.centre) @ self.modes / np.sqrt(self.spectrum + self.ridge)
+        matrix, shift = self._projection
+        along = features @ matrix
+        along += shift
         return along
 
-    @property
+    @cached_property
+    def _projection(self) -> tuple[Floats, Floats]:
+        matrix = np.pad(self.modes / np.sqrt(self.spectrum + self.ridge), ((0, 0), (0, 1)))
+        return matrix, np.r_[-self.centre @ matrix[:, :-1], 1]  # The last coordinate is the intercept's.
+
+    @cached_property
     def filters(self) -> Floats:
         """Weights on the squared coordinates that give the init, sgd and data variances, up to a level."""
         pinned = np.r_[self.spectrum / (self.spectrum + self.ridge), 1]

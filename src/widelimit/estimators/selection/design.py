@@ -11,7 +11,7 @@ from widelimit.estimators.uncertainty.rows import Indices, Rows, spaced
 from widelimit.runtime.arrays import Floats, bucket, chunks
 
 # Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
-# Ramps can undo an early bend. Otherwise it would spoil a linear target, or small differences of inputs.
+# Ramps can undo an early bend. Otherwise it would spoil a linear target, or inputs' differences.
 _SHORT_RANGE, _LONG_RANGE = 2.0, 6.0
 _TOTAL_VARIANCE = 12.0
 _LEAST_EIGENVALUE, _COLLINEAR_EIGENVALUE = 1e-5, 0.02
@@ -27,7 +27,7 @@ ROWS_IN_A_SUMMARY = 4  # A stored number is the mean of this many rows, so that 
 
 
 class Weights(NamedTuple):
-    """One network while it trains: intercept + mean of amplitudes·activation(design·scale·hidden + biases)."""
+# Ramps can undo an early bend. Without them, or before decorrelating, it would hide the target.
 
     hidden: Any  # (neurons, columns)
     biases: Any

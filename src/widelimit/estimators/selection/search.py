@@ -13,7 +13,7 @@ from widelimit.problem.losses import CrossEntropy
 from widelimit.runtime.arrays import Floats
 
 # Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
-_ENOUGH_HELD_ROWS = 1200
+_ENOUGH_HELD_ROWS, _MANY_ROWS = 1200, 6000
 _FIRST_PENALTY, _FIRST_PENALTY_OF_CLASSES = 3.0, 8.0
 _PENALTY_PER_NOISE, _PENALTY_PER_BRIER_SCORE = 30.0, 50.0
 _PENALTY_RATIO, _MOST_RUNGS = 3.0, 4
@@ -96,7 +96,7 @@ class Search:
             self._curve_link()
             self._resist_outliers()
         self._match_noise()
-        self._drop_ramps()
+        self._choose_columns()
         self._walk_penalty()
         self._try_sines()
         self._lengthen()
@@ -132,7 +132,7 @@ class Search:
         return float(np.prod(means) ** (1 / len(means)))
 
     def _challenge(self, gain: float = LEAST_GAIN, **changes: Any) -> bool:
-        trial = self._trial(replace(self.best.recipe, **changes))
+        self._latest = trial = self._trial(replace(self.best.recipe, **changes))
         won = trial.loss < (1 - gain) * self.best.loss
         if won:
             self.best = trial
@@ -170,12 +170,16 @@ class Search:
             self._set_limit()
             self._curve_link()
 
-    def _drop_ramps(self) -> None:
+    def _choose_columns(self) -> None:
         """A smooth target is better off without them; collinear inputs may hide it in small differences."""
-        if self.best.task.design.ramps:
+        ramped = smooth = self.best
+        if ramped.task.design.ramps:
             self._challenge(ramps=False)
+            smooth = self._latest
         if collinear(self.rows.x):
             self._challenge(ramps=False, decorrelated=True)
+            if ramped.loss < smooth.loss and self._latest.loss < (1 - _CLEAR_GAIN) * smooth.loss:
+                self._challenge(ramps=True, decorrelated=True)
 
     def _guessed_penalty(self) -> float:
         """A fixed prior on the weights is a penalty in proportion to the noise."""
@@ -220,13 +224,14 @@ class Search:
 
     def _lengthen(self) -> None:
         """Train for longer while that pays. As the noise falls, so does the penalty."""
-        noise = self.best.noise
+        # On many rows, a longer run's networks differ more, so their mean gains where one alone does not.
+        noise, gain = self.best.noise, -_CLEAR_GAIN if len(self.rows) > _MANY_ROWS else _GAIN_WORTH_STEPS
         while self.best.recipe.steps < self.longest:
             before = self.best
             steps = _LENGTH_RATIO * before.recipe.steps
             penalty = before.recipe.penalty * min(before.noise / (noise or 1), 1)
             self._challenge(
-                _GAIN_WORTH_STEPS,
+                gain,
                 steps=self.longest if 1.5 * steps > self.longest else steps,
                 penalty=penalty,
             )
