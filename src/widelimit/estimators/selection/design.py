@@ -27,7 +27,7 @@ ROWS_IN_A_SUMMARY = 4  # A stored number is the mean of this many rows, so that 
 
 
 class Weights(NamedTuple):
-# Ramps can undo an early bend. Without them, or before decorrelating, it would hide the target.
+    """One network in training: intercept + mean of amplitudes·activation(hidden·scale·row + biases)."""
 
     hidden: Any  # (neurons, columns)
     biases: Any
