@@ -22,7 +22,7 @@ class Link:
 
     Attributes:
         rate: 0 for a straight line; above 0 for a target with a long right tail, and below for a left one.
-        top: The value of rate·output among the most extreme training targets.
+        top: The value of rate·output from which it goes straight on.
     """
 
     offset: float = 0.0

@@ -14,6 +14,7 @@ from widelimit.runtime.arrays import Floats, bucket, chunks
 # Ramps can undo an early bend. Otherwise it would spoil a linear target, or inputs' differences.
 _SHORT_RANGE, _LONG_RANGE = 2.0, 6.0
 _TOTAL_VARIANCE = 12.0
+_ROUGHNESS, _LEAST_RAMP_EIGENVALUE = 0.18, 2e-3
 _LEAST_EIGENVALUE, _COLLINEAR_EIGENVALUE = 1e-5, 0.02
 _FEWEST_RAMPS, _MOST_RAMPS = 3, 63  # Of one input.
 _USUAL_COLUMNS, _COLUMNS_OF_MANY_ROWS, _MANY_ROWS = 128, 256, 4000
@@ -66,8 +67,8 @@ class Design:
     ramps: int
 
     @classmethod
-    def of(cls, rows: Rows, *, ramps: bool, decorrelated: bool) -> Self:
-        """With or without ramps; and with the inputs themselves, or their principal components."""
+    def of(cls, rows: Rows, *, ramps: bool, decorrelated: bool, rough: bool = False) -> Self:
+        """With the columns that a `Recipe` asks for."""
         sample, inputs = rows.x[spaced(len(rows), _SAMPLE_ROWS)], rows.x.shape[1]
         knots = _knots(sample, len(rows)) if ramps else {}
         counts = [len(each) - 1 for each in knots.values()]
@@ -80,6 +81,11 @@ class Design:
         centre, variances = columns.mean(axis=0), columns.var(axis=0)
         mixed = _continuous(sample) if decorrelated else np.empty(0, np.intp)
         mixing = _whitening(columns[:, mixed] - centre[mixed])
+        if rough:
+            mixed, mixing = (
+                np.arange(inputs, len(centre)),
+                _roughening((columns - centre)[:, inputs:], source),
+            )
         variances[mixed] = (columns[:, mixed] @ mixing).var(axis=0)
         labels = np.r_[rows.source, inputs + source]
         labels[_continuous(sample)] = 2 * inputs + _continuous(sample)
@@ -136,6 +142,12 @@ def _whitening(centred: Floats) -> Floats:
     """To principal components of unit variance. Those that are lost in rounding get none."""
     values, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
     return vectors * (values > _LEAST_EIGENVALUE) / np.sqrt(np.abs(values) + _LEAST_EIGENVALUE)
+
+
+def _roughening(centred: Floats, source: Indices) -> Floats:
+    """A partial whitening of each input's ramps, which lets fine steps cost less against the trend."""
+    values, vectors = np.linalg.eigh(centred.T @ centred / len(centred) * (source[:, None] == source))
+    return vectors * (values + _LEAST_RAMP_EIGENVALUE) ** -_ROUGHNESS @ vectors.T
 
 
 def _knots(sample: Floats, rows: int) -> dict[int, Floats]:

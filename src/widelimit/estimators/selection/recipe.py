@@ -11,6 +11,8 @@ from widelimit.estimators.uncertainty.rows import Rows
 from widelimit.runtime.arrays import Floats
 
 _FLOOR_MARGIN = 0.1  # A curved link levels off this share of the mean's distance beyond the short end.
+# It goes straight on from the mean of this share of the targets, so that it cannot blow an odd row up.
+_TAIL_SHARE = 0.2
 _LEAST_LOG_SLOPE = -4.0
 # No row has more of the total weight than this, unless that is under a few times the mean weight.
 _LARGEST_SHARE, _ALWAYS_ALLOWED = 1 / 50, 5.0
@@ -25,6 +27,7 @@ class Recipe:
         penalty: The weight decay times the number of rows.
         ramps: Whether inputs get ramps.
         decorrelated: Whether inputs are replaced by their principal components.
+        rough: Whether fine steps between ramps are favoured. It does not go with `decorrelated`.
         activation: `"silu"` or `"sine"`.
         spread: The initial size of a neuron's input.
         skew: 1 or −1 for a link that suits a long right or left tail, and else 0.
@@ -36,6 +39,7 @@ class Recipe:
     penalty: float
     ramps: bool = True
     decorrelated: bool = False
+    rough: bool = False
     activation: str = "silu"
     spread: float = 2.0
     skew: int = 0
@@ -94,8 +98,8 @@ class Targets:
         spread = float(np.sqrt(np.average((y - mean) ** 2, weights=weights)))
         values, rate, top = (y - mean) / (spread or 1), 0.0, 0.0
         if recipe.skew:
-            ordered = np.sort(recipe.skew * values)
-            short, long = ordered[:ROWS_IN_A_SUMMARY].mean(), ordered[-ROWS_IN_A_SUMMARY:].mean()
+            ordered, tail = np.sort(recipe.skew * values), max(int(_TAIL_SHARE * len(y)), ROWS_IN_A_SUMMARY)
+            short, long = ordered[:ROWS_IN_A_SUMMARY].mean(), ordered[-tail:].mean()
             if short < 0 < long:
                 rate = recipe.skew / (-short * (1 + _FLOOR_MARGIN))
                 top = np.log1p(abs(rate) * long)

@@ -20,7 +20,7 @@ _PENALTY_RATIO, _MOST_RUNGS = 3.0, 4
 _LENGTH_RATIO = 3
 LEAST_GAIN, _GAIN_WORTH_STEPS, _CLEAR_GAIN = 0.004, 0.01, 0.03
 _LEAST_LIMIT, _UNLIMITED_SHARE = 2.0, 0.98
-_SKEWED = 0.6
+_SKEWED, _MUCH_LOWER = 0.6, 0.9
 _MOST_SINE_INPUTS, _UNEXPLAINED, _GAIN_OF_SINES = 3, 0.2, 0.1
 _SINE_SPREADS, _SINE_PENALTY = (12.0, 48.0), 0.003
 # A residual is gross beyond this many times the 90th percentile: five standard deviations of normal noise.
@@ -81,7 +81,7 @@ class Search:
         self.rows, self.width, self.workers = rows, width, workers
         self.folds = _choosing_folds(rows.folds)
         self.held = np.concatenate([fold.held for fold in self.folds])
-        self._designs: dict[tuple[bool, bool], Design] = {}
+        self._designs: dict[tuple[bool, ...], Design] = {}
         self._limit = np.inf
         self._later = later_networks + len(rows.folds) - len(self.folds)
         self.longest = _whole(np.clip(0.4 * len(rows), min(10 * len(rows), 2304), _MOST_STEPS))
@@ -98,15 +98,17 @@ class Search:
         self._match_noise()
         self._choose_columns()
         self._walk_penalty()
+        if self.best.recipe.penalty < _FIRST_PENALTY / _PENALTY_RATIO**3 and not self.rows.classes:
+            self._curve_link()  # The first penalty was too strong to show what it is worth.
         self._try_sines()
         self._lengthen()
         self.workers.planned = self._later * self.best.recipe.steps
         return self.best
 
     def _trial(self, recipe: Recipe) -> Trial:
-        key = recipe.ramps, recipe.decorrelated
+        key = recipe.ramps, recipe.decorrelated, recipe.rough
         if key not in self._designs:
-            self._designs[key] = Design.of(self.rows, ramps=recipe.ramps, decorrelated=recipe.decorrelated)
+            self._designs[key] = Design.of(self.rows, ramps=key[0], decorrelated=key[1], rough=key[2])
         task = Task(self._designs[key], Targets.of(self.rows, recipe), recipe, self.width)
         return self.score(task, self.workers.train(task, [fold_job(self.rows, fold) for fold in self.folds]))
 
@@ -141,7 +143,7 @@ class Search:
     def _curve_link(self) -> None:
         targets = self.best.task.targets
         skewness = np.average(targets.values**3, weights=targets.weights)
-        if abs(skewness) > _SKEWED:
+        if abs(skewness) > _SKEWED and not self.best.recipe.skew:
             self._challenge(skew=int(np.sign(skewness)))
 
     def _resist_outliers(self) -> None:
@@ -174,12 +176,15 @@ class Search:
         """A smooth target is better off without them; collinear inputs may hide it in small differences."""
         ramped = smooth = self.best
         if ramped.task.design.ramps:
-            self._challenge(ramps=False)
+            self._challenge(_CLEAR_GAIN, ramps=False)
             smooth = self._latest
         if collinear(self.rows.x):
-            self._challenge(ramps=False, decorrelated=True)
+            self._challenge(_CLEAR_GAIN, ramps=False, decorrelated=True)
             if ramped.loss < smooth.loss and self._latest.loss < (1 - _CLEAR_GAIN) * smooth.loss:
                 self._challenge(ramps=True, decorrelated=True)
+        # Labels are often thresholds of the inputs. Where ramps helped much, sharper ones may help more.
+        if self.rows.classes and self.best is ramped and ramped.loss < _MUCH_LOWER * smooth.loss:
+            self._challenge(rough=True)
 
     def _guessed_penalty(self) -> float:
         """A fixed prior on the weights is a penalty in proportion to the noise."""
