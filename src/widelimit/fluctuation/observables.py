@@ -44,7 +44,7 @@ class Observables(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         """The shape of a law's arrays."""
         outputs = (self.neuron.outputs,) if self.neuron.outputs > 1 else ()
-        return (*np.shape(self.times), len(self.queries), *outputs)
+        return (*(() if self.times is None else self.times.shape), len(self.queries), *outputs)
 
     def windows(self, problem: Problem) -> NDArray[np.intp]:
         """For each reading, the first and the last step whose weights it averages."""

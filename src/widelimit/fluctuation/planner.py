@@ -110,7 +110,7 @@ class Planner:
 
     def cheapest(self) -> Law:
         """The law by the cheapest method that can vouch for it."""
-        runs, notes = self.runs, []
+        runs, notes = self.runs, list[str]()
         for name, option in self._options():
             try:
                 law = option()

@@ -4,6 +4,7 @@ On particles, η is a change mⱼ in each one's mass, which is fixed, and a disp
 ⟨φ, η⟩ = meanⱼ (mⱼ φ(θⱼ) + ∇φ(θⱼ)·dⱼ).
 """
 
+import math
 from itertools import pairwise
 
 import jax.numpy as jnp
@@ -92,9 +93,9 @@ def forward(
     paths, particles = whole_number("paths", paths), whole_number("particles", particles)
     when, rng = observables.times, np.random.default_rng(whole_number("seed", seed, least=0))
     assert when is not None
-    numbers = particles * problem.parameters * (8 * _PATHS_PER_CALL + 2 * np.prod(observables.shape))
+    numbers = particles * problem.parameters * (8 * _PATHS_PER_CALL + 2 * math.prod(observables.shape))
     require_memory(
-        4 * numbers + 8 * paths * np.prod(observables.shape), "forward", "use fewer paths or queries"
+        4 * numbers + 8 * paths * math.prod(observables.shape), "forward", "use fewer paths or queries"
     )
     result = np.empty((paths, *observables.shape))
     strength = problem.network.width * training.step_size / training.batch_size

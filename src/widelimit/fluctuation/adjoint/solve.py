@@ -46,7 +46,7 @@ class _Standing(NamedTuple):
     """Where the clouds on one rung of the ladder stand."""
 
     level: int
-    count: int
+    clouds: int
     typical: float  # Their disagreement at the probes.
     excess: float  # The worst error that counts, over its target.
     work: float  # Of one of them.
@@ -63,16 +63,16 @@ class _Standing(NamedTuple):
 
     @property
     def exploded(self) -> bool:
-        return not self.typical <= (_EXPLODED if self.count == _MOST_CLOUDS else _SUSPECT)
+        return not self.typical <= (_EXPLODED if self.clouds == _MOST_CLOUDS else _SUSPECT)
 
     def worth(self, level: int, count: int, *, table: bool, strict: bool, most_work: float) -> bool:
         """Whether to climb to this rung. Only a `strict` target is chased through every level."""
         finer = level > self.level
-        needed = self.exploded or not self.excess <= (_PAIR_MARGIN if self.count == 2 else 1)
+        needed = self.exploded or not self.excess <= (_PAIR_MARGIN if self.clouds == 2 else 1)
         # At best the error falls like 1/particles, unless it is the rule's.
         reachable = self.typical <= _EXPLODED and self.excess <= 2 ** (_MOST_LEVELS - self.level)
         coarse_rule = not table and self.level < _COARSE_RULE_LEVELS and np.isfinite(self.typical)
-        hopeful = reachable or coarse_rule or self.count == 2
+        hopeful = reachable or coarse_rule or self.clouds == 2
         # A table has no rule to refine, and there more particles do little that more clouds do not.
         pays = strict or not finer or (self.excess > _WORTH_A_LEVEL / _USUAL_ERROR and not table)
         budget = most_work if strict or (self.exploded and not finer) else min(most_work, _USUAL_WORK)
