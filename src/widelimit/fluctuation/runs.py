@@ -22,6 +22,7 @@ from widelimit.fluctuation.variances import (
     Variance,
     inherited_share,
     initial_variance,
+    start_is_cheap,
     with_nearby,
     with_start,
 )
@@ -45,6 +46,7 @@ _READING_SHARE, _MOST_NEARBY_PAIRS = 0.125, 8  # Of a run's time, for the readin
 _LEAST_INHERITED = (
     0.5  # With a smaller share of the variance, a run's start saves under a quarter of the runs.
 )
+_MOST_RUNS_WITH_START = 2**14  # Past this, the neurons that tell the start would not fit in memory.
 _RUNS_PER_ROW = 32  # For influence by regression: its noise is then a sixth of std/√rows.
 
 
@@ -114,7 +116,7 @@ class Runs:
     def __post_init__(self) -> None:
         self._offsets = _nearby_offsets(self.problem, self.observables)
         self.samples = np.empty((0, len(self._offsets), *self.observables.shape))
-        self._starts = self.samples[:, 0] if self.problem.mean_field else None
+        self._starts = self.samples[:, 0] if start_is_cheap(self.problem, self.observables) else None
         self._initial: dict[int, Variance] = {}
         self.size = math.prod(self.observables.shape)
         self.seconds = run_seconds(self.problem, self.size)
@@ -180,7 +182,7 @@ class Runs:
     def variance(self) -> Variance:
         """The estimate from the runs so far."""
         nearby = with_nearby(self.samples)
-        if self._starts is None or len(self) < _MOST_PILOT_RUNS:
+        if self._starts is None or not _MOST_PILOT_RUNS <= len(self) < _MOST_RUNS_WITH_START:
             return nearby
         inherited = inherited_share(self.samples[:, 0], self._starts) >= _LEAST_INHERITED
         # The untrained variance must stay well ahead of the runs in precision.

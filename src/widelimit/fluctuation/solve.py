@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from widelimit.fluctuation.adjoint.solve import solve_adjoint
+from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
+from widelimit.fluctuation.cost import announced
 from widelimit.fluctuation.grid.solve import solve_grid
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Queries, observe
@@ -96,7 +97,9 @@ def solve(
     if method == "grid":
         law = solve_grid(problem, observables.queries, seed=seed, rtol=rtol, progress=bool(progress))
     elif limit:
-        law = solve_adjoint(problem, observables, seed=seed, rtol=rtol, limit=True)
+        with announced("Solving the flow", 1, flow_seconds(problem, observables), progress) as advance:
+            law = solve_adjoint(problem, observables, seed=seed, rtol=rtol, limit=True)
+            advance(1)
         reason = "The limit was asked for, and the adjoint along the flow gives it."
     elif method == "tangent":
         own = () if networks is None else runs_of(problem, networks)

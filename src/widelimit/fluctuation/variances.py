@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.dynamics.moments import Moments
+from widelimit.fluctuation.cost import run_seconds
 from widelimit.fluctuation.observables import Observables
 from widelimit.problem.neurons import neuron_values
 from widelimit.problem.spec import Problem
@@ -13,6 +14,7 @@ from widelimit.runtime.compilation import precision
 
 _NEARBY_DISAGREEMENT = 3.0  # Standard errors past which nearby iterates describe other times, not this one.
 INITIAL_NEURONS, _QUERIES_PER_CALL = 8192, 8
+_SECONDS_PER_QUERY = 3e-4
 
 
 class Variance(NamedTuple):
@@ -50,6 +52,12 @@ def with_nearby(samples: Floats) -> Variance:
     error, noise = (part.std(axis=0, ddof=1) / runs**0.5 for part in (pooled, pooled - shares[:, 0]))
     agree = (value > 0) & (np.abs(ratio(alone.value, value) - 1) <= _NEARBY_DISAGREEMENT * noise)
     return alone.where(agree, Variance(value, np.maximum(error, alone.error / offsets**0.5)))
+
+
+def start_is_cheap(problem: Problem, observables: Observables) -> bool:
+    """Whether `initial_variance` exists, and costs little beside a few dozen runs."""
+    queries = len(observables.queries)
+    return problem.mean_field and queries * _SECONDS_PER_QUERY <= 32 * run_seconds(problem, queries)
 
 
 def initial_variance(problem: Problem, observables: Observables, seed: int, count: int) -> Variance:
