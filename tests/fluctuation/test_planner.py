@@ -72,3 +72,13 @@ def test_long_work_starts_with_its_estimated_time(monkeypatch, capsys):
     assert not capsys.readouterr().err
     wl.solve(problem, X)
     assert "Training" in capsys.readouterr().err
+
+
+def test_an_mlp_goes_to_the_tangent_method_which_takes_the_users_networks():
+    x = np.random.default_rng(0).normal(size=(128, 3))
+    problem = wl.Problem(wl.MLP((64,)), wl.Table(x, np.sin(x[:, 0])), wl.Adam(0.01, 200, 32, 0.01, "cosine"))
+    assert wl.solve(problem, x[:5] + 0.1).method == "tangent"
+    networks = [wl.train(problem, seed=seed) for seed in (5, 6)]
+    assert "given networks" in wl.solve(problem, x[:5] + 0.1, networks=networks).reason
+    with pytest.raises(ValueError, match="finished runs"):
+        wl.solve(problem, x[:5], networks=networks, times=[1])
