@@ -34,6 +34,7 @@ nav:
       - papers.md
       - regressor.md
       - classifier.md
+      - error-bars.md
       - attributions.md
   - Reference:
       - command-line.md

@@ -195,3 +195,10 @@ def test_later_rows_of_random_walks_are_covered(calibrated):
         ratios.append(law.std[-1] / np.sqrt(80))
     assert np.mean(coverages) == pytest.approx(0.92, abs=0.05)
     assert 1 < np.median(ratios) < 1.45  # The walk's own spread, and the doubt about its rate.
+
+
+def test_a_heavy_tail_goes_on_past_the_largest_error(calibrated):
+    X, truth = inputs(0, 4000), stats.t(2.5)
+    y = X[:, 0] + truth.rvs(4000, random_state=0)
+    rare = calibrated(X, y, lambda x: x[:, 0]).at(np.zeros((1, 2))).quantiles([1e-4, 1 - 1e-4])
+    assert np.sqrt(-rare.prod()) == pytest.approx(truth.ppf(1 - 1e-4), rel=0.3)

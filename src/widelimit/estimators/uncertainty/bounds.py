@@ -39,7 +39,7 @@ class Bounds:
     @classmethod
     def fit(cls, y: Floats, scaling: Scaling, stated: Any = "auto") -> Self:
         """For standardised targets `y`. `stated` is "auto", None, or a pair of numbers, None or "auto"."""
-        zero, one, hundred = (scaling(np.float64(value)) for value in (0, 1, 100))
+        zero, one, hundred = scaling(np.array([0.0, 1.0, 100.0]))
         least, most = y.min(), y.max()
         found = [-np.inf, np.inf]
         if least >= zero:
@@ -54,7 +54,7 @@ class Bounds:
             for end, inferred, lifted in zip(checked_bounds(stated), found, (-np.inf, np.inf), strict=True)
         )
         bounds = cls(low, high, float(scaling.centre), float(scaling.scale), np.zeros(2), float(y.mean()))
-        if least < scaling(np.float64(low)) or most > scaling(np.float64(high)):
+        if least < scaling(np.array(low)) or most > scaling(np.array(high)):
             ends = " to ".join(f"{bounds.centre + bounds.scale * end:.6g}" for end in (least, most))
             raise ValueError(f"The target runs from {ends}, beyond the bounds {low:g} and {high:g}.")
         return bounds
@@ -161,7 +161,8 @@ class Bounds:
         pivot = pivots[0] if len(rooms) == 1 else np.where(-pivots[0] < pivots[1], *pivots)
         errors = _stretched(errors, pivot, weights)
         if len(rooms) == 2:  # That may have crossed the farther bound. Shrinking towards either one cannot.
-            errors = np.clip(errors, *pivots)
+            # A trace of the slope is kept, or the values that crossed would become one mass.
+            errors = (1 - 1e-6) * np.clip(errors, *pivots) + 1e-9 * errors
             errors = _stretched(errors, np.where((errors @ weights)[:, None] > 0, *pivots), weights)
         return errors
 
@@ -173,7 +174,7 @@ def _stretched(errors: Floats, pivot: Floats, weights: Floats) -> Floats:
 
 def checked_bounds(bounds: Any) -> tuple[Any, Any]:
     """The lower and the upper end of a `bounds` argument: each a number, None or "auto"."""
-    ends = [bounds] * 2 if bounds is None or isinstance(bounds, str) else bounds
+    ends: Any = [bounds] * 2 if bounds is None or isinstance(bounds, str) else bounds
     valid = np.iterable(ends) and len(ends := list(ends)) == 2
     if not valid or not all(end is None or end == (end if isinstance(end, Real) else "auto") for end in ends):
         raise ValueError(

@@ -18,7 +18,7 @@ from widelimit.estimators.uncertainty.rows import (
     spaced,
 )
 from widelimit.estimators.uncertainty.support import Support
-from widelimit.estimators.uncertainty.widening import fit_widening, least_drift, turn_of_trend
+from widelimit.estimators.uncertainty.widening import Widening, fit_widening, least_drift, turn_of_trend
 
 _MOST_INPUTS, _MOST_ANSWERS = 96, 40_000
 
@@ -41,7 +41,7 @@ def fit_error_bars(
     count = base.units if scheme == "new subject" else effective_count(base.weight)
     familiar, base_law, odd = FamiliarErrors.fit(limits, rows.x, inputs, base, count)
 
-    held, widenings, clock = [], {}, rows.source == dependence.time_column
+    held, widenings, clock = [], dict[str, Widening](), rows.source == dependence.time_column
     for name, these in answers.items():
         law = base_law
         if name != scheme:

@@ -63,7 +63,7 @@ class ClassDistribution:
 
         means = {name: groups(name).mean(axis=1) for name in ("probabilities", "familiar", "own", "kinds")}
         unknown = groups("probabilities").var(axis=1).sum(axis=1)
-        return replace(self, **means, outside=groups("outside").all(axis=1), unknown=unknown)
+        return replace(self, **means, outside=np.asarray(groups("outside").all(axis=1)), unknown=unknown)
 
     @property
     def doubt(self) -> Floats:

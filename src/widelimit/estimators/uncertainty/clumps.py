@@ -65,7 +65,7 @@ def find_clumped_subjects(x: Floats, source: Indices, pilot: Pilot) -> Subjects 
 
 def _slab(x: Floats) -> Floats:
     """The rows in a slice through the table, which keeps near copies together as a sample would not."""
-    order = np.argsort(x @ np.random.default_rng(0).normal(size=x.shape[1]).astype(x.dtype), kind="stable")
+    order = np.argsort(x @ np.random.default_rng(0).standard_normal((x.shape[1],), np.float32), kind="stable")
     return x[order[max(len(x) - _MOST_CLUMPED_ROWS, 0) // 2 :][:_MOST_CLUMPED_ROWS]].astype(np.float64)
 
 

@@ -1,5 +1,6 @@
 """Copies of a row, and weights, brought to one form, so that weight 2 is a duplicated row."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,7 +89,7 @@ def _observations(table: Floats, weights: Floats, offsets: Indices) -> Indices:
 
     # Copies would vouch for themselves, so they count only in columns where distinct rows agree too.
     pairs = ((np.bincount(level, counts), np.bincount(level)) for level in levels)
-    chance = np.prod([min(agreement(all_rows), 10 * agreement(distinct)) for all_rows, distinct in pairs])
+    chance = math.prod(min(agreement(all_rows), 10 * agreement(distinct)) for all_rows, distinct in pairs)
     if max(map(np.max, levels)) < _MOST_LEVELS:
         # A few cells that are all equally full have no lowest terms worth the name.
         whole = merged if np.ptp(counts) == 0 and (merged == np.round(merged)).all() else counts

@@ -107,7 +107,7 @@ def drifts_in_order(values: Floats, y: Floats, classes: int, order: Indices, pil
     """Whether neighbouring rows err alike, and not just because the table was sorted by a column."""
     rows = _middle(order)
     if classes:
-        by_target = np.count_nonzero(np.diff(y[order])) < 3 * classes
+        by_target = bool(np.count_nonzero(np.diff(y[order])) < 3 * classes)
     else:
         by_target = abs(_rising(y[rows]) - 0.5) > 0.2
     by_input = any(abs(_rising(column) - 0.5) > 0.35 for column in values[rows].T)

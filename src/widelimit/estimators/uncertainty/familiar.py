@@ -101,7 +101,7 @@ class FamiliarErrors:
             return coin, coin.law(bounds, x[answers.row], means, answers), part[:0]
         described = _features(bounds, means, answers.member, x[np.ix_(answers.row, inputs)])
         sides = np.flatnonzero(touched.sum(axis=0) >= _FEWEST_AT_A_BOUND)
-        atoms = [Atom.fit(side, touched[:, side], means, described, answers) for side in sides]
+        atoms = [Atom.fit(side, touched[:, side], means, described, answers) for side in sides.tolist()]
         masses = _masses({atom.side: logits for atom, logits in atoms}, len(means))
 
         between = ~touched[:, sides].any(axis=1)

@@ -76,7 +76,7 @@ def _folds(y: Floats, labels: Indices | None, scheme: Scheme) -> list[Fold]:
     count = min(count, len(sizes))
     rounds = np.tile(np.arange(count), (-(-len(sizes) // count), 1))
     # Sets of like size are dealt together, so that the folds come out even.
-    ranking = np.lexsort([np.bincount(labels, y) / sizes, -np.round(np.log(sizes))])
+    ranking = np.lexsort(np.array([np.bincount(labels, y) / sizes, -np.round(np.log(sizes))]))
     if scheme == "new subject" and len(sizes) < _ENOUGH_SUBJECTS:
         # Balancing the targets of a few subjects would hide how far their mean can be off.
         ranking = np.argsort(-np.round(np.log(sizes)), kind="stable")

@@ -4,7 +4,7 @@ Histograms of held-out errors are smoothed, and drawn towards the pooled one, wh
 law. Cross-validated likelihood chooses how much, so few rows get a plain shape and many get their own.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self
 
@@ -24,6 +24,8 @@ _ROWS_PER_CELL = 40
 _BANDWIDTHS = (0.03, 0.06, 0.12, 0.24)
 _PRIOR_ROWS, _POOLED_ROWS = (20.0, 100.0, 500.0), (10.0, 40.0, 160.0)
 _DEGREES_OF_FREEDOM = np.array([3.0, 5.0, 10.0, 40.0])
+# Power laws carry heavy tails on from the knot with 1.2% beyond it, if 15 errors there show their index.
+_TAIL, _FEWEST_IN_A_TAIL, _INDICES = int(np.searchsorted(SCORES, 2.25)), 15, (0.25, 0.6)
 _SCALES = np.exp(np.linspace(-1.5, 1.5, 121))
 
 
@@ -110,7 +112,8 @@ class Shape:
                         best = (loss, grid, masses, width)
         assert best is not None
         _, grid, masses, width = best
-        *held, whole = (cls(grid.means, grid.usual, grid.spreads, _quantiles(each, width)) for each in masses)
+        tails = _power_tails(errors)
+        *held, whole = (replace(grid, table=_with_tails(_quantiles(each, width), tails)) for each in masses)
         return whole, held
 
 
@@ -147,3 +150,24 @@ def _quantiles(masses: Floats, width: float) -> Floats:
         kept = np.sqrt(max(1 - width**2 / (mass @ (_BINS - mean) ** 2), 0.5))
         table.append(mean + kept * (np.interp(levels, np.r_[0, np.cumsum(mass)], _EDGES) - mean))
     return np.sinh(table)
+
+
+def _power_tails(errors: Floats) -> Floats:
+    """Hill's index of the lower and the upper tail, or 0 for one that is light or has too few rows."""
+    count = int(len(errors) * normal_cdf(-SCORES[_TAIL]))
+    if count < _FEWEST_IN_A_TAIL:
+        return np.zeros(2)
+    ordered = np.sort(errors - np.median(errors))
+    ends = np.maximum([-ordered[: count + 1], ordered[::-1][: count + 1]], 1e-9)
+    indices = np.log(ends[:, :-1] / ends[:, -1:]).mean(axis=1)
+    return np.where(indices < _INDICES[0], 0, np.minimum(indices, _INDICES[1]))
+
+
+def _with_tails(table: Floats, indices: Floats) -> Floats:
+    """Histograms end with the largest error seen, but much of a heavy tail's variance lies beyond it."""
+    rarities = normal_cdf(-SCORES[_TAIL]) / normal_cdf(-SCORES[_TAIL:])
+    medians = table[:, [len(SCORES) // 2]]
+    gaps = table - medians
+    for side, sign, index in zip((gaps[:, ::-1], gaps), (-1, 1), indices, strict=True):
+        side[:, _TAIL:] = sign * np.maximum(sign * side[:, _TAIL:], sign * side[:, [_TAIL]] * rarities**index)
+    return medians + gaps

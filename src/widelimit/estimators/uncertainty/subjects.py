@@ -51,7 +51,7 @@ def naming_columns(values: Floats, labels: Indices) -> Indices:
     constant = np.flatnonzero(_agreement(values, *chained_pairs(labels)) >= 0.98)
     heads = values[np.unique(labels, return_index=True)[1]]
     chosen, told = list[int](), 1
-    for column in sorted(constant, key=lambda column: -len(np.unique(heads[:, column]))):
+    for column in sorted(constant.tolist(), key=lambda column: -len(np.unique(heads[:, column]))):
         more = labelled(heads[:, [*chosen, column]]).max() + 1
         # A second measured trait makes it less likely that a new subject matches by chance.
         if more > told or (len(chosen) == 1 and len(np.unique(heads[:, column])) > len(heads) / 4):

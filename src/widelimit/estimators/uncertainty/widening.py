@@ -59,7 +59,7 @@ def fit_widening(
     """
     middle, familiar = law.bounds.split(law.centre, law.atoms)[1], law.familiar_variance
     errors = law.bounds.unsquash((answers.y - middle)[:, None], middle)[:, 0]
-    between, least = ~law.bounds.touched(answers.y).any(axis=1), walk or Widening(0.0, np.inf, 0.0)
+    between, least = law.bounds.touched(answers.y).sum(axis=1) == 0, walk or Widening(0.0, np.inf, 0.0)
     if between.sum() < 2:
         return least, least(horizons, familiar)
     ends = np.where(errors > 0, law.errors[:, _TAIL], -law.errors[:, -1 - _TAIL])
