@@ -47,7 +47,7 @@ def test_results_on_the_training_rows_are_in_labels(classifier, labels, table, t
 @pytest.mark.parametrize(
     ("y", "message"),
     [
-        (["a", "b", None, "a"], "no label .* row 2"),
+        (["a", "b", np.nan, "a"], "no label .* row 2"),
         (["a"] * 4, "one class"),
         ([0.5, 1.5, 2.2, 0], "continuous"),
     ],
@@ -55,3 +55,8 @@ def test_results_on_the_training_rows_are_in_labels(classifier, labels, table, t
 def test_what_is_no_label_is_refused(y, message):
     with pytest.raises(ValueError, match=message):
         wl.MeanFieldClassifier().fit(np.eye(4), y)
+
+
+def test_nullable_labels_keep_their_type(table):
+    model = wl.MeanFieldClassifier(width=16).fit(table[0][:20], pd.Series(table[1][:20] > 0, dtype="boolean"))
+    assert model.predict(table[2][:3]).dtype == bool

@@ -123,6 +123,7 @@ def test_bad_arguments_are_named(model, table):
             lambda: wl.MeanFieldRegressor().fit(X, y, times=np.r_[np.nan, y[1:]]),
             "times has no value in row 0",
         ),
+        (lambda: wl.MeanFieldRegressor().fit(X, 1e200 * y), "rescale"),
         (lambda: model.predict_quantiles(X, [0.5, 1.0]), "levels"),
         (lambda: model.predict_log_density(X, y[:3]), "y must have one entry"),
         (lambda: model.predict_interval(X, level=90), "level"),

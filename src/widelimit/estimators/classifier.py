@@ -91,8 +91,8 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
 
 
 def _labels(y: Any, rows: int) -> NDArray[Any]:
-    labels = arguments.one_for_each_row("y", column_or_1d(y, warn=True), rows)
-    if (gaps := pd.isna(labels)).any():
+    labels = arguments.one_for_each_row("y", column_or_1d(np.asarray(y), warn=True), rows)
+    if (gaps := pd.isna(np.asarray(y, dtype=object))).any():  # Among words, NumPy would make NaN a word.
         raise ValueError(f"y has no label (NaN) in row {gaps.argmax()}; leave such rows out.")
     if labels.dtype.kind == "f":
         assert_all_finite(labels, input_name="y")

@@ -17,6 +17,7 @@ from widelimit.tables.inference import fit_schema
 from widelimit.tables.schema import Schema
 
 MAX_CLASSES = 1_000
+_LARGEST_TARGET = 1e150
 _ENTRIES_AT_ONCE = 2**21
 _EXTRA_CANDIDATES = 512  # A row that is weaker than so many others for one stand-in counts as 0 there.
 
@@ -55,6 +56,10 @@ class GivenRows:
         classes = _classes(y[weights > 0]) if labels else None
         numbers = y if classes is None else class_numbers(classes, y)
         numbers = numbers.astype(np.float64).reshape(len(y), -1)
+        if (largest := np.abs(numbers).max()) > _LARGEST_TARGET:
+            raise ValueError(
+                f"The target reaches {largest:.3g}, whose variance no float can hold; rescale it."
+            )
         return cls(
             *fit_schema(X, weights, numbers[:, 0]), numbers, weights, groups, times, classes, y.ndim == 2
         )
