@@ -27,6 +27,20 @@ def test_all_answers_come_from_one_distribution(model, table):
     assert np.trapezoid(density, grid) == pytest.approx(0.8, abs=0.005)
 
 
+def test_codes_for_no_reading_are_named(table):
+    X, y, coded = table[0].copy(), table[1].copy(), np.arange(len(table[1])) < 3
+    X[5:9, 1], y[coded] = -200, -9999
+    for regressor in (wl.MeanFieldRegressor, wl.AdaptiveKernelRegressor):
+        with pytest.raises(ValueError, match=r"y is -9999 in 3 rows.*check_codes=False"):
+            regressor().fit(X, y)
+    with pytest.raises(ValueError, match="Column 1 of y is -9999"):
+        fit(X, np.column_stack([table[1], y]))
+    with pytest.warns(UserWarning, match="X holds -200 in 'x1'"):
+        assert fit(X, y, ~coded).targets_.min() > -9999
+    real = wl.MeanFieldRegressor(width=16, check_codes=False, random_state=0).fit(X, y)
+    assert real.targets_.min() == -9999
+
+
 def test_stated_bounds_hold(table):
     y = np.clip(table[1], -1, 1)
     model = wl.MeanFieldRegressor(width=16, bounds=(-1, 1), random_state=0).fit(table[0], y)

@@ -1,6 +1,7 @@
 """What cells mean, and which columns become inputs."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -288,10 +289,14 @@ REAL = np.random.default_rng(0).uniform(0.1, 5, 200).round(1)
         ([-9999, *REAL - 3], -9999),
         ([-200] * 9 + [*REAL * 400 + 300], -200),
         ([999.9, *REAL], 999.9),
+        ([-999.25, *REAL], -999.25),
+        ([float(np.float32(-999.9)), *REAL], -999.9000244),
+        ([float(np.finfo(np.float32).min), *REAL], -3.402823466e38),
+        ([65535, 65535, *REAL], 65535),
     ],
 )
 def test_a_code_for_no_reading(read, values, code):
-    with pytest.raises(ValueError, match=f"line 2.*--missing {code} .*--missing none"):
+    with pytest.raises(ValueError, match=f"line 2.*--missing {re.escape(str(code))} .*--missing none"):
         read(with_target(values))
     data = read(with_target(values), missing=(str(code),))
     assert (len(data.target), data.rows_without_target) == (200, len(values) - 200)
@@ -306,10 +311,21 @@ def test_a_code_for_no_reading(read, values, code):
         np.maximum(REAL * -50, -200),
         [-1, 0, 1] * 20,
         [-1, -1, *range(40)],
+        [99, 199, 299, 399, 999] * 9,
+        [*range(40), 99],
     ],
 )
 def test_zeros_and_caps_are_real(read, values):
     assert len(read(with_target(values)).target) == len(values)
+
+
+@pytest.mark.parametrize("codes", [(99, 98), (-9, -8), (-9999, -8888)])
+def test_codes_do_not_hide_each_other(read, codes):
+    text = with_target([*codes, 1, 2, 3, 4, 5] * 9)
+    for at, code in enumerate(codes):
+        with pytest.raises(ValueError, match=f"--missing {code} "):
+            read(text, missing=tuple(map(str, codes[:at])))
+    assert len(read(text, missing=tuple(map(str, codes))).target) == 45
 
 
 def test_missing_words_and_codes_are_remembered(read):

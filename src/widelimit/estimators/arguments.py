@@ -1,5 +1,6 @@
 """Checking what users pass to an estimator, with errors that name the argument."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from widelimit.problem.checks import real_number
 from widelimit.runtime.arrays import Floats
 from widelimit.tables import targets
 from widelimit.tables.frame import Frame, as_frame
+from widelimit.tables.names import counted, listing
+from widelimit.tables.remarks import input_codes
+from widelimit.tables.schema import Schema
 
 
 class RowsNotStoredError(ValueError, AttributeError):
@@ -39,6 +43,28 @@ def numeric_targets(y: Any, rows: int) -> Floats:
         numbers = targets.numbers(y)
     numbers = check_array(numbers, ensure_2d=False, dtype=np.float64, input_name="y")
     return one_for_each_row("y", numbers, rows, columns=True)
+
+
+def refuse_target_codes(y: Floats) -> None:
+    """`y` is (rows, targets). The user drops such rows, since a score would still count those that we did."""
+    for at, target in enumerate(y.T):
+        if (code := targets.suspect_code(target)) is not None:
+            name = "y" if y.shape[1] == 1 else f"Column {at} of y"
+            raise ValueError(
+                f"{name} is {code:.10g} in {counted(int((target == code).sum()), 'row')}, far from the rest, "
+                "which looks like a code for a missing value. Leave those rows out, or set check_codes=False "
+                "if it is real."
+            )
+
+
+def warn_of_input_codes(schema: Schema, values: Floats) -> None:
+    if codes := input_codes(schema, values):
+        written = ", ".join(sorted({f"{code:.10g}" for code in codes.values()}))
+        warnings.warn(
+            f"X holds {written} in {listing(list(codes))}, far from the other values. If that means no "
+            "reading, replace it with NaN, here and in the rows to predict.",
+            stacklevel=2,
+        )
 
 
 def weights(sample_weight: Any, rows: int) -> Floats:

@@ -70,7 +70,12 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
         self.__dict__.pop("_file", None)  # A failed refit must not leave the old model in place.
         given, rng = self._given(X, y, sample_weight, groups, times), check_random_state(self.random_state)
+        self._check_codes(given)
         return self._holding(fit_model(given, self._kind, self._parameters(), rng, self.executor))
+
+    def _check_codes(self, given: GivenRows) -> None:
+        """Look for numbers such as -9999 that stand for "no reading"."""
+        arguments.warn_of_input_codes(given.schema, given.values)
 
     def _parameters(self) -> dict[str, Any]:
         """Those that a file stores, and none that a user's subclass adds."""

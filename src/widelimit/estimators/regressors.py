@@ -11,6 +11,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from widelimit.estimators import arguments
 from widelimit.estimators.base import TableEstimator
 from widelimit.estimators.model_file.contents import MEMBERS, STEPS, WIDTH
+from widelimit.estimators.training_rows import GivenRows
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.memory import require_memory
 
@@ -21,8 +22,15 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
     The mean, `std`, intervals, quantiles and density all come from one predictive distribution.
     """
 
+    check_codes: bool
+
     def _read_target(self, y: Any, rows: int) -> Floats:
         return arguments.numeric_targets(y, rows)
+
+    def _check_codes(self, given: GivenRows) -> None:
+        if self.check_codes:
+            arguments.refuse_target_codes(given.y[given.weights > 0])
+            super()._check_codes(given)
 
     def _truth(self, y: Any, rows: int) -> Floats:
         truth = arguments.numeric_targets(y, rows).reshape(rows, -1)
@@ -101,6 +109,8 @@ class MeanFieldRegressor(TableRegressor):
         bounds: What the target can take, which no prediction, interval or quantile leaves. `"auto"` finds
             amounts that are never negative, and shares. `(low, high)` states the ends, each a number, `None`
             or `"auto"`; `None` lifts both.
+        check_codes: Whether `fit` stops at a target such as -9999, which lies far from all others and looks
+            like a code for "no reading", and warns of one in `X`. Turn it off if such values are real.
         random_state: Chooses the networks' initial weights and batches.
         progress: Whether `fit` shows a progress bar.
         n_jobs: How many threads `fit` uses; by default, one for each core.
@@ -122,13 +132,14 @@ class MeanFieldRegressor(TableRegressor):
         width: int = WIDTH,
         members: int = MEMBERS,
         bounds: Any = "auto",
+        check_codes: bool = True,
         random_state: Any = None,
         progress: bool = False,
         n_jobs: int | None = None,
         executor: Executor | None = None,
     ) -> None:
         self.width, self.members, self.bounds, self.random_state = width, members, bounds, random_state
-        self.progress, self.n_jobs, self.executor = progress, n_jobs, executor
+        self.check_codes, self.progress, self.n_jobs, self.executor = check_codes, progress, n_jobs, executor
 
 
 class AdaptiveKernelRegressor(TableRegressor):
@@ -141,6 +152,7 @@ class AdaptiveKernelRegressor(TableRegressor):
         width: The number of features φ.
         steps: The most L-BFGS steps for the features, which start from a trained network's.
         bounds: What the target can take, as for `MeanFieldRegressor`.
+        check_codes: Whether `fit` looks for codes such as -9999, as for `MeanFieldRegressor`.
         random_state: Chooses that start.
         progress: Whether `fit` shows a progress bar.
         n_jobs: How many threads `fit` uses; by default, one for each core.
@@ -156,10 +168,11 @@ class AdaptiveKernelRegressor(TableRegressor):
         width: int = WIDTH,
         steps: int = STEPS,
         bounds: Any = "auto",
+        check_codes: bool = True,
         random_state: Any = None,
         progress: bool = False,
         n_jobs: int | None = None,
         executor: Executor | None = None,
     ) -> None:
         self.width, self.steps, self.bounds, self.random_state = width, steps, bounds, random_state
-        self.progress, self.n_jobs, self.executor = progress, n_jobs, executor
+        self.check_codes, self.progress, self.n_jobs, self.executor = check_codes, progress, n_jobs, executor

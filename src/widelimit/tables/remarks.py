@@ -13,19 +13,30 @@ _ROWS_TO_JUDGE_BY, _SAMPLE_ROWS = 20, 2**15
 _FIRST_SERIAL, _LAST_SERIAL = 36_526, 51_135
 
 
+def input_codes(schema: Schema, values: Floats) -> dict[str, float]:
+    """By column, a number that looks like a code for "no reading"."""
+    sample = values[:: len(values) // _SAMPLE_ROWS + 1]
+    return {
+        column.name: code
+        for column, numbers in zip(schema.inputs, sample.T, strict=True)
+        if column.kind == "number" and len(values) > _ROWS_TO_JUDGE_BY
+        if (code := suspect_code(numbers)) is not None
+    }
+
+
 def remarks(schema: Schema, values: Floats) -> list[str]:
     """Sentences for the report of a fit to `values`."""
     if len(values) <= _ROWS_TO_JUDGE_BY:
         return []
-    notes, serials, counters = [], [], []
+    notes = [
+        f"{quote(name)} holds {code:.10g}, far from its other values; if that means no reading, give "
+        f"--missing {code:.10g}."
+        for name, code in input_codes(schema, values).items()
+    ]
+    serials, counters = [], []
     for column, numbers in zip(schema.inputs, values.T, strict=True):
         if column.kind != "number" or np.isnan(numbers).all():
             continue
-        if (code := suspect_code(numbers[:: len(numbers) // _SAMPLE_ROWS + 1])) is not None:
-            notes.append(
-                f"{quote(column.name)} holds {code:.10g}, far from its other values; if that means no "
-                f"reading, give --missing {code:.10g}."
-            )
         if _FIRST_SERIAL <= np.nanmin(numbers) < np.nanmax(numbers) <= _LAST_SERIAL:
             serials.append(column.name)
         if len(schema.inputs) > 1 and (np.diff(numbers) == 1).all():  # It stays, since a day does that too.

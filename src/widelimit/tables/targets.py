@@ -16,8 +16,11 @@ from widelimit.tables.frame import Frame, Origin
 from widelimit.tables.kinds import categories
 from widelimit.tables.kinds.values import read, recognise
 
-_NINES = re.compile(r"-?9{2,}(\.9+)?|-?9{2,}[78]")
-_ROUND = re.compile(r"-(\d0+|(\d)\2+|32767|32768)")
+# Nines, the null of well logs, and the fill values of GIS rasters and netCDF: one of these is enough.
+_TELLTALE = re.compile(r"-99|-?99+([789]|\.9+)|-999\.25|-?(3\.402823e\+38|9\.96921e\+36)")
+# These are also ordinary values, so they must recur and lie twice as far off.
+_ROUND = re.compile(r"-([1789]|\d0+|(\d)\2+|32768)|-?(9[789]|88+8|77+7|32767)|65535")
+_MOST_CODES = 4
 
 
 def _cells(column: Any, name: str) -> Cells:
@@ -53,18 +56,19 @@ def suspect_code(values: Floats) -> float | None:
     Zero is never one, nor is a cap, since other values lie close to that.
     """
     seen, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if len(seen) < 4:
-        return None
-    for end, rest in ((0, seen[1:]), (-1, seen[:-1])):
-        code, written = float(seen[end]), f"{seen[end]:.10g}"
-        gap, step = np.abs(rest - code).min(), np.median(np.diff(rest))
-        lone_negative = code < 0 <= rest[0] and len(rest) >= 10
-        if _NINES.fullmatch(written):
-            suspect = gap > np.ptp(rest) or (lone_negative and gap > 5 * step)
-        elif _ROUND.fullmatch(written) or code == -1:
-            suspect = counts[end] > 1 and (gap > 2 * np.ptp(rest) or (lone_negative and gap > 10 * step))
-        else:
-            suspect = False
-        if suspect:
-            return code
+    for inwards, repeats in ((seen, counts), (seen[::-1], counts[::-1])):
+        # Codes may come in a run, as 98 for "do not know" and 99 for "refused", and so hide each other.
+        for at in range(min(_MOST_CODES, len(seen) - 3)):
+            code, rest = inwards[at], inwards[at + 1 :]
+            written = f"{code:.0f}" if 1e7 < abs(code) < 1e15 else f"{code:.7g}"  # All that float32 holds.
+            telltale = _TELLTALE.fullmatch(written)
+            if not (telltale or _ROUND.fullmatch(written)):
+                break
+            gap, step = abs(rest[0] - code), np.median(np.abs(np.diff(rest)))
+            lone_negative = code < 0 <= rest.min() and len(rest) >= 10
+            spread = min(np.ptp(rest), 5 * step) if lone_negative else np.ptp(rest)
+            far = gap > spread if telltale else gap > 2 * spread and repeats[: at + 1].sum() > 1
+            # 999 is a price where the others are 199 and 299.
+            if far and not all(f"{value:.7g}".endswith("9") for value in rest[:10]):
+                return float(inwards[0])
     return None

@@ -19,6 +19,7 @@ from widelimit.tables.kinds import categories, dates, durations, numbers
 FEW_LEVELS = 20
 _REPEATS_OF_A_LEVEL = 5
 _SAMPLE_CELLS = 2**11
+_SINGLE_PRECISION = 2e-7
 _NO_VALUE = r"#[A-Z/0]+[!?]|(?i:[-+]?inf(?:inity)?)"
 # Databases write 9999-12-31 for "no end yet".
 _NEVER = np.datetime64("9999-01-01", "s").astype(float)
@@ -88,7 +89,10 @@ def read(cells: Cells, column: Column, remedy: str = "") -> Floats:
     values = reduce(np.fmax, (_measured(part, column, remedy) for part in cells.parts))
     for code in cells.missing if column.kind == "number" else ():
         with suppress(ValueError):
-            values = np.where(values == float(code.replace(",", ".")), np.nan, values)
+            number = float(code.replace(",", "."))
+            # A file of single precision holds -999.9 as -999.900024.
+            tolerance = 0 if number.is_integer() and abs(number) < 1e15 else _SINGLE_PRECISION
+            values = np.where(np.isclose(values, number, rtol=tolerance, atol=0), np.nan, values)
     if column.kind == "date":
         dates.refuse_swapped(cells)
         values = np.where(values < _NEVER, values, np.nan)
