@@ -1,7 +1,7 @@
 """Equilibria: accuracy against reference values, and time against our own Langevin simulation.
 
 python benchmarks/equilibria.py reference race                           # 40 s; --tune adds 3 min
-python benchmarks/equilibria.py errors                                   # 2 min
+python benchmarks/equilibria.py errors                                   # several minutes
 python benchmarks/equilibria.py sizes stationary --data UCI              # 40 s
 python benchmarks/equilibria.py tables --data UCI                        # 4 min
 """
