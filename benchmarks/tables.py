@@ -21,13 +21,14 @@ from scipy.stats import chi2
 from sklearn import datasets
 
 import widelimit as wl
-from widelimit.dynamics.sgd import Run
-from widelimit.fluctuation.tangent import response
-from widelimit.fluctuation.tangent.runs import read_run
+from widelimit.dynamics.members import Members
+from widelimit.fluctuation.tangent import accuracy as trust
+from widelimit.fluctuation.tangent import neurons
 
 SEEDS = range(5)
 REFERENCE_SEED = 1000
 QUERIES = 100
+solve = partial(wl.solve, method="tangent")
 
 
 def problem_on(X, y, *, width=256, steps=10_000, decay=1e-4, step_size=0.1):
@@ -101,11 +102,15 @@ def reference_cases(options):
 def all_cases(options):
     yield from reference_cases(options)
     for name, problem, x in made_cases():
-        yield name, problem, x, options.variance(problem, x, 300), options.variance(problem, x, 300, True)
+        yield name, problem, x, options.variance(problem, x, 250), options.variance(problem, x, 150, True)
 
 
 def std_error(variance, truth):
     return np.median(np.abs(np.sqrt(variance / truth) - 1))
+
+
+def covered(law, truth):
+    return np.mean(np.abs(truth / law.variance - 1) <= 3 * law.error)
 
 
 def spread(values):
@@ -116,24 +121,21 @@ def accuracy(options):
     """Means over seeds, and the worst seed in brackets."""
 
     def row(name, problem, x, plain, resampled):
-        laws = [wl.solve(problem, x, seed=seed) for seed in SEEDS]
-        networks = [wl.train(problem, member=member) for member in range(2)]
-        alone = wl.linearise(networks[0], problem.data, problem.training).law(x)
-        pair = wl.linearise(networks[0], problem.data, problem.training, others=networks[1:]).law(x)
-        covered = [np.mean(np.abs(plain - law.variance) <= 3 * law.error * law.variance) for law in laws]
+        laws = [solve(problem, x, seed=seed) for seed in SEEDS]
+        alone = wl.linearise(wl.train(problem), problem.data, problem.training).law(x)
         caution = [np.median(law.error) / np.median(np.abs(law.variance / plain - 1)) for law in laws]
+        parts = [np.abs((resampled - plain) / law.data_variance - 1) / law.data_error for law in laws]
         return (
             name,
             spread([std_error(law.variance, plain) for law in laws]),
             spread([std_error(law.variance + law.data_variance, resampled) for law in laws]),
-            f"{np.mean([law.error for law in laws]):.0%}",
-            f"{np.mean(covered):.0%} ({min(covered):.0%})",
-            f"{np.mean(caution):.1f} ({max(caution):.1f})",
+            f"{np.mean([covered(law, plain) for law in laws]):.0%}",
+            f"{np.mean(caution):.1f}",
+            f"{np.mean(np.less(parts, 3)):.0%}",
             f"{std_error(alone.variance, plain):.0%}",
-            f"{std_error(pair.variance, plain):.0%}",
         )
 
-    header = ["Case", "std", "With data", "Stated", "Within 3", "Stated/real", "1 network", "2 networks"]
+    header = ["Case", "std", "With data", "Within 3", "Stated/real", "Data within 3", "1 network"]
     print_table(header, (row(*case) for case in all_cases(options)))
     draws = (np.arange(10_000) + 0.5) / 10_000
     sizes = (2, 3, 5, 10, 25, 50, 300, 400)
@@ -142,32 +144,24 @@ def accuracy(options):
 
 
 def constants(options):
-    """Median over queries of the theory's standard deviation over the real one, with nothing calibrated."""
+    """The mean error of `solve`, and the share within three stated errors, when one fitted constant changes."""
+    cases = list(all_cases(options))
 
-    def row(name, problem, x, truth, _):
-        network, *others = (read_run(problem, x, 0, member).settled for member in range(3))
+    def row(module, name, factor):
+        with patch.object(module, name, getattr(module, name) * factor):
+            laws = [(solve(problem, x), truth) for _, problem, x, truth, _ in cases]
+        error = np.mean([std_error(law.variance, truth) for law, truth in laws])
+        return name, factor, f"{error:.1%}", f"{np.mean([covered(law, truth) for law, truth in laws]):.1%}"
 
-        def ratio(variance):
-            return f"{np.median(np.sqrt(variance / truth)):.2f}"
-
-        def form(patience):
-            with patch.object(response, "_PATIENCE", patience):
-                return wl.linearise(network, problem.data, problem.training, others=others)
-
-        usual = form(response._PATIENCE)
-        squares = (usual.response.at(x, network.width)[0] ** 2).sum(axis=2) / response._SHARE_OF_SUM
-        fast = usual.variances(x).sgd
-        alone = ratio(squares[:, 0] + fast), ratio(squares[:, 1:].sum(axis=1) + fast)
-        return name, *alone, *(ratio(form(patience).law(x).variance) for patience in (1, 5, 25))
-
-    cases = [case for case in all_cases(options) if "steps" in case[0] or "noise" in case[0]]
-    print_table(["Case", "Own", "Foreign", "c = 1", "c = 5", "c = 25"], (row(*case) for case in cases))
+    errors = ("_LEVEL_ERROR", "_LOW_RANK_ERROR", "_JITTER_ERROR", "_SHAPE_ERROR", "USELESS_WIDTH")
+    fitted = [(neurons, "_FREE_DURATIONS"), *((trust, name) for name in errors)]
+    print_table(["Constant", "Times", "Error", "Within 3"], (row(*c, f) for c in fitted for f in (0.5, 2)))
 
 
 def timing(options):
     def row(name, problem, x):
         run = cpu_seconds(lambda: wl.ensemble(problem, x, members=4))[0] / 4
-        solve = cpu_seconds(lambda: wl.solve(problem, x).data_variance)[0]
+        solve = cpu_seconds(lambda: solve(problem, x).data_variance)[0]
         return name, len(problem.data.y), problem.data.dim, run, solve, solve / run
 
     cases = [case[:3] for case in reference_cases(options)] + list(made_cases())
@@ -180,7 +174,7 @@ def convergence(options):
 
     def row(rtol):
         start = time.process_time()
-        laws = [wl.solve(problem, x, seed=seed, rtol=rtol) for seed in range(3)]
+        laws = [solve(problem, x, seed=seed, rtol=rtol) for seed in range(3)]
         runs = (time.process_time() - start) / len(laws) / run
         squares = [np.mean((law.variance / truth - 1) ** 2) - 2 / 399 for law in laws]
         return (
@@ -190,7 +184,7 @@ def convergence(options):
             f"{np.sqrt(2 / (runs - 1)):.0%}",
         )
 
-    wl.solve(problem, x)
+    solve(problem, x)
     print_table(
         ["rtol", "Cost in runs", "Error of variance", "Ensemble of that cost"], map(row, (None, 0.2, 0.1))
     )
@@ -207,7 +201,7 @@ def influence(options):
         rng, rows, mean = np.random.default_rng(0), len(problem.data.y), partial(cached, options, retrained)
         dropped = np.array([rng.permutation(rows) < rows // 10 for _ in range(20)])
         real = np.array([mean(problem, x, 1.0 - gone) for gone in dropped]) - mean(problem, x, np.ones(rows))
-        forecasts = [-(dropped @ wl.solve(problem, x, seed=seed).influence.T) for seed in range(3)]
+        forecasts = [-(dropped @ solve(problem, x, seed=seed).influence.T) for seed in range(3)]
         correlations = [np.corrcoef(forecast.ravel(), real.ravel())[0, 1] for forecast in forecasts]
         slope = np.mean([np.polyfit(forecast.ravel(), real.ravel(), 1)[0] for forecast in forecasts])
         return name, f"{np.mean(correlations):.2f} ({min(correlations):.2f})", f"{slope:.2f}"
@@ -219,9 +213,8 @@ def batch_variance(problem, x, pairs):
     """The variance between runs that share their initial weights."""
     gaps = []
     for pair in range(pairs):
-        first, second = Run(problem, REFERENCE_SEED, 2 * pair), Run(problem, REFERENCE_SEED, 2 * pair + 1)
-        second.theta = first.theta
-        gaps.append(first.finish().predict(x) - second.finish().predict(x))
+        first, second = (Members(problem, REFERENCE_SEED, [pair], order=order, lanes=1) for order in (0, 1))
+        gaps.append(first.predict(x, first.finish())[0] - second.predict(x, second.finish())[0])
     return np.mean(np.square(gaps), axis=0) / 2
 
 
@@ -230,7 +223,7 @@ def what_if(options):
 
     def row(name, steps):
         problem, x = uci_case(options, name, steps=steps)
-        law, table = wl.solve(problem, x, method="tangent"), problem.data
+        law, table = solve(problem, x), problem.data
         variance = partial(options.variance, x=x, members=60)
         pairs = [
             (law.what_if(width=width).variance, variance(replace(problem, network=wl.Network(width))))
@@ -255,7 +248,7 @@ def protein(folder, share):
     X, y, x, _ = uci_split(folder, "protein", standardise=True)
     rows = round(share * len(y))
     problem = problem_on(X[:rows], y[:rows])
-    seconds = cpu_seconds(lambda: wl.solve(problem, x).data_variance, repeats=2)[0]
+    seconds = cpu_seconds(lambda: solve(problem, x).data_variance, repeats=2)[0]
     return rows, len(x), seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

@@ -1,6 +1,7 @@
 """The tangent form of one network, against closed forms for a neuron that is linear in its weights."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -158,6 +159,23 @@ def test_form_survives_a_file(form, tmp_path):
     loaded = wl.TangentForm.from_arrays(read_archive(tmp_path / "form", "form", 1)[1], form.problem)
     np.testing.assert_array_equal(loaded.variances(QUERIES), form.variances(QUERIES))
     np.testing.assert_allclose(loaded.influence(QUERIES), form.influence(QUERIES), atol=2e-5)
+
+
+def test_arrays_of_version_0_1_give_what_they_gave():
+    arrays = dict(np.load(Path(__file__).with_name("version-1-form.npz")))
+    form = wl.TangentForm.from_arrays(arrays, wl.Problem(wl.Network(16), table(20), TRAINING))
+    np.testing.assert_allclose(form.variances(QUERIES), arrays["recorded"], rtol=2e-3)
+
+
+def test_settings_that_the_networks_contradict_are_left_out(form):
+    networks, data = [run[0] for run in form.runs], form.problem.data
+    wrong = wl.linearise(networks, data, replace(TRAINING, steps=2))
+    assert form.problem.training == TRAINING
+    assert "contradicts" in wrong.reason
+    np.testing.assert_allclose(
+        wrong.law(QUERIES).variance, wl.linearise(networks, data).law(QUERIES).variance
+    )
+    assert 0.75 < np.median(wrong.law(QUERIES).variance / form.law(QUERIES).variance) < 1.33
 
 
 @pytest.mark.parametrize("tails", [0, 1, 4])

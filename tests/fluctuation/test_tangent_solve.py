@@ -47,16 +47,36 @@ def runs():
     return wl.ensemble(PROBLEM, QUERIES, members=600, seed=100)
 
 
-def test_law_matches_an_ensemble(law, runs):
-    assert law.method == "tangent"
-    assert std_error(law.variance, runs.variance) < 0.15
-    assert np.mean(np.abs(runs.variance / law.variance - 1) < 3 * law.error) >= 0.9
-    assert (np.abs(law.mean - runs.mean) < 3 * np.sqrt(runs.variance)).all()
+def test_law_matches_an_ensemble(runs):
+    laws = [solve(seed=seed) for seed in range(4)]
+    assert laws[0].method == "tangent"
+    assert np.mean([std_error(law.variance, runs.variance) for law in laws]) < 0.08
+    assert 0.88 < np.median([law.variance / runs.variance for law in laws]) < 1.14
+    gaps = np.abs([(runs.variance / law.variance - 1) / law.error for law in laws])
+    assert np.mean(gaps < 3) >= 0.97
+    assert np.median(gaps) > 0.35
+    assert 0.45 < np.median(np.abs([(law.mean - runs.mean) / law.mean_error for law in laws])) < 0.9
 
 
-def test_data_variance_matches_the_bootstrap(law):
-    resampled = wl.ensemble(PROBLEM, QUERIES, members=200, seed=100, bootstrap=True)
-    assert std_error(law.variance + law.data_variance, resampled.variance) < 0.2
+def test_data_variance_matches_the_bootstrap(law, runs):
+    real = wl.ensemble(PROBLEM, QUERIES, members=200, seed=100, bootstrap=True).variance - runs.variance
+    assert 0.75 < np.median(law.data_variance / real) < 1.33
+    assert np.mean(np.abs(real / law.data_variance - 1) < 3 * law.data_error) >= 0.95
+
+
+def test_error_is_honest_at_the_rows_of_a_tiny_table():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5, 2))
+    y = np.sin(2 * X[:, 0]) + 0.5 * X[:, 1] + 0.2 * rng.normal(size=5)
+    problem = wl.Problem(wl.Network(64), wl.Table(X, y), wl.SGD(0.2, 2000, 8))
+    law, runs = solve(problem, X), wl.ensemble(problem, X, members=300, seed=7)
+    assert (np.abs(runs.variance / law.variance - 1) < 3 * law.error).all()
+
+
+def test_usual_effort_ends_soon_when_decay_kills_the_network():
+    law = solve(trained(step_size=1.0, steps=140, weight_decay=0.6))
+    assert (law.variance < 1e-20).all()
+    assert (law.mean_error**2 >= law.variance / 256).all()
 
 
 def test_rtol_is_delivered(runs):
@@ -76,8 +96,10 @@ def test_rtol_is_delivered(runs):
         pytest.param(trained(batch_size=1, step_size=0.05), id="single rows"),
         pytest.param(replace(PROBLEM, network=wl.Network(1)), id="one neuron"),
         pytest.param(
-            replace(PROBLEM, network=wl.Network(64, wl.Neuron(bump, 4), wl.Normal(1.0))), id="custom"
+            replace(trained(steps=300), network=wl.Network(64, wl.Neuron(bump, 4), wl.Normal(1.0))),
+            id="custom",
         ),
+        pytest.param(replace(trained(steps=600), network=wl.Network(64, wl.Dense("relu"))), id="relu"),
         pytest.param(replace(PROBLEM, data=wl.Table(X[:1], Y[:1])), id="one row"),
         pytest.param(replace(PROBLEM, data=wl.Population(wave, wl.Normal(dim=3), 0.2)), id="population"),
     ],
@@ -86,7 +108,7 @@ def test_stated_error_is_honest(problem):
     law, runs = solve(problem), wl.ensemble(problem, QUERIES, members=120, seed=100)
     assert (law.error <= 0.6).all()
     gaps = np.abs(np.log(runs.variance / law.variance)) / np.hypot(law.error, runs.error)
-    assert np.mean(gaps < 3) >= 0.9
+    assert np.mean(gaps < 3) >= 0.95
 
 
 @pytest.mark.parametrize(("rows", "inputs"), [(3000, 3), (100, 70)])
@@ -94,12 +116,12 @@ def test_low_rank_and_many_inputs(rows, inputs):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(rows + 40, inputs))
     y = np.cos(X[40:, 0] + X[40:, 1]) + 0.2 * rng.normal(size=rows)
-    problem = replace(trained(steps=1500), data=wl.Table(X[40:], y))
+    problem = replace(trained(steps=1000), data=wl.Table(X[40:], y))
     law = solve(problem, X[:40])
     plain, resampled = (
         wl.ensemble(problem, X[:40], members=100, seed=100, bootstrap=b) for b in (False, True)
     )
-    assert std_error(law.variance, plain.variance) < 0.15
+    assert std_error(law.variance, plain.variance) < 0.12
     assert std_error(law.variance + law.data_variance, resampled.variance) < 0.2
 
 

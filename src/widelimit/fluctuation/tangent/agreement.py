@@ -43,7 +43,7 @@ def contradiction(problem: Problem, theirs: Sequence[Trained], ours: Sequence[Tr
             _distances(problem, theirs, ours, x),
             _LEAST_DISTANCE_RATIO,
         )
-        for where, x in (("on the rows", rows), ("between the rows", probe_rows(problem.data, None)))
+        for where, x in (("on the rows", rows), ("between the rows", probe_rows(problem.data, _ROWS)))
     }
     for layer, norms in enumerate(np.transpose([_norms(network) for network in (*theirs, *ours)])):
         traits[f"the weights of their layer {layer} are {{:.3g}} times as large as the recipe gives"] = (

@@ -56,4 +56,6 @@ def blend(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats) -> Bl
         variance[..., None] + TINY
     )
     squares = each**2 * 2 / (worths + freedom[:, None]) + (each - 1) ** 2
-    return Blend(variance, np.minimum(np.sqrt((chances * squares).sum(axis=-1)), np.sqrt(2 / freedom)), trust)
+    square = np.minimum((chances * squares).sum(axis=-1), 2 / freedom)
+    # The truth can lie further above an uncertain variance than below; this is the next order of that skew.
+    return Blend(variance, np.sqrt(square * (1 + 2 * square)), trust)

@@ -6,8 +6,9 @@ import numpy as np
 
 from widelimit.dynamics.members import batch_rows, step_sizes
 from widelimit.fluctuation.cost import USUAL_SECONDS, row_seconds, run_seconds
-from widelimit.fluctuation.tangent.calibration import PROBED_SITES, USELESS_WIDTH
+from widelimit.fluctuation.tangent.accuracy import USELESS_WIDTH
 from widelimit.fluctuation.tangent.cloud import KERNEL_NETWORKS, Dynamics
+from widelimit.fluctuation.tangent.comparison import COMPARED_SITES
 from widelimit.fluctuation.tangent.runs import nearby_steps
 from widelimit.fluctuation.tangent.theory import SITES_PER_LANDMARK, landmark_count
 from widelimit.problem.data import Table
@@ -36,7 +37,7 @@ def algebra_seconds(problem: Problem, rank: int, queries: int = 0) -> float:
         min(rows, SITES_PER_LANDMARK * rank),
         landmark_count(rows, rank, known_dynamics=problem.mean_field),
     )
-    network, read = problem.network, sites + PROBED_SITES + queries * problem.outputs
+    network, read = problem.network, sites + COMPARED_SITES + queries * problem.outputs
     if isinstance(network, MLP):
         entry = problem.data.dim + 2 * sum(network.hidden)
     else:
@@ -46,7 +47,9 @@ def algebra_seconds(problem: Problem, rank: int, queries: int = 0) -> float:
 
 def read_run_seconds(problem: Problem, queries: int = 0) -> float:
     """One run, with each of its iterates read at the probes and the `queries`."""
-    return run_seconds(problem, (1 + len(nearby_steps(problem))) * (PROBED_SITES + queries * problem.outputs))
+    return run_seconds(
+        problem, (1 + len(nearby_steps(problem))) * (COMPARED_SITES + queries * problem.outputs)
+    )
 
 
 def pytorch_seconds(problem: Problem) -> float:

@@ -63,13 +63,11 @@ class NystromFeatures(NamedTuple):
         whitening: Maps the kernel's columns to them.
         values: At the sites, (features, sites).
         moments: The lower triangle of Σ weight·φφᵀ.
-        missed: The diagonal of the kernel that they miss at sites that are not landmarks.
     """
 
     whitening: Floats
     values: Floats
     moments: Floats
-    missed: float
 
     @classmethod
     def of(cls, columns: Floats, weights: Floats, gram: Floats | None = None) -> Self:
@@ -83,9 +81,7 @@ class NystromFeatures(NamedTuple):
             else _times(whitening, columns.T)
         )
         moments = ssyrk(1.0, values * np.sqrt(weights).astype(np.float32), lower=True)
-        # The last Cholesky pivots are what the landmarks before them missed.
-        missed = np.mean(np.square(np.diagonal(factor)[3 * rank // 4 :], dtype=np.float64))
-        return cls(whitening, values, moments, float(missed) * (len(columns) > rank))
+        return cls(whitening, values, moments)
 
     def at(self, columns: Floats) -> Floats:
         """The features (features, sites) where the kernel has these `columns`."""

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import Trained
 from widelimit.fluctuation.law import Details, Law
+from widelimit.fluctuation.tangent.accuracy import Accuracy
 from widelimit.fluctuation.tangent.blend import TINY
-from widelimit.fluctuation.tangent.calibration import Accuracy, Calibration
+from widelimit.fluctuation.tangent.calibration import Calibration
 from widelimit.fluctuation.tangent.probes import remoteness
 from widelimit.fluctuation.tangent.response import Factors, Response, output_directions, squares
 from widelimit.fluctuation.tangent.runs import Run, deviations, predict_run

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import Trained
 from widelimit.fluctuation.tangent.agreement import FEWEST_TO_CHECK, contradiction
-from widelimit.fluctuation.tangent.calibration import Comparison, unchecked
+from widelimit.fluctuation.tangent.calibration import calibrate, unchecked
 from widelimit.fluctuation.tangent.cloud import Dynamics
+from widelimit.fluctuation.tangent.comparison import Comparison
 from widelimit.fluctuation.tangent.effort import affordable_runs, usual_rank
 from widelimit.fluctuation.tangent.form import TangentForm
 from widelimit.fluctuation.tangent.runs import Run, nearby_steps, train_runs
@@ -33,13 +34,10 @@ _WORST_LEVEL = 5.0  # Known dynamics that miss a level by more than this factor 
 def _form(
     problem: Problem, runs: Sequence[Run], rank: int, dynamics: Dynamics | None, probes: Floats | None
 ) -> TangentForm:
-    theory = Theory.of(problem, [run[0] for run in runs], rank, dynamics)
+    theory = Theory.of(problem, runs, rank, dynamics)
     if len(runs) == 1:
         return TangentForm.of(theory, runs, unchecked(theory))
-    comparison = Comparison(theory, probes)
-    for run in runs:
-        comparison.add(run)
-    fit = comparison.calibrate()
+    fit = calibrate(Comparison(theory, runs, probes))
     if dynamics is not None and np.abs(np.log([fit.scales[0] ** 2 + 1e-30, fit.fast + 1e-30])).max() > np.log(
         _WORST_LEVEL
     ):

@@ -16,14 +16,14 @@ from jax import Array
 from numpy.typing import NDArray
 
 from widelimit.dynamics.network import Trained, TrainedMLP
-from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, JITTER_RANK, KERNEL_NETWORKS, Tangents
+from widelimit.fluctuation.tangent.cloud import JITTER_RANK, KERNEL_NETWORKS, Tangents
 from widelimit.fluctuation.tangent.sites import Sites
 from widelimit.problem.activations import Activation, as_function
 from widelimit.problem.neurons import Dense
 from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import compiled, precision
 
-_DISPLACEMENTS = 192  # For each network in the kernel.
+_DISPLACEMENTS = 128  # For each network in the kernel.
 _MOST_NEURONS = 2048  # Of all networks and layers; they are a sample of their own law, so some serve.
 # Keeps the rate of an idle input or a dead neuron finite, as a share of the layer's mean squared gradient.
 _GRADIENT_FLOOR = 0.02
@@ -124,9 +124,7 @@ class LayerCloud:
             )
             inputs.append(np.vstack(list(map(against, found.inputs, left))))
             signals.append(np.vstack(list(map(against, found.signals, right))))
-        return cls(
-            networks[:CLOUD_NETWORKS], np.array(inputs), np.array(signals), landmarks.x, landmarks.directions
-        )
+        return cls(networks, np.array(inputs), np.array(signals), landmarks.x, landmarks.directions)
 
     @cached_property
     def _layered(self) -> list[TrainedMLP]:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.fluctuation.tangent.cloud import (
-    CLOUD_NETWORKS,
     JITTER_RANK,
     Dynamics,
     Tangents,
@@ -158,7 +157,7 @@ class NeuronCloud:
         cls, networks: Sequence[TrainedNetwork], sites: Sites, landmarks: Sites, dynamics: Dynamics | None
     ) -> Self:
         """`sites` give the curvature, and hold the residuals of the networks' mean."""
-        networks, neuron, width = networks[:CLOUD_NETWORKS], networks[0].neuron, networks[0].width
+        neuron, width = networks[0].neuron, networks[0].width
         sharing = min(len(networks), CURVED_NETWORKS)
         most = np.clip(_MOST_WEIGHTS // networks[0].weights.shape[1], _FEWEST_NEURONS, _MOST_NEURONS)
         kept = np.random.default_rng(0).permutation(width)[: most // sharing]

@@ -7,7 +7,7 @@ from widelimit.numerics.resampling import systematic_sample
 from widelimit.problem.data import Data
 from widelimit.runtime.arrays import Floats, chunks
 
-PROBES, _FEWEST_PROBES = 256, 128
+_FEWEST_PROBES = 128
 _NEIGHBOURS, _CANDIDATE_ROWS, _OUTLINE_ROWS = 5, 2048, 256
 _QUERIES_AT_ONCE = 1024
 
@@ -25,23 +25,23 @@ def _squared_distances(x: Floats, others: Floats, *, distinct: bool = False) -> 
     return squares
 
 
-def probe_rows(data: Data, given: Floats | None) -> Floats:
-    """The user's unlabelled rows, filled up with made ones.
+def probe_rows(data: Data, count: int, given: Floats | None = None) -> Floats:
+    """At most `count` of the user's unlabelled rows, or else as many made ones, which also fill up a few.
 
     A made row takes each column from a row or from one of its neighbours. So it is about as far from the
     table as a new row is, and every column keeps to the values that it really takes.
     """
     rng = np.random.default_rng(0)
     table, rows, shares = distinct_rows(data)
-    centres = table.X[rows[systematic_sample(shares, PROBES, 0.5)]]
+    centres = table.X[rows[systematic_sample(shares, count, 0.5)]]
     others = table.X[rows[thin(shares, _CANDIDATE_ROWS)[0]]]
     squares = _squared_distances(centres, others, distinct=True)
     if np.isinf(squares).all():
         made = centres + rng.normal(size=centres.shape) / np.sqrt(data.dim)
     else:
-        count = min(_NEIGHBOURS, len(others) - 1)
-        near = np.argpartition(squares, count - 1, axis=1)[
-            np.arange(PROBES), rng.integers(count, size=PROBES)
+        neighbours = min(_NEIGHBOURS, len(others) - 1)
+        near = np.argpartition(squares, neighbours - 1, axis=1)[
+            np.arange(count), rng.integers(neighbours, size=count)
         ]
         made = np.where(rng.random(centres.shape) < 0.5, centres, others[near])
         unmixed = (made == centres).all(axis=1) | (made == others[near]).all(axis=1)
@@ -49,7 +49,7 @@ def probe_rows(data: Data, given: Floats | None) -> Floats:
     if given is None:
         return made
     return np.vstack(
-        [rng.permutation(given)[:PROBES], rng.permutation(made)[: max(_FEWEST_PROBES - len(given), 0)]]
+        [rng.permutation(given)[:count], rng.permutation(made)[: max(_FEWEST_PROBES - len(given), 0)]]
     )
 
 

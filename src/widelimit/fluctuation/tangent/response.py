@@ -18,7 +18,6 @@ from widelimit.runtime.arrays import Floats, chunks
 # Nearer to 1, a leverage magnifies rounding; or, in a single row's influence, the jitter of its residual.
 _MOST_LEVERAGE, _MOST_INFLUENCE_LEVERAGE = 0.999, 0.9
 _MOST_INFLUENCE_SITES, _SITES_AT_ONCE = 2**14, 1024
-ABL = set()
 
 
 def output_directions(problem: Problem, rows: int) -> Floats:
@@ -41,20 +40,19 @@ class Factors(NamedTuple):
     data: Floats
 
 
-def _left_out(
-    theory: Theory, smoothed: Floats, net: Floats, leverages: Floats, network: Trained, left: float
-) -> Floats:
+def _left_out(theory: Theory, smoothed: Floats, leverages: Floats, network: Trained, ridge: float) -> Floats:
     """The residual of each site if a bootstrap sample had left its row out and the network were retrained."""
     sites, residuals = theory.sites, theory.sites.residuals
-    if not theory.problem.classifies and "misfit" not in ABL:
+    if not theory.problem.classifies:
         # A network that interpolates has no residual left, but the smoother's own misfit of it still tells.
-        f = np.einsum("no,no->n", network.predict(sites.x).reshape(len(net), -1), sites.directions)
-        misfit = (f - (smoothed @ (f * sites.weights).astype(np.float32)) @ smoothed) * np.sqrt(left)
+        # The fuller the rank, the more of that misfit a higher rank would have removed.
+        f = np.einsum("no,no->n", network.predict(sites.x).reshape(len(residuals), -1), sites.directions)
+        misfit = f - (smoothed @ (f * sites.weights).astype(np.float32)) @ smoothed
+        misfit *= np.sqrt(1 - theory.fullness(ridge))
         residuals = np.where(np.abs(misfit) > np.abs(residuals), misfit, residuals)
-    sizes = residuals**2 + left * squares(net) * ("net" not in ABL)
     # To such a fit a second copy of a row is no news, and mere presence has 1/(e − 1) of a count's variance.
-    sizes *= 1 - (1 - 1 / (np.e - 1)) * np.minimum(leverages, 1) ** 3 * ("presence" not in ABL)
-    return np.copysign(np.sqrt(sizes), residuals) / (1 - np.minimum(leverages, _MOST_LEVERAGE))
+    leverages = np.minimum(leverages, _MOST_LEVERAGE)
+    return residuals * np.sqrt(1 - (1 - 1 / (np.e - 1)) * leverages**3) / (1 - leverages)
 
 
 def _resampling(sites: Sites, smoothed: Floats, residuals: Floats) -> Floats:
@@ -90,32 +88,18 @@ class Response:
     @classmethod
     def of(cls, theory: Theory, network: Trained, ridge: float, scales: Floats, fast: float) -> Self:
         """With these `scales` on the sources, and a factor `fast` on the jitter's variance."""
-        sites, smoother, scales = theory.sites, theory.smoother(ridge), scales.astype(np.float32)
-        smoothed, cancelled = smoother.damped(theory.features.values), smoother.damped(theory.projections)
+        sites, smoother = theory.sites, theory.smoother(ridge)
+        smoothed = smoother.damped(theory.features.values)
         leverages = squares(smoothed.T) * sites.curvatures * np.minimum(sites.copies, 1) / sites.size
-        # The fuller the rank, the more of what the smoother leaves a higher rank would have cancelled.
-        left = 1 - theory.fullness(smoother) * ("full" not in ABL)
-        net = (theory.tangents.contributions - smoothed.T @ cancelled) * scales
-        residuals = _left_out(theory, smoothed, net, leverages, network, left)
-        covariance = _resampling(sites, smoothed, residuals)
-        # The modes that the landmarks miss have eigenvalues of about μ ridges. Each adds
-        # (μ/(1 + μ))² ≤ min(μ/4, 1) times residual²/size, and there are at most `size` of them.
-        missed = (
-            theory.features.missed * np.average(sites.curvatures, weights=sites.weights) / sites.size / ridge
-        )
-        if missed and "missed" not in ABL:
-            found = np.trace(covariance) - ridge * np.vdot(covariance, smoother.damping @ smoother.damping.T)
-            covariance *= (
-                1 + missed / (4 + missed) * (sites.weights @ residuals**2) / found if found > 0 else 1
-            )
+        covariance = _resampling(sites, smoothed, _left_out(theory, smoothed, leverages, network, ridge))
         return cls(
             theory.cloud,
-            smoother.from_columns(cancelled),
-            scales,
+            smoother.from_columns(smoother.damped(theory.projections)),
+            scales.astype(np.float32),
             theory.fast_modes.basis @ theory.jitter(ridge) * np.float32(np.sqrt(fast)),
             smoother.from_columns(gram_factor(covariance)),
             ridge,
-            float(1 - (1 - np.average(leverages, weights=sites.weights)) / (1 + missed)),
+            float(np.average(leverages, weights=sites.weights)),
         )
 
     @property
@@ -124,7 +108,7 @@ class Response:
 
         It vanishes when rows are plentiful, and when the fit interpolates them anyway.
         """
-        return max(2 * self.leverage * (1 - self.leverage), 0) * ("growth" not in ABL)
+        return max(2 * self.leverage * (1 - self.leverage), 0)
 
     def at(self, x: Floats, directions: Floats) -> Factors:
         """At rows `x`, each with its `directions`."""

@@ -1,7 +1,7 @@
 """The tangent method: the form of a few real runs, scaled to all the runs and blended with them."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 
 import numpy as np
@@ -10,8 +10,9 @@ from widelimit.dynamics.network import Trained
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.tangent.agreement import FEWEST_TO_CHECK, contradiction
-from widelimit.fluctuation.tangent.calibration import Comparison
+from widelimit.fluctuation.tangent.calibration import calibrate
 from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, Dynamics
+from widelimit.fluctuation.tangent.comparison import Comparison
 from widelimit.fluctuation.tangent.effort import plan, read_run_seconds
 from widelimit.fluctuation.tangent.form import Reading, TangentForm
 from widelimit.fluctuation.tangent.runs import Run, nearby_steps, predict_run, train_runs
@@ -22,7 +23,8 @@ from widelimit.runtime.arrays import Floats
 from widelimit.runtime.memory import require_memory
 
 # Where the theory fails, even the usual effort trains on until the error is below this, or its time is up.
-_WORST_USUAL_ERROR, _MOST_USUAL_RUNS = 0.4, 256
+_WORST_USUAL_ERROR = 0.5
+_MOST_PROBED_RUNS = 256  # More tell nothing new about the theory.
 _SMALLEST_RTOL = 0.005  # About 100,000 runs.
 
 
@@ -49,7 +51,7 @@ def solve_tangent(
         )
     nearby, effort, seconds = nearby_steps(problem), plan(problem, rtol), read_run_seconds(problem, len(x))
     wanted = _WORST_USUAL_ERROR if rtol is None else rtol
-    most = min(USUAL_SECONDS / read_run_seconds(problem), _MOST_USUAL_RUNS) if rtol is None else math.inf
+    most = min(USUAL_SECONDS / read_run_seconds(problem), _MOST_PROBED_RUNS) if rtol is None else math.inf
     runs: list[Run] = [(network,) * (1 + len(nearby)) for network in networks]
 
     def train(first: int, count: int) -> Iterator[Run]:
@@ -68,15 +70,11 @@ def solve_tangent(
                 f"The networks were not trained as the problem says: {how}. Correct the recipe, or give the "
                 "networks to linearise, which needs none."
             )
-        theory = Theory.of(problem, returned, effort.rank, Dynamics.of(problem))
-        comparison, predictions = Comparison(theory), []
-        more: Iterable[Run] = runs
+        theory = Theory.of(problem, runs, effort.rank, Dynamics.of(problem))
+        comparison, predictions = Comparison(theory, runs), [predict_run(problem, run, x) for run in runs]
         while True:
-            for run in more:
-                comparison.add(run)
-                predictions.append(predict_run(problem, run, x))
-            fit, count = comparison.calibrate(), len(predictions)
-            if (reached := fit.error) <= wanted or count + 1 > most:
+            fit, count = calibrate(comparison), len(predictions)
+            if (reached := fit.error) <= wanted or count + 1 > min(most, _MOST_PROBED_RUNS):
                 reason = f"It blends the theory with {count} real runs."
                 form = TangentForm.of(theory, runs[:CLOUD_NETWORKS], fit, reason)
                 law = Reading(form, x, np.array(predictions)).law()
@@ -84,4 +82,7 @@ def solve_tangent(
                 if rtol is None or (reached := law.error.max()) <= wanted:
                     return law
             total = min(_runs_wanted(count, reached, wanted), most)
-            more = train(count - len(networks), int(total) - count)
+            for run in train(count - len(networks), int(total) - count):
+                if len(predictions) < _MOST_PROBED_RUNS:
+                    comparison.add(run)
+                predictions.append(predict_run(problem, run, x))

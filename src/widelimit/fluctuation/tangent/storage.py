@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from widelimit.dynamics.network import TrainedMLP, TrainedNetwork, trained
-from widelimit.fluctuation.tangent.calibration import Accuracy, usual_accuracy
+from widelimit.fluctuation.tangent.accuracy import Accuracy
 from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, Cloud, Dynamics
 from widelimit.fluctuation.tangent.jitter import jitter_root
 from widelimit.fluctuation.tangent.layers import LayerCloud
@@ -95,5 +95,5 @@ def _read_version_1(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
         leverage,
     )
     network = TrainedNetwork(arrays["weights"], kernel.neuron, problem.data.dim)
-    accuracy = usual_accuracy(width, float(arrays["response.fullness"]), leverage * (count == 1))
+    accuracy = Accuracy.usual(width, float(arrays["response.fullness"]), leverage * (count == 1))
     return [(network,)], response, accuracy, dynamics.inherited

@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from widelimit.dynamics.network import Trained, TrainedNetwork
-from widelimit.fluctuation.tangent.cloud import KERNEL_NETWORKS, Cloud, Dynamics, Tangents
+from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, KERNEL_NETWORKS, Cloud, Dynamics, Tangents
 from widelimit.fluctuation.tangent.features import Modes, NystromFeatures, Smoother
 from widelimit.fluctuation.tangent.jitter import driven_jitter, thermal_jitter
 from widelimit.fluctuation.tangent.layers import LayerCloud
 from widelimit.fluctuation.tangent.neurons import NeuronCloud
+from widelimit.fluctuation.tangent.runs import Run
 from widelimit.fluctuation.tangent.sites import Sites
 from widelimit.problem.data import Population
 from widelimit.problem.spec import Problem
@@ -25,6 +26,14 @@ SITES_PER_LANDMARK = 4
 def landmark_count(sites: float, rank: int, *, known_dynamics: bool) -> int:
     """Up to twice the rank, all the sites cost little more than some, unless the ridge must be fitted."""
     return int(sites) if sites <= (1 + known_dynamics) * rank else rank
+
+
+def _settled(run: Run) -> Trained:
+    """A neuron's curvature is small beside what jitter adds to it, so its iterates are averaged."""
+    first, iterates = run[0], [each.weights for each in run if isinstance(each, TrainedNetwork)]
+    if not isinstance(first, TrainedNetwork) or first.neuron.outputs > 1:
+        return first
+    return TrainedNetwork(np.mean(iterates, axis=0), first.neuron, first.inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +61,8 @@ class Theory:
     fast_modes: Modes
 
     @classmethod
-    def of(cls, problem: Problem, networks: Sequence[Trained], rank: int, dynamics: Dynamics | None) -> Self:
-        used = SITES_PER_LANDMARK * rank
+    def of(cls, problem: Problem, runs: Sequence[Run], rank: int, dynamics: Dynamics | None) -> Self:
+        networks, used = [_settled(run) for run in runs[:CLOUD_NETWORKS]], SITES_PER_LANDMARK * rank
         # Only the neurons' curvature reads more rows than the smoother's sites are chosen from.
         every = Sites.of(problem, networks[:KERNEL_NETWORKS], *(() if dynamics else (4 * used,)))
         sites = every.thinned(used)
@@ -84,9 +93,9 @@ class Theory:
         """At any ridge."""
         return lru_cache(maxsize=1)(self.features.smoother)
 
-    def fullness(self, smoother: Smoother) -> float:
+    def fullness(self, ridge: float) -> float:
         """Near 1, the rank is too low. It is 0 if all sites are landmarks."""
-        return smoother.fullness * (self.features.missed > 0)
+        return self.smoother(ridge).fullness * (len(self.sites.rows) > len(self.features.moments))
 
     @cached_property
     def _driven(self) -> Floats:
