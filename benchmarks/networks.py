@@ -1,10 +1,11 @@
 """The law of ordinary networks, against real PyTorch seeds, plain ensembles and a kernel baseline.
 
-python benchmarks/networks.py --reference DIR --data DIR [--cache DIR] [--only TEXT] [PART ...]
+python benchmarks/networks.py --reference DIR --data DIR [--cache DIR] [--only PATTERN] [PART ...]
 """
 
 import argparse
 import multiprocessing
+import re
 import resource
 import time
 import warnings
@@ -30,7 +31,7 @@ BASELINE_RIDGE, BASELINE_ROWS, BASELINE_PROBES = 0.01, 1000, 256
 
 
 def chosen(options, *makers):
-    return (case for case in chain(*(make(options) for make in makers)) if options.only in case.name)
+    return (case for case in chain(*(make(options) for make in makers)) if re.search(options.only, case.name))
 
 
 def std_error(std, truth):
@@ -279,7 +280,7 @@ def main():
     parser.add_argument("--reference", type=Path, required=True, help="recipes.json, and each case's arrays")
     parser.add_argument("--data", type=Path, required=True, help="the folder of UCI tables")
     parser.add_argument("--cache", type=Path, help="where to keep the real runs")
-    parser.add_argument("--only", default="", help="only the cases whose names hold this text")
+    parser.add_argument("--only", default="", help="only the cases whose names match this pattern")
     parser.add_argument("--trials", type=int, default=5, choices=range(1, 6))
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

@@ -144,7 +144,7 @@ def accuracy(options):
 
 
 def constants(options):
-    """The mean error of `solve`, and the share within three stated errors, when one fitted constant changes."""
+    """The mean error of `solve`, and the share within three stated errors, when one constant changes."""
     cases = list(all_cases(options))
 
     def row(module, name, factor):

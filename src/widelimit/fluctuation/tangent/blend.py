@@ -50,11 +50,13 @@ def blend(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats) -> Bl
     chances = softmax(_log_chances(theory, sample, freedom, misfit), axis=-1)
     worths = 2 / misfit[..., None] * _WORTHS
     trusts = worths / (worths + freedom[:, None])
-    trust = (chances * trusts).sum(axis=-1)
-    variance = trust * theory + (1 - trust) * sample
-    each = (trusts * theory[..., None] + (1 - trusts) * sample[..., None] + TINY) / (
-        variance[..., None] + TINY
-    )
+    each = trusts * theory[:, None] + (1 - trusts) * sample[:, None] + TINY
+    # Averaging logarithms keeps a slim chance of a far larger variance from setting the answer.
+    geometric = np.exp((chances * np.log(each)).sum(axis=-1))
+    trust = np.divide(
+        geometric - sample, theory - sample, out=trusts[:, 0].copy(), where=theory != sample
+    ).clip(0, 1)
+    variance, each = trust * theory + (1 - trust) * sample, each / geometric[:, None]
     squares = each**2 * 2 / (worths + freedom[:, None]) + (each - 1) ** 2
     square = np.minimum((chances * squares).sum(axis=-1), 2 / freedom)
     # The truth can lie further above an uncertain variance than below; this is the next order of that skew.

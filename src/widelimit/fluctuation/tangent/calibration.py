@@ -99,6 +99,15 @@ def _independent(factor: Floats) -> float:
     return 1 / float(np.mean((unit @ unit.T) ** 2)) if len(unit) else 1.0
 
 
+def _unevenness(factor: Floats) -> float:
+    """The squared error of a level, judged by how unevenly the runs share it; `factor` is (sites, runs).
+
+    It is large where some runs end in another minimum, of which the theory knows nothing.
+    """
+    shares, runs = np.mean(factor**2 / (squares(factor)[:, None] + TINY), axis=0), factor.shape[1]
+    return float(np.var(runs * shares, ddof=1)) * (runs - 1) / (runs * max(runs - 2, 1))
+
+
 def _shrunk(level: float, noise: float, prior: float, part: Floats, other: Floats) -> tuple[float, float]:
     """A level drawn towards 1, and its squared error, when its `part` was measured together with an `other`.
 
@@ -117,19 +126,20 @@ def calibrate(comparison: Comparison) -> Calibration:
     freedom, iterates = len(values) - 1, values.shape[1]
     # Further iterates tell of the jitter alone.
     leading = comparison.split(deviations(values).reshape(-1, values.shape[2]).T)[0]
-    seen = ModeVariances(squares(leading), squares(comparison.split(deviations(values[:, :1])[:, 0].T)[1]))
+    rest = comparison.split(deviations(values[:, :1])[:, 0].T)[1]
+    seen = ModeVariances(squares(leading), squares(rest))
     ridge, share = (1.0, 1.0) if theory.dynamics else _fit_shape(comparison, seen, freedom)
     kinds, slow, fast, _ = _fit_levels(comparison, seen, freedom, ridge, share)
     scales = np.sqrt(kinds)[np.where(theory.cloud.is_neuron, 0, 1)]
     net = comparison.slow(ridge) * scales.astype(np.float32)
 
     independent, problem = _independent(comparison.split(net)[1][probes]), theory.problem
-    slow_noise = 2 / (independent * freedom) + _PROBE_ERROR**2
+    slow_noise = max(2 / (independent * freedom), _unevenness(rest[probes])) + _PROBE_ERROR**2
     fast_noise = 2 / (max(len(leading), 1) * freedom * np.sqrt(iterates)) + _PROBE_ERROR**2
     usual = Accuracy.usual(problem.network.width, theory.fullness(ridge), classes=problem.classifies)
     if theory.dynamics:
-        modes, rest = comparison.expected(ridge)
-        slow, slow_noise = _shrunk(slow, slow_noise, usual.slow, rest[0, probes], rest[2, probes])
+        modes, others = comparison.expected(ridge)
+        slow, slow_noise = _shrunk(slow, slow_noise, usual.slow, others[0, probes], others[2, probes])
         fast, fast_noise = _shrunk(fast, fast_noise, usual.fast, modes[2], modes[0])
 
     slow_part, fast_part = slow * squares(net), fast * squares(comparison.fast(ridge))

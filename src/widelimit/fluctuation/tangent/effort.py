@@ -18,7 +18,7 @@ from widelimit.problem.spec import Problem
 _RANK, _RANK_WITHOUT_DYNAMICS, _HIGHER_RANKS = 512, 384, (768, 1024)
 # The rates of the machine in docs/benchmarks.md.
 _START, _PRODUCT, _PER_RANK_CUBED = 0.02, 1.6e-11, 2.5e-10
-_PYTORCH_STEP, _PYTORCH_LAYER, _PYTORCH_MOMENTS = 5e-5, 2.5e-5, 2.5e-5
+_PYTORCH_STEP, _PYTORCH_LAYER, _PYTORCH_MOMENTS = 6e-5, 3.5e-5, 3.5e-5
 # In the papers' setting: the runs that the algebra may cost, and the runs that short training is worth.
 _ALGEBRA_IN_RUNS, _MOST_USUAL_RUNS = 2.0, 32
 _MOST_REPLAYS = 128
