@@ -28,6 +28,7 @@ nav:
       - tutorial-research.md
   - Guides:
       - methods.md
+      - tangent.md
       - theory.md
       - ensembles.md
       - equilibria.md

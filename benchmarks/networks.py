@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from common import cpu_seconds, print_table
 from network_cases import TRUTH_SEED, held_out_cases, kept, pytorch_run, pytorch_trials, reference_cases
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cholesky, solve_triangular
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 
@@ -50,36 +50,36 @@ def plain_std(case, models, x):
     return case.problem.criterion.centred(outputs, axis=2).std(axis=0, ddof=1)
 
 
-def _gradients(model, x):
-    """Each linear layer's inputs and the first output's backward signals; their products are the Jacobian."""
+def _kernels(model, x):
+    """J·Jᵀ for each output: a sum over layers of products of their inputs and of their backward signals."""
     signal, inputs, outputs = torch.tensor(x, dtype=torch.float32), [], []
     for layer in model:
         before, signal = signal, layer(signal)
         if isinstance(layer, torch.nn.Linear):
-            inputs.append(before.detach().numpy())
+            inputs.append((before @ before.T + 1).detach())
             outputs.append(signal)
-    return zip(
-        inputs, (each.numpy() for each in torch.autograd.grad(signal[:, 0].sum(), outputs)), strict=True
-    )
+    chances = (signal.softmax(1) if signal.shape[1] > 1 else signal.sigmoid()).detach().numpy()
+    for output, chance in zip(signal.T, chances.T, strict=True):
+        signals = torch.autograd.grad(output.sum(), outputs, retain_graph=True)
+        yield sum(a * (d @ d.T) for a, d in zip(inputs, signals, strict=True)).numpy(), chance
 
 
 def baseline_std(case, models):
-    """The posterior of a Gaussian process with kernel J·Jᵀ, scaled to the networks between rows."""
+    """The posterior of a Gaussian process with one network's kernel, scaled to all three between rows."""
     X = np.random.default_rng(0).permutation(case.problem.data.X)[:BASELINE_ROWS]
     distances = np.sum(X**2, axis=1) - 2 * X[:BASELINE_PROBES] @ X.T
     probes = (X[:BASELINE_PROBES] + X[np.argsort(distances, axis=1)[:, 1]]) / 2
-    variance, rows = 0, len(X)
-    for model in models:
-        K = sum((a @ a.T + 1) * (d @ d.T) for a, d in _gradients(model, np.vstack([X, probes, case.queries])))
+    variances, rows = [], len(X)
+    for K, chance in _kernels(models[0], np.vstack([X, probes, case.queries])):
+        if case.problem.classifies:  # Each row counts by the loss's curvature there.
+            roots = np.r_[np.sqrt(chance * (1 - chance))[:rows], np.ones(len(K) - rows, np.float32)]
+            K = K * roots * roots[:, None]
         ridge = BASELINE_RIDGE * np.diagonal(K)[:rows].mean() * np.eye(rows, dtype=np.float32)
-        cross = K[:rows, rows:]
-        variance += np.diagonal(K)[rows:] - np.sum(
-            cross * cho_solve(cho_factor(K[:rows, :rows] + ridge), cross), 0
-        )
-    at_probes, at_queries = np.split(np.sqrt(variance), [len(probes)])
-    ratios = plain_std(case, models, probes).T / at_probes
-    scales = ratios.mean(axis=-1) / 0.886  # The mean of a sample of three's standard deviation.
-    return np.multiply.outer(at_queries, scales)
+        cross = solve_triangular(cholesky(K[:rows, :rows] + ridge, lower=True), K[:rows, rows:], lower=True)
+        variances.append(np.diagonal(K)[rows:] - np.sum(cross**2, axis=0))
+    at_probes, at_queries = np.split(np.sqrt(np.transpose(variances).squeeze()), [len(probes)])
+    # The standard deviation of three samples has a mean of 0.886.
+    return at_queries * np.mean(plain_std(case, models, probes) / at_probes) / 0.886
 
 
 def _laws(case, trials):
@@ -247,7 +247,14 @@ def constants(options):
         figures = np.mean([(std_error(law.std, truth), covered(law, truth)) for law, truth in laws], axis=0)
         return name, factor, *(f"{figure:.1%}" for figure in figures)
 
-    names = ("_USUAL_RIDGE", "_EVIDENCE", "_SHAPE_ERROR", "_LOGIT_ERROR", "_PROBE_ERROR")
+    names = (
+        "_USUAL_RIDGE",
+        "_EVIDENCE",
+        "_RIDGE_IN_RATES",
+        "_TEMPERATURE_ERROR",
+        "_PROBE_ERROR",
+        "_LOGIT_ERROR",
+    )
     print_table(["Constant", "Times", "Error", "Within 3"], (row(n, f) for n in names for f in (0.5, 2)))
 
 

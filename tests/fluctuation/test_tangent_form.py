@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.fluctuation.tangent import Dynamics, linearise_own
+from widelimit.fluctuation.tangent.cloud import Dynamics
 from widelimit.fluctuation.tangent.features import gram_factor
 from widelimit.fluctuation.tangent.jitter import memory
 from widelimit.fluctuation.tangent.neurons import LandmarkKernel, mobility
@@ -36,8 +36,7 @@ def ridge(data, weights=None):
 
 def ridge_form(data, training=LONG, rank=512):
     """Long training of linear neurons is ridge regression, and every neuron ends at its solution."""
-    network = wl.TrainedNetwork(np.tile(ridge(data), (64, 1)), LINEAR)
-    return linearise_own(wl.Problem(wl.Network(64, LINEAR), data, training), [network], rank=rank)
+    return wl.linearise(wl.TrainedNetwork(np.tile(ridge(data), (64, 1)), LINEAR), data, training, rank=rank)
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +83,9 @@ def test_curved_kernel_matches_automatic_derivatives():
         wl.Dense(),
         theta,
         x,
-        mobility(wl.Dense(), theta, x, forces / 140, Dynamics(TRAINING.duration, TRAINING.weight_decay)),
+        mobility(
+            wl.Dense(), theta, x, forces / 140, Dynamics.of(wl.Problem(wl.Network(64), table(5), TRAINING))
+        ),
     )
     np.testing.assert_allclose(ours(x), exact, atol=1e-3 * exact.max())
     np.testing.assert_allclose(ours(x[::-1]), exact[::-1], atol=1e-3 * exact.max())

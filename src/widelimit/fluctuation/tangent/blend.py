@@ -17,6 +17,8 @@ from widelimit.runtime.arrays import Floats
 _CHANCES = np.array([0.9, 0.095, 0.005])
 _WORTHS = np.array([1, 1 / 6, 0])
 _LOG_FLAT = -np.log(30.0)
+# A few runs often agree by luck, and too small an error bar is the worse fault, so those odds are lower.
+_LOG_DOWNWARD = np.log(0.01)
 TINY = 1e-200
 
 
@@ -27,7 +29,8 @@ def _log_chances(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats
     density = (
         freedom / 2 * odds - (freedom + worth) / 2 * np.logaddexp(0, odds) - betaln(freedom / 2, worth / 2)
     )
-    return np.concatenate([density, np.full_like(density[..., :1], _LOG_FLAT)], axis=-1) + np.log(_CHANCES)
+    flat = np.broadcast_to(_LOG_FLAT + _LOG_DOWNWARD * (sample < theory), density.shape[:-1])
+    return np.concatenate([density, flat[..., None]], axis=-1) + np.log(_CHANCES)
 
 
 def log_likelihood(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats) -> Floats:

@@ -25,6 +25,8 @@ _USUAL_RIDGE, _RIDGE_SPREAD = (
     1.7,
 )  # The prior's centre, in mean diagonals of the kernel, and its log width.
 _EVIDENCE = 100.0  # How many independent numbers the sites and probes count as, in choosing the ridge.
+_RIDGE_IN_RATES = 2.0  # With classes, the least ridge, in units of the rate at which the residuals fall.
+_TEMPERATURE_ERROR = 0.5  # Outside plain SGD, jitter comes in bursts, so each run has its own level.
 _PROBE_ERROR = 0.12  # The relative error of a level from the probes, which are not quite new rows.
 
 _RIDGES = np.geomspace(0.015, 4, 5)
@@ -86,10 +88,15 @@ def _fit_levels(
 
 def _fit_shape(comparison: Comparison, seen: ModeVariances, freedom: int) -> tuple[float, float]:
     """The posterior means of the ridge, on a log scale, and of the neurons' share."""
-    unit, grid = comparison.theory.unit, np.array(list(product(_RIDGES, _NEURON_SHARES)))
+    theory = comparison.theory
+    unit, grid = theory.unit, np.array(list(product(_RIDGES, _NEURON_SHARES)))
     fits = np.array([_fit_levels(comparison, seen, freedom, r * unit, s).log_likelihood for r, s in grid])
     chances = softmax(_EVIDENCE * fits - (np.log(grid[:, 0] / _USUAL_RIDGE) / _RIDGE_SPREAD) ** 2 / 2)
-    return float(np.exp(chances @ np.log(grid[:, 0]))) * unit, float(chances @ grid[:, 1])
+    ridge = float(np.exp(chances @ np.log(grid[:, 0]))) * unit
+    if theory.problem.classifies:
+        # These residuals fall no faster than 1/time, so the rate at which they fall bounds the time.
+        ridge = max(ridge, _RIDGE_IN_RATES * theory.residual_rate)
+    return ridge, float(chances @ grid[:, 1])
 
 
 def _independent(factor: Floats) -> float:
@@ -135,7 +142,8 @@ def calibrate(comparison: Comparison) -> Calibration:
 
     independent, problem = _independent(comparison.split(net)[1][probes]), theory.problem
     slow_noise = max(2 / (independent * freedom), _unevenness(rest[probes])) + _PROBE_ERROR**2
-    fast_noise = 2 / (max(len(leading), 1) * freedom * np.sqrt(iterates)) + _PROBE_ERROR**2
+    each = 2 / max(len(leading), 1) + (theory.dynamics is None) * _TEMPERATURE_ERROR**2
+    fast_noise = each / (freedom * np.sqrt(iterates)) + _PROBE_ERROR**2
     usual = Accuracy.usual(problem.network.width, theory.fullness(ridge), classes=problem.classifies)
     if theory.dynamics:
         modes, others = comparison.expected(ridge)

@@ -1,6 +1,5 @@
 """What the tangent form needs of trained networks, whatever their architecture, and of their training."""
 
-import math
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -44,7 +43,7 @@ class Cloud(Protocol):
 
 
 class Dynamics(NamedTuple):
-    """All that the theory reads of training in mean-field units. By default it is a gradient flow.
+    """All that the theory reads of training in mean-field units.
 
     Attributes:
         duration: The training time.
@@ -57,12 +56,12 @@ class Dynamics(NamedTuple):
     """
 
     duration: float
-    decay: float = 0.0
-    step_size: float = 0.0
-    batch_size: float = math.inf
-    weight_noise: float = 0.0
-    averaged_steps: int = 1
-    inherited: float = 1.0
+    decay: float
+    step_size: float
+    batch_size: int
+    weight_noise: float
+    averaged_steps: int
+    inherited: float
 
     @classmethod
     def of(cls, problem: Problem) -> Self | None:

@@ -21,7 +21,7 @@ _START, _PRODUCT, _PER_RANK_CUBED = 0.02, 1.6e-11, 2.5e-10
 _PYTORCH_STEP, _PYTORCH_LAYER, _PYTORCH_MOMENTS = 6e-5, 3.5e-5, 3.5e-5
 # In the papers' setting: the runs that the algebra may cost, and the runs that short training is worth.
 _ALGEBRA_IN_RUNS, _MOST_USUAL_RUNS = 2.0, 32
-_MOST_REPLAYS = 128
+_SOLVE_SHARE, _MOST_REPLAYS = 0.9, 128  # Elsewhere: the share of a PyTorch run's time, and the most runs.
 _USUAL_ERROR = 0.27  # Of the theory's variance, fitted by `benchmarks/tables.py accuracy`.
 
 
@@ -78,7 +78,8 @@ def plan(problem: Problem, rtol: float | None) -> Effort:
     if not problem.mean_field:
         rank = _RANK_WITHOUT_DYNAMICS
         return Effort(
-            max(affordable_runs(problem, rank, 0.85), KERNEL_NETWORKS + 1) if rtol is None else 8, rank
+            max(affordable_runs(problem, rank, _SOLVE_SHARE), KERNEL_NETWORKS + 1) if rtol is None else 8,
+            rank,
         )
     budget = run * max(_ALGEBRA_IN_RUNS, 0 if rtol is None else 0.1 / rtol**2)
     rank = max([_RANK, *(rank for rank in _HIGHER_RANKS if algebra_seconds(problem, rank) <= budget)])

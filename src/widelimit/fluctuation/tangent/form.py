@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.network import Trained
 from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.tangent.accuracy import Accuracy
-from widelimit.fluctuation.tangent.blend import TINY
+from widelimit.fluctuation.tangent.blend import TINY, Blend
 from widelimit.fluctuation.tangent.calibration import Calibration
 from widelimit.fluctuation.tangent.probes import remoteness
 from widelimit.fluctuation.tangent.response import Factors, Response, output_directions, squares
@@ -76,15 +76,9 @@ class TangentForm:
     def _queries(self, x: ArrayLike) -> Floats:
         return self.users.rows("x", x) if self.users else input_rows("x", x, self.problem.data.dim)
 
-    def _at(self, x: ArrayLike) -> "Reading":
-        queries = self._queries(x)
-        return Reading(
-            self, queries, np.array([predict_run(self.problem, run, queries) for run in self.runs])
-        )
-
     def law(self, x: ArrayLike) -> Law:
         """The law at the rows of `x` (queries, inputs)."""
-        return self._at(x).law()
+        return FormAtQueries(self, self._queries(x)).law()
 
     def variances(self, x: ArrayLike) -> Variances:
         """The parts `init`, `sgd` and `data` of the variance at each row of `x` (queries, inputs)."""
@@ -93,7 +87,7 @@ class TangentForm:
 
     def covariance(self, x: ArrayLike, *, data: bool = False) -> Floats:
         """The covariance between the rows of `x` over retrainings; with `data`, on fresh samples."""
-        return self._at(x).covariance(data=data)
+        return FormAtQueries(self, self._queries(x)).covariance(data=data)
 
     def influence(self, x: ArrayLike) -> Floats:
         """What one copy of each row of the table adds to each prediction: (queries, rows), in float32."""
@@ -119,37 +113,45 @@ class TangentForm:
         return cls(problem := problem.pinned(), *read_parts(arrays, problem))
 
 
-class Reading(Details):
-    """A form at fixed queries, blended with the runs' `predictions` (runs, iterates, queries, outputs)."""
+class FormAtQueries(Details):
+    """A form at fixed queries, blended with its runs. It works a few queries at a time, in flat memory.
 
-    def __init__(self, form: TangentForm, x: Floats, predictions: Floats) -> None:
-        self._form, self._x, outputs = form, x, form.problem.outputs
-        self._shape = (len(x), outputs) if outputs > 1 else (len(x),)
-        self._runs, self._mean = len(predictions), predictions[:, 0].mean(axis=0)
-        values = predictions.reshape(*predictions.shape[:2], -1)
-        self._deviations = deviations(values).reshape(-1, len(x) * outputs).T
-        self._slow, self._fast, self._data = np.hstack(
-            [list(map(squares, each)) for _, each in self._factors()]
-        )
-        self._remoteness = np.repeat(remoteness(form.problem.data, x), outputs)
-        self._blend = form.accuracy.blend(self._slow, self._fast, values, self._remoteness)
+    `predictions` (runs, iterates, queries, outputs) are those of more runs than the form has kept.
+    """
 
-    def _factors(self) -> Iterator[tuple[slice, Factors]]:
-        problem = self._form.problem
+    def __init__(self, form: TangentForm, x: Floats, predictions: Floats | None = None) -> None:
+        self._form, self._x, self._predictions = form, x, predictions
+        self._shape = (len(x), form.problem.outputs) if form.problem.outputs > 1 else (len(x),)
+        self._runs = len(form.runs if predictions is None else predictions)
+        self._remoteness, parts = np.repeat(remoteness(form.problem.data, x), form.problem.outputs), []
+        for sites, factors, values in self._chunks():
+            slow, fast, data = map(squares, factors)
+            blend = form.accuracy.blend(slow, fast, values, self._remoteness[sites])
+            parts.append([values[:, 0].mean(axis=0), slow, fast, data, *blend])
+        self._mean, self._slow, self._fast, self._data, *rest = np.hstack(parts)
+        self._blend = Blend(*rest)
+
+    def _chunks(self) -> Iterator[tuple[slice, Factors, Floats]]:
+        """Some of the sites, the theory there, and the runs' values (runs, iterates, sites)."""
+        form, problem = self._form, self._form.problem
         for part in chunks(len(self._x), max(_SITES_AT_ONCE // problem.outputs, 1)):
+            x = self._x[part]
             with single_blas_thread():
-                factors = self._form.response.at(
-                    self._x[part], output_directions(problem, part.stop - part.start)
-                )
-            yield slice(part.start * problem.outputs, part.stop * problem.outputs), factors
+                factors = form.response.at(x, output_directions(problem, len(x)))
+            if self._predictions is None:
+                values = np.array([predict_run(problem, run, x) for run in form.runs])
+            else:
+                values = self._predictions[:, :, part]
+            sites = slice(part.start * problem.outputs, part.stop * problem.outputs)
+            yield sites, factors, values.reshape(*values.shape[:2], -1)
 
     def _blended_factors(self, *, data: bool = False) -> Iterator[Floats]:
         """A factor of the covariance, a few queries at a time."""
         growth = data * self._form.response.bootstrap_growth
-        for part, (slow, fast, rows) in self._factors():
-            trust = self._blend.trust[part, None]
-            pairs = (slow, trust + growth), (fast, trust), (self._deviations[part], 1 - trust), (rows, 1.0)
-            yield np.hstack([factor * np.sqrt(np.maximum(weight, 0)) for factor, weight in pairs[: 3 + data]])
+        for sites, (slow, fast, rows), values in self._chunks():
+            trust, sample = self._blend.trust[sites, None], deviations(values).reshape(-1, len(slow)).T
+            parts = [slow * np.sqrt(trust + growth), fast * np.sqrt(trust), sample * np.sqrt(1 - trust)]
+            yield np.hstack([*parts, rows] if data else parts)
 
     def law(self) -> Law:
         variance, error = (array.reshape(self._shape) for array in self._blend[:2])

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widelimit.dynamics.network import Trained
 from widelimit.fluctuation.tangent.agreement import FEWEST_TO_CHECK, contradiction
 from widelimit.fluctuation.tangent.calibration import calibrate, unchecked
 from widelimit.fluctuation.tangent.cloud import Dynamics
@@ -28,7 +27,7 @@ from widelimit.runtime.errors import DivergenceError
 
 _REPLAY_SHARE = 0.6  # Of the time of one run in PyTorch.
 _REPLAY_SEED = 2**40 + 1  # Not one that the user's own networks from `train` are likely to have.
-_WORST_LEVEL = 5.0  # Known dynamics that miss a level by more than this factor are not believed.
+_WORST_LEVEL = 5.0  # Stated dynamics that miss a level by more than this factor are not believed.
 
 
 def _form(
@@ -38,26 +37,10 @@ def _form(
     if len(runs) == 1:
         return TangentForm.of(theory, runs, unchecked(theory))
     fit = calibrate(Comparison(theory, runs, probes))
-    if dynamics is not None and np.abs(np.log([fit.scales[0] ** 2 + 1e-30, fit.fast + 1e-30])).max() > np.log(
-        _WORST_LEVEL
-    ):
+    levels = np.array([fit.scales[0] ** 2, fit.fast])
+    if dynamics is not None and not (1 / _WORST_LEVEL < levels.min() <= levels.max() < _WORST_LEVEL):
         return _form(replace(problem, training=None), runs, rank, None, probes)
     return TangentForm.of(theory, runs, fit)
-
-
-def linearise_own(
-    problem: Problem,
-    networks: Sequence[Trained],
-    *,
-    rank: int | None = None,
-    dynamics: Dynamics | None = None,
-) -> TangentForm:
-    """The form of networks that the package trained, unchecked. One is enough if the dynamics are known."""
-    dynamics = dynamics or Dynamics.of(problem)
-    with single_blas_thread():
-        return _form(
-            problem.pinned(), [(each,) for each in networks], rank or usual_rank(dynamics), dynamics, None
-        )
 
 
 def _replays(users: UserNetworks, rank: int, *, stated: bool) -> tuple[list[Run], str]:
@@ -143,7 +126,8 @@ def linearise(
     if dynamics and form.problem.training is None:
         why = "the spread of the networks contradicts the training settings"
     reason = f"It rests on {count} given network{'s' * (count > 1)}"
-    reason += (
-        f" and {len(replays)} replays of the recipe." if replays else f" alone, since {why}." if why else "."
-    )
+    if replays:
+        reason += f" and {len(replays)} replays of the recipe."
+    else:
+        reason += f" alone, since {why}." if why else "."
     return replace(form, reason=reason, users=users)

@@ -54,7 +54,7 @@ def memory(contractions: Floats, steps: int, window: int) -> Floats:
 
 def jitter_root(kicks: Floats, contractions: Floats, dynamics: Dynamics) -> Floats:
     """A factor of the modes' covariance in the returned weights, if one step's noise has `kicks`."""
-    steps = round(dynamics.duration / dynamics.step_size) if dynamics.step_size else 0
+    steps = round(dynamics.duration / dynamics.step_size)
     values, vectors = leading_modes(kicks * memory(contractions, steps, dynamics.averaged_steps), 1e-9)
     return (vectors * np.sqrt(values)).astype(np.float32)
 

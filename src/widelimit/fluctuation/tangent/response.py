@@ -15,6 +15,9 @@ from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
 
+# Fitted by `benchmarks/networks.py data`. Training follows a changed row as if with this share of the ridge
+# that was fitted to the seeds' differences, since moving neurons keep adding to those.
+_DATA_RIDGE_SHARE = 0.33
 # Nearer to 1, a leverage magnifies rounding; or, in a single row's influence, the jitter of its residual.
 _MOST_LEVERAGE, _MOST_INFLUENCE_LEVERAGE = 0.999, 0.9
 _MOST_INFLUENCE_SITES, _SITES_AT_ONCE = 2**14, 1024
@@ -73,7 +76,7 @@ class Response:
         scales: The factor on each source.
         jitter: Maps the plain columns to a factor of the fast part.
         resampling: Maps the columns to a factor of the data's part.
-        ridge: That of the smoother.
+        ridge: That of the smoother for the rows' effects.
         leverage: The mean share of a row's fit that comes from its own target.
     """
 
@@ -89,14 +92,18 @@ class Response:
     def of(cls, theory: Theory, network: Trained, ridge: float, scales: Floats, fast: float) -> Self:
         """With these `scales` on the sources, and a factor `fast` on the jitter's variance."""
         sites, smoother = theory.sites, theory.smoother(ridge)
+        cancelled = smoother.from_columns(smoother.damped(theory.projections))
+        jitter = theory.fast_modes.basis @ theory.jitter(ridge) * np.float32(np.sqrt(fast))
+        if theory.dynamics is None:
+            smoother = theory.smoother(ridge := _DATA_RIDGE_SHARE * ridge)
         smoothed = smoother.damped(theory.features.values)
         leverages = squares(smoothed.T) * sites.curvatures * np.minimum(sites.copies, 1) / sites.size
         covariance = _resampling(sites, smoothed, _left_out(theory, smoothed, leverages, network, ridge))
         return cls(
             theory.cloud,
-            smoother.from_columns(smoother.damped(theory.projections)),
+            cancelled,
             scales.astype(np.float32),
-            theory.fast_modes.basis @ theory.jitter(ridge) * np.float32(np.sqrt(fast)),
+            jitter,
             smoother.from_columns(gram_factor(covariance)),
             ridge,
             float(np.average(leverages, weights=sites.weights)),

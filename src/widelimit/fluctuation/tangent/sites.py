@@ -16,6 +16,7 @@ from widelimit.numerics.resampling import systematic_sample
 from widelimit.problem.data import Data, Table
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.memory import require_memory
 
 Indices = NDArray[np.intp]
 
@@ -120,6 +121,7 @@ class Sites(NamedTuple):
         table, rows, shares = distinct_rows(problem.data)
         size = table.count if isinstance(problem.data, Table) else math.inf
         kept, chances = thin(shares, min(most, max(_NUMBERS_AT_ONCE // problem.outputs**2, 512)))
+        require_memory(24 * len(kept) * problem.outputs**2, "The loss's curvature", "use fewer outputs")
         directions, curvatures, residuals = split_rows(problem, networks, table, rows[kept])
         importance = np.maximum(curvatures, problem.classifies * (curvatures * residuals) ** 2)
         importance *= importance > 1e-12 * importance.max()

@@ -14,7 +14,7 @@ from widelimit.fluctuation.tangent.calibration import calibrate
 from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, Dynamics
 from widelimit.fluctuation.tangent.comparison import Comparison
 from widelimit.fluctuation.tangent.effort import plan, read_run_seconds
-from widelimit.fluctuation.tangent.form import Reading, TangentForm
+from widelimit.fluctuation.tangent.form import FormAtQueries, TangentForm
 from widelimit.fluctuation.tangent.runs import Run, nearby_steps, predict_run, train_runs
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.numerics.threads import single_blas_thread
@@ -77,7 +77,7 @@ def solve_tangent(
             if (reached := fit.error) <= wanted or count + 1 > min(most, _MOST_PROBED_RUNS):
                 reason = f"It blends the theory with {count} real runs."
                 form = TangentForm.of(theory, runs[:CLOUD_NETWORKS], fit, reason)
-                law = Reading(form, x, np.array(predictions)).law()
+                law = FormAtQueries(form, x, np.array(predictions)).law()
                 # The usual effort looks at the probes alone, so no query's answer depends on the others.
                 if rtol is None or (reached := law.error.max()) <= wanted:
                     return law

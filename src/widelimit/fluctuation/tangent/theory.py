@@ -83,6 +83,12 @@ class Theory:
         """The mean of the weighted kernel's diagonal."""
         return float(np.trace(self.features.moments)) / len(self.sites.rows) + 1e-30
 
+    @property
+    def residual_rate(self) -> float:
+        """The rate at which further training would shrink the residuals."""
+        pulls = self.sites.weights * self.sites.residuals
+        return float(np.sum((self.features.values @ pulls) ** 2) / (pulls @ self.sites.residuals + 1e-200))
+
     @cached_property
     def projections(self) -> Floats:
         """Σ over the sites of weight·φ·contribution; (features, sources)."""
