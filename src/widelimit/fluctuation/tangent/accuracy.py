@@ -16,7 +16,7 @@ _LEVEL_ERROR, _LOW_RANK_ERROR, _OWN_NEURONS_ERROR, _JITTER_ERROR = 0.15, 0.7, 0.
 _SHAPE_ERROR = 0.15  # From one query to the next.
 _LOGIT_ERROR = 0.25  # What classes add to that, since confident logits grow at a rate of each run's own.
 _REMOTE_ERROR = 0.5  # Far from the rows, where no probe checks the theory.
-USELESS_WIDTH = 12  # Here the error reaches 100%.
+USELESS_WIDTH, _USELESS_SITES = 12, 6  # With so few neurons or sites, the error reaches 100%.
 # The prior of the factor by which the squared shape error differs from the usual one: its width, in logs.
 _SHAPE_SPREAD = 0.8
 
@@ -39,14 +39,21 @@ class Accuracy(NamedTuple):
     kurtosis: float = 0.0
 
     @classmethod
-    def usual(cls, width: int, fullness: float, own_leverage: float = 0.0, *, classes: bool = False) -> Self:
+    def usual(
+        cls, width: int, sites: int, fullness: float, own_leverage: float = 0.0, *, classes: bool = False
+    ) -> Self:
         """Before any run has checked the theory. The levels' errors are those of known dynamics.
 
         `own_leverage` is the rows' mean leverage if there is one network, whose neurons are then all inside
         the kernel, which cancels them too well.
         """
         level = _LEVEL_ERROR + _LOW_RANK_ERROR * fullness**3 + _OWN_NEURONS_ERROR * own_leverage
-        shape = _SHAPE_ERROR**2 + (USELESS_WIDTH / width) ** 2 + classes * _LOGIT_ERROR**2
+        shape = (
+            _SHAPE_ERROR**2
+            + (USELESS_WIDTH / width) ** 2
+            + (_USELESS_SITES / sites) ** 2
+            + classes * _LOGIT_ERROR**2
+        )
         return cls(shape, level**2, _JITTER_ERROR**2)
 
     def checked(self, theory: Floats, values: Floats, independent: float) -> Self:

@@ -144,7 +144,9 @@ def calibrate(comparison: Comparison) -> Calibration:
     slow_noise = max(2 / (independent * freedom), _unevenness(rest[probes])) + _PROBE_ERROR**2
     each = 2 / max(len(leading), 1) + (theory.dynamics is None) * _TEMPERATURE_ERROR**2
     fast_noise = each / (freedom * np.sqrt(iterates)) + _PROBE_ERROR**2
-    usual = Accuracy.usual(problem.network.width, theory.fullness(ridge), classes=problem.classifies)
+    usual = Accuracy.usual(
+        problem.network.width, len(theory.sites.rows), theory.fullness(ridge), classes=problem.classifies
+    )
     if theory.dynamics:
         modes, others = comparison.expected(ridge)
         slow, slow_noise = _shrunk(slow, slow_noise, usual.slow, others[0, probes], others[2, probes])
@@ -164,6 +166,8 @@ def calibrate(comparison: Comparison) -> Calibration:
 def unchecked(theory: Theory) -> Calibration:
     """The theory as it stands, for one network under known dynamics."""
     leverage = theory.smoother(1.0).fullness * len(theory.features.moments) / theory.sites.size
-    accuracy = Accuracy.usual(theory.problem.network.width, theory.fullness(1.0), min(leverage, 1))
+    accuracy = Accuracy.usual(
+        theory.problem.network.width, len(theory.sites.rows), theory.fullness(1.0), min(leverage, 1)
+    )
     error = float(np.sqrt(accuracy.shape + accuracy.slow))
     return Calibration(1.0, np.ones(len(theory.cloud.is_neuron)), 1.0, accuracy, error)

@@ -16,10 +16,12 @@ from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
 
 # Fitted by `benchmarks/networks.py data`. Training follows a changed row as if with this share of the ridge
-# that was fitted to the seeds' differences, since moving neurons keep adding to those.
+# that was fitted to the seeds' differences, since moving neurons keep adding to those. With classes it
+# does not: a row's pull saturates, which a linear response overstates by about as much.
 _DATA_RIDGE_SHARE = 0.33
 # Nearer to 1, a leverage magnifies rounding; or, in a single row's influence, the jitter of its residual.
 _MOST_LEVERAGE, _MOST_INFLUENCE_LEVERAGE = 0.999, 0.9
+_FLOAT32_RANGE = 1e25  # With a margin. A network that decay has killed lies outside it.
 _MOST_INFLUENCE_SITES, _SITES_AT_ONCE = 2**14, 1024
 
 
@@ -32,7 +34,9 @@ def output_directions(problem: Problem, rows: int) -> Floats:
 
 def squares(factor: Floats) -> Floats:
     """The variances that a factor of a covariance gives."""
-    return np.einsum("qk,qk->q", factor, factor).astype(np.float64)
+    sums = np.einsum("qk,qk->q", factor, factor).astype(np.float64)
+    in_range = 1 / _FLOAT32_RANGE < sums.max(initial=0) < _FLOAT32_RANGE
+    return sums if in_range else np.einsum("qk,qk->q", factor, factor, dtype=np.float64)
 
 
 class Factors(NamedTuple):
@@ -93,8 +97,8 @@ class Response:
         """With these `scales` on the sources, and a factor `fast` on the jitter's variance."""
         sites, smoother = theory.sites, theory.smoother(ridge)
         cancelled = smoother.from_columns(smoother.damped(theory.projections))
-        jitter = theory.fast_modes.basis @ theory.jitter(ridge) * np.float32(np.sqrt(fast))
-        if theory.dynamics is None:
+        jitter = theory.fast_modes.basis @ theory.jitter(ridge) * np.float32(min(fast**0.5, _FLOAT32_RANGE))
+        if theory.dynamics is None and not theory.problem.classifies:
             smoother = theory.smoother(ridge := _DATA_RIDGE_SHARE * ridge)
         smoothed = smoother.damped(theory.features.values)
         leverages = squares(smoothed.T) * sites.curvatures * np.minimum(sites.copies, 1) / sites.size
@@ -102,7 +106,7 @@ class Response:
         return cls(
             theory.cloud,
             cancelled,
-            scales.astype(np.float32),
+            np.minimum(scales, _FLOAT32_RANGE).astype(np.float32),
             jitter,
             smoother.from_columns(gram_factor(covariance)),
             ridge,

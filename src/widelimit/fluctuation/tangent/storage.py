@@ -95,5 +95,7 @@ def _read_version_1(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
         leverage,
     )
     network = TrainedNetwork(arrays["weights"], kernel.neuron, problem.data.dim)
-    accuracy = Accuracy.usual(width, float(arrays["response.fullness"]), leverage * (count == 1))
+    accuracy = Accuracy.usual(
+        width, len(kernel.landmarks), float(arrays["response.fullness"]), leverage * (count == 1)
+    )
     return [(network,)], response, accuracy, dynamics.inherited
