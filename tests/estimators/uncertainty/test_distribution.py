@@ -111,7 +111,7 @@ def test_every_answer_is_of_one_law_within_the_bounds(calibrated, seed):
         )
         np.testing.assert_allclose(sum(each.parts.values()), each.std**2)
         assert min(part.min() for part in each.parts.values()) >= 0
-        inside = (low < quantiles[:, 5500]) & (quantiles[:, 5500] < high)
+        inside = (low + 1e-12 < quantiles[:, 5500]) & (quantiles[:, 5500] < high - 1e-12)
         np.testing.assert_allclose(each.cdf(quantiles[:, 5500])[inside], levels[5500], atol=1e-3)
     np.testing.assert_array_equal(fitted.bars.mean(new, fitted.moments(new).prediction, new), law.mean)
     np.testing.assert_allclose(law.pooled(4).mean, law.mean.reshape(-1, 4).mean(axis=1))

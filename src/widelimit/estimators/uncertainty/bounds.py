@@ -161,8 +161,7 @@ class Bounds:
         pivot = pivots[0] if len(rooms) == 1 else np.where(-pivots[0] < pivots[1], *pivots)
         errors = _stretched(errors, pivot, weights)
         if len(rooms) == 2:  # That may have crossed the farther bound. Shrinking towards either one cannot.
-            # A trace of the slope is kept, or the values that crossed would become one mass.
-            errors = (1 - 1e-6) * np.clip(errors, *pivots) + 1e-9 * errors
+            errors = np.clip(errors, *pivots)
             errors = _stretched(errors, np.where((errors @ weights)[:, None] > 0, *pivots), weights)
         return errors
 

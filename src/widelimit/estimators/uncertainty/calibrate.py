@@ -4,19 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.estimators.uncertainty.bars import (
-    ErrorBars,
-)
+from widelimit.estimators.uncertainty.bars import ErrorBars
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.familiar import FamiliarErrors
 from widelimit.estimators.uncertainty.held_out import HeldOut, Validation, gather_evidence
-from widelimit.estimators.uncertainty.rows import (
-    Rows,
-    Scaling,
-    effective_count,
-    quantile,
-    spaced,
-)
+from widelimit.estimators.uncertainty.rows import Rows, Scaling, effective_count, quantile, spaced
 from widelimit.estimators.uncertainty.support import Support
 from widelimit.estimators.uncertainty.widening import Widening, fit_widening, least_drift, turn_of_trend
 
