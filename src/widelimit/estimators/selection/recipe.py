@@ -7,7 +7,7 @@ import numpy as np
 
 from widelimit.estimators.networks.link import Link, curve
 from widelimit.estimators.selection.design import ROWS_IN_A_SUMMARY
-from widelimit.estimators.uncertainty.rows import Rows
+from widelimit.estimators.uncertainty.rows import Rows, capped_weights
 from widelimit.runtime.arrays import Floats
 
 _FLOOR_MARGIN = 0.1  # A curved link levels off this share of the mean's distance beyond the short end.
@@ -109,7 +109,4 @@ class Targets:
 
 def capped(weights: Floats) -> Floats:
     """Weights with no row so heavy that the fit would follow its noise."""
-    share = max(_LARGEST_SHARE, _ALWAYS_ALLOWED / len(weights))
-    ordered = np.sort(weights)
-    totals = np.cumsum(ordered) + ordered * np.arange(len(weights))[::-1]  # With each as the cap.
-    return np.minimum(weights, share * totals[ordered <= share * totals][-1])
+    return capped_weights(weights, _LARGEST_SHARE, _ALWAYS_ALLOWED)

@@ -7,12 +7,12 @@ import numpy as np
 
 from widelimit.estimators.uncertainty.classes import softmax
 from widelimit.estimators.uncertainty.novelty import Dependence
-from widelimit.estimators.uncertainty.rows import Indices, Mask, Rows, Scheme, effective_count
+from widelimit.estimators.uncertainty.rows import Indices, Mask, Rows, Scheme, capped_weights, effective_count
 from widelimit.runtime.arrays import Floats
 
 _PARTS = 4
 # No row counts in calibration for more than this share of all, or for more than three average rows of few.
-_HEAVIEST_SHARE = 0.02
+_HEAVIEST_SHARE, _ALWAYS_ALLOWED = 0.02, 3
 # With a mean absolute error this many times that on random rows, a scheme counts, and leads the report.
 _WORSE, _MUCH_WORSE = 1.08, 1.2
 _FEWEST_COMPARED = 20
@@ -46,17 +46,6 @@ def few_rows_factor(scores: Any, count: float) -> Any:
     return student * (1 + _OPTIMISM / max(count - _SPENT_ROWS, _OPTIMISM))
 
 
-def capped(weights: Floats) -> Floats:
-    """`weights`, less what would let a few rows decide the error bars of all."""
-    share, ordered = max(_HEAVIEST_SHARE, 3 / len(weights)), np.sort(weights)
-    totals = np.cumsum(ordered) + ordered * np.arange(len(weights))[::-1]
-    last = np.flatnonzero(ordered <= share * totals)[-1]
-    if last == len(weights) - 1:
-        return weights
-    heavier = len(weights) - 1 - last
-    return np.minimum(weights, share * ordered[: last + 1].sum() / max(1 - share * heavier, share))
-
-
 @dataclass(frozen=True, eq=False)
 class Answers:
     """One entry for each time that a row was held out, along the first axis of every field.
@@ -83,7 +72,10 @@ class Answers:
     @classmethod
     def by_scheme(cls, rows: Rows, held: Any) -> dict[Scheme, Self]:
         """`held` has each fold's `prediction` and `variances` at its held rows."""
-        weights, gathered = capped(rows.weights), dict[Scheme, list[tuple[Floats, ...]]]()
+        weights, gathered = (
+            capped_weights(rows.weights, _HEAVIEST_SHARE, _ALWAYS_ALLOWED),
+            dict[Scheme, list[tuple[Floats, ...]]](),
+        )
         units = np.arange(len(rows)) if rows.subjects is None else rows.subjects
         for index, (fold, moments) in enumerate(zip(rows.folds, held, strict=True)):
             at, horizon = fold.held, np.ones(len(fold.held))
@@ -184,7 +176,7 @@ def gather_evidence(rows: Rows, held: Any) -> Evidence:
         {scheme: answers[scheme] for scheme in [*order, "random", *ranking] if scheme in answers},
         "new subject" if "new subject" in answers and not recognised else "random",
         dependence,
-        np.flatnonzero(rows.weights > 2 * capped(rows.weights)),
+        np.flatnonzero(rows.weights > 2 * capped_weights(rows.weights, _HEAVIEST_SHARE, _ALWAYS_ALLOWED)),
     )
 
 

@@ -99,6 +99,13 @@ def effective_count(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
+def capped_weights(weights: Floats, share: float, rows: float) -> Floats:
+    """With none above this `share` of their sum, or above `rows` average ones if that is more."""
+    share, ordered = max(share, rows / len(weights)), np.sort(weights)
+    totals = np.cumsum(ordered) + ordered * np.arange(len(weights))[::-1]  # With each as the cap.
+    return np.minimum(weights, share * totals[ordered <= share * totals][-1])
+
+
 def mean_and_error(values: Floats, weights: Floats) -> tuple[float, float]:
     """The weighted mean and its standard error."""
     mean = np.average(values, weights=weights)
