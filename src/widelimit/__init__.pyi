@@ -1,6 +1,5 @@
 from .dynamics.ensemble import Ensemble as Ensemble
 from .dynamics.ensemble import ensemble as ensemble
-from .equilibrium.langevin import langevin as langevin
 from .dynamics.meanfield import Flow as Flow
 from .dynamics.meanfield import flow as flow
 from .dynamics.members import train as train
@@ -10,6 +9,7 @@ from .equilibrium.certificate import certify as certify
 from .equilibrium.descent import gradient_flow as gradient_flow
 from .equilibrium.frozen import frozen_flow as frozen_flow
 from .equilibrium.gibbs import gibbs as gibbs
+from .equilibrium.langevin import langevin as langevin
 from .equilibrium.measure import Gibbs as Gibbs
 from .equilibrium.stationary import stationary as stationary
 from .estimators import AdaptiveKernelRegressor as AdaptiveKernelRegressor
