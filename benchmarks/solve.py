@@ -135,7 +135,7 @@ def teacher():
     problem = wl.Problem(wl.Network(256, wl.Dense("tanh")), data, wl.SGD(0.1, 600, 16))
     x, times = np.random.default_rng(0).normal(size=(5, 30)), [10.0, 30.0, 60.0]
     stopped = (wl.Problem(problem.network, data, wl.SGD(0.1, round(10 * time), 16)) for time in times)
-    truth = np.array([wl.ensemble(each, x, members=500, seed=99).std for each in stopped])
+    truth = np.array([wl.ensemble(each, x, members=1000, seed=99).std for each in stopped])
     wl.solve(problem, x, times=times)
     for seed in range(3):
         start = time.process_time()

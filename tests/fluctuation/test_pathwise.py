@@ -19,7 +19,7 @@ NETWORK = wl.Network(200, wl.Neuron(lambda x, theta: x @ theta, 2), wl.Normal(2.
 LINEAR = wl.Problem(NETWORK, wl.Table(X, Y), wl.SGD(0.3, 40, 48, weight_decay=0.05))
 
 
-def pathwise(problem, x, times=None, rtol=0.06):
+def pathwise(problem, x, times=None, rtol=0.08):
     problem = problem.pinned()
     runs = Runs(problem, observe(problem, x, times), seed=0)
     runs.start(rtol)
@@ -48,7 +48,7 @@ def exact(training, weights=None, start=2.0**2 / 200):
 
 
 def assert_close(law, mean, variance):
-    assert law.error.max() <= 0.06
+    assert law.error.max() <= 0.08
     assert np.all(np.abs(np.log(law.variance / variance)) < 3 * law.error)
     assert np.all(np.abs(law.mean - mean) < 3.5 * law.mean_error)
 

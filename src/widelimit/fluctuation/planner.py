@@ -85,11 +85,13 @@ class Planner:
             if self._flow_may_serve() and plain > _QUICK_SECONDS and flow <= min(risk, pathwise):
                 seconds = risk if self.rtol else min(risk, _FLOW_OVERRUN * flow)
                 options.append(("the flow", partial(self._flow, USUAL_ERROR, seconds)))
-            risk = _PATHWISE_RISK * plain
+            # A history fails if any one of its times does, so it is likelier to.
+            stake = plain if observables.times is None else plain / 2
+            risk = _PATHWISE_RISK * stake
             if problem.training.duration > _LONG_TRAINING:
                 risk = min(risk, max(_RISKED_SECONDS, _LONG_RISK * plain))
             if problem.network.width >= _PATHWISE_WIDTH and pathwise <= risk:
-                options.append(("real runs", partial(self._pathwise, USUAL_ERROR, _ADJOINT_SHARE * plain)))
+                options.append(("real runs", partial(self._pathwise, USUAL_ERROR, _ADJOINT_SHARE * stake)))
         return options
 
     def _tangent_seconds(self) -> float | None:

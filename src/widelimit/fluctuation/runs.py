@@ -209,13 +209,15 @@ class Runs:
             )
         self.start(rtol)
         usual = usual_runs(self.problem, self.size, rtol)
-        most = (
-            _MOST_TAIL_COST * usual
-            if rtol
-            else min(_MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
-        )
-        self.extend(max(math.ceil(usual / self._gain(self.variance())), min(usual, _LEAST_USUAL_RUNS)))
-        judge = np.max if rtol else np.median
+        # By default, the steps past the end that nearby iterates need count towards the cap.
+        most = min(_MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
+        if self._gain(with_nearby(self.samples)) >= _LEAST_NEARBY_GAIN:
+            most = int(most / (1 + _NEARBY_SHARE + _READING_SHARE))
+        most = _MOST_TAIL_COST * usual if rtol else most
+        first = max(math.ceil(usual / self._gain(self.variance())), min(usual, _LEAST_USUAL_RUNS))
+        self.extend(min(first, most))
+        # In a history, the hardest moment is the one that matters.
+        judge = np.max if rtol or self.observables.times is not None else np.median
         while (excess := judge(self.variance().error) / (rtol or USUAL_ERROR)) > 1 and len(self) < most:
             self.extend(min(math.ceil(len(self) * min(1.05 * excess**2, 2)), most))
         if rtol and excess > 1:
