@@ -76,7 +76,8 @@ def test_error_is_honest_at_the_rows_of_a_tiny_table():
 def test_usual_effort_ends_soon_when_decay_kills_the_network():
     law = solve(trained(step_size=1.0, steps=140, weight_decay=0.9))
     assert (law.variance < 1e-20).all()
-    assert (law.mean_error**2 >= law.variance / 256).all()
+    assert (law.variance <= 257 * law.mean_error**2).all()  # At most 256 runs.
+    assert np.isfinite(law.error).all()
 
 
 def test_rtol_is_delivered(runs):

@@ -69,7 +69,8 @@ def _backpropagate(network: TrainedMLP, x: Floats, directions: Floats) -> _Pass:
         value, slope = _activate(activation, values[-1] @ weight + bias)
         values.append(value)
         slopes.append(slope)
-    signals, shares = [directions.reshape(-1, directions.shape[2]).astype(np.float32)], []
+    signals = [directions.reshape(-1, directions.shape[2]).astype(np.float32)]
+    shares: list[Floats] = []
     for (weight, _), value, slope in zip(layers[::-1], values[::-1], slopes[::-1], strict=False):
         gradient = np.dot(signals[0], weight.T).reshape(len(x), -1, len(weight))
         shares.insert(0, (gradient * value[:, None]).reshape(-1, len(weight)))

@@ -6,7 +6,7 @@ A site is a row together with one direction in the space of outputs. Near a trai
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -125,12 +125,10 @@ class Sites(NamedTuple):
         directions, curvatures, residuals = split_rows(problem, networks, table, rows[kept])
         importance = np.maximum(curvatures, problem.classifies * (curvatures * residuals) ** 2)
         importance *= importance > 1e-12 * importance.max()
-        rows, copies, shares = (
-            np.repeat(array, curvatures.shape[1])
-            for array in (rows[kept], shares[kept] * size, shares[kept] / chances)
-        )
-        arrays = directions.reshape(len(rows), -1), curvatures.ravel(), residuals.ravel()
-        return cls(rows, *arrays, shares, copies, importance.ravel(), table, size)
+        each = np.repeat(np.arange(len(kept)), curvatures.shape[1])
+        stands_for, copies = (shares[kept] / chances)[each], shares[kept][each] * size
+        arrays = directions.reshape(len(each), -1), curvatures.ravel(), residuals.ravel()
+        return cls(rows[kept][each], *arrays, stands_for, copies, importance.ravel(), table, size)
 
     @property
     def x(self) -> Floats:
@@ -144,7 +142,8 @@ class Sites(NamedTuple):
 
     def take(self, sites: Indices | slice) -> Self:
         """Some of them, with their shares as they are."""
-        return self._make([*(array[sites] for array in self[:-2]), *self[-2:]])  # type: ignore[index]
+        arrays: list[Any] = [each[sites] if isinstance(each, np.ndarray) else each for each in self]
+        return type(self)(*arrays)
 
     def thinned(self, most: int) -> Self:
         """At most `most` that stand for them all, in the order in which draws would first meet them."""
