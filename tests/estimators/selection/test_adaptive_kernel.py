@@ -23,7 +23,8 @@ def test_a_learnt_kernel_beats_as_many_fixed_features_at_any_penalty(kernel_mode
 def test_its_error_bars_hold_and_owe_nothing_to_batches(kernel_model, table):
     explained, y = kernel_model.explain(table[2]), table[3]
     assert np.mean((explained["lower"] <= y) & (y <= explained["upper"])) == pytest.approx(0.9, abs=0.05)
-    assert np.sqrt(explained["noise_variance"].median()) == pytest.approx(0.2, rel=0.2)
+    rmse = root_mean_squared_error(y, explained["prediction"])
+    assert np.sqrt(np.mean(explained["std"] ** 2)) == pytest.approx(rmse, rel=0.2)
     assert explained["sgd_variance"].max() < 1e-8 < explained["data_variance"].min()
     assert kernel_model.settings_["amplitude_decay"] > 0 and kernel_model.settings_["hidden_decay"] > 0
 

@@ -55,10 +55,12 @@ def retrained(task, jobs, x):
     return np.array([task.targets.link(network(x))[:, 0] for network in networks])
 
 
-def test_the_seed_parts_match_real_retrainings(learnt, task):
+def test_the_seed_parts_match_real_retrainings(rows, task):
     x, everything = sample(1).x, np.arange(300)
     real = retrained(task, [Job(everything, (7, k), (7, k)) for k in range(32)], x).var(axis=0, ddof=1) / 4
-    init, sgd, _ = learnt.committee.moments(x).variances
+    # Four members measure the level only to about a third, so its mean over seeds is what can be checked.
+    committees = [learn(rows, width=32, members=4, seed=seed).committee for seed in range(4)]
+    init, sgd, _ = np.mean([committee.moments(x).variances for committee in committees], axis=0)
     assert np.median((init + sgd) / real) == pytest.approx(1, rel=0.3)
     assert np.corrcoef(np.log(init + sgd), np.log(real))[0, 1] > 0.5
 

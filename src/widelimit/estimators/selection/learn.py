@@ -42,7 +42,7 @@ def learn(
     """
     width, members = whole_number("width", width, least=2), whole_number("members", members)
     jobs = member_jobs(rows, seed, max(members, 2))
-    jobs.append(jobs[0]._replace(order=(2, seed)))
+    jobs.append(fold_job(rows, rows.folds[0])._replace(order=(2,)))
     with single_blas_thread():
         search = Search(rows, width, Workers(advance, executor, n_jobs), len(jobs))
         task = search.run().task

@@ -16,6 +16,7 @@ from widelimit.runtime.arrays import Floats
 
 _FEATURE_ROWS, _PROBE_ROWS = 2048, 512
 _TINY = 1e-30
+_MOST_ON_NEW_ROWS = 4.0
 # A jackknife overstates. tests/estimators/selection/test_learn.py measures by how much, on fresh samples.
 _JACKKNIFE_BIAS = 1.3
 _MOST_OWN_SHARE = 0.8  # It does so most where rows are interpolated; no part of an error exceeds the whole.
@@ -27,8 +28,7 @@ class Runs:
 
     Attributes:
         members: On all rows. There are at least two.
-        twin: The first member again, with its initial weights and other batches; `None` if batches do not
-            matter.
+        twin: The first fold's network again, from the same weights on other batches; `None` without batches.
         folds: One for each fold of the rows.
     """
 
@@ -112,8 +112,20 @@ def assemble(
     emphasis = link.slope(mean) ** 2 + _TINY
     emphasis /= emphasis.sum(axis=0)
     seeds = (emphasis * outputs.var(axis=0, ddof=1)).sum(axis=0)
-    batches = 0 if runs.twin is None else (emphasis * (runs.twin(probes) - outputs[0]) ** 2).sum(axis=0) / 2
-    batches = np.minimum(batches, 0.9 * seeds)
+    layers = [
+        last_layer(network, link, rows, fold.train, weights, leverage)
+        for network, fold in zip(runs.folds, rows.folds, strict=True)
+    ]
+    batches, on_new_rows = np.zeros_like(seeds), 1.0
+    if runs.twin is not None:
+        pair, first = (runs.folds[0], runs.twin), rows.folds[0]
+        batches = np.minimum((emphasis * _half_squared_gap(pair, probes)).sum(axis=0), 0.9 * seeds)
+        # Seeds matter more on new rows than on those that pin the networks, by more than the last layer says.
+        seen, new = (
+            _half_squared_gap(pair, x).sum() / layers[0].shapes(pair[0].features(x))[0].sum()
+            for x in (rows.x[part[spaced(len(part), _PROBE_ROWS)]] for part in (first.train, first.held))
+        )
+        on_new_rows = float(np.clip(new / (seen + _TINY), 1, _MOST_ON_NEW_ROWS))
     gaps = np.mean([(emphasis * (runs.folds[k](probes) - mean) ** 2).sum(axis=0) for k in random], axis=0)
     left_out = np.mean([len(rows) / len(rows.folds[k].train) - 1 for k in random])
     data = np.maximum(gaps - seeds * (1 + 1 / len(outputs)), 0.05 * gaps) / left_out / _JACKKNIFE_BIAS
@@ -121,16 +133,19 @@ def assemble(
         whole = np.average((rows.y[held] - link(unseen[:, 0])) ** 2, weights=weights[held])
         whole /= np.mean(link.slope(mean) ** 2) + _TINY
         data = np.clip(_MOST_OWN_SHARE * whole - seeds, 0.1 * np.minimum(data, whole), data)
-    levels = np.array([seeds - batches, batches, data]) / (
+    levels = np.array([on_new_rows * (seeds - batches), on_new_rows * batches, data]) / (
         own.shapes(runs.members[0].features(probes)) @ emphasis
     )
 
     moments = []
-    for network, fold in zip(runs.folds, rows.folds, strict=True):
-        layer = last_layer(network, link, rows, fold.train, weights, leverage)
+    for network, fold, layer in zip(runs.folds, rows.folds, layers, strict=True):
         fewer = np.array([[1], [1], [len(rows) / len(fold.train)]])
         moments.append(Committee(network, link, layer, levels * fewer).moments(rows.x[fold.held]))
     return Committee(Networks.joined(runs.members[:members]), link, own, levels), moments
+
+
+def _half_squared_gap(pair: tuple[Networks, Networks], x: Floats) -> Floats:
+    return (pair[0](x) - pair[1](x)) ** 2 / 2
 
 
 def relevance(committee: Committee, x: Floats) -> Floats:
