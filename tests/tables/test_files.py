@@ -72,6 +72,8 @@ FORMS = {
     "trailing separator in the header": HEADER + ",\n" + BODY,
     "totals": CLEAN + "Total,,37.625\n",
     "totals and footnotes": CLEAN + ",Average,9.4\n\nMade up in 2024\nNot for sale\n",
+    "statistics": CLEAN + ",Mean,9.4\n,SD,13.9\n,Max,30.125\n",
+    "margins of a pivot table": CLEAN + ",All,9.4\n",
     "source line": CLEAN + "Source: a survey,,\n",
 }
 
@@ -222,7 +224,16 @@ def test_a_class_with_the_targets_name(read):
     assert read(",,x,spam\n1,2,3,spam\n2,3,4,ham\n", target="spam").target.tolist() == ["spam", "ham"]
 
 
+def test_a_workbook_may_repeat_its_header(read, tmp_path):
+    frame = pd.read_csv(io.StringIO(CLEAN))
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        frame[:2].to_excel(book, index=False)
+        frame[2:].to_excel(book, index=False, startrow=4)
+    assert_is_the_table(read(tmp_path / "t.xlsx"))
+
+
 def test_a_category_called_total_is_data(read):
+    assert len(read("who,x,y\nAnn,1,1\nBen,2,2\nMax,3,5\n").target) == 3
     assert len(read("sex,y\nTotal,1\nMale,2\nMale,5\nTotal,4\n").target) == 4
 
 
@@ -230,6 +241,7 @@ def test_a_category_called_total_is_data(read):
     ("content", "message"),
     [
         (CLEAN + "1,Bonn,2,3\n", "line 6: the row has 4 cells"),
+        ("x\ty\nr1\t1\t2\nr2\t3\t4\n", "line 2.*row names"),
         (CLEAN + "1,Bonn", "line 6: the row has 2 cells"),
         ("town,y\na,1\na,2\nb", "line 4: the row has 1 cell"),
         (CLEAN.replace("95,Köln", "95,Köln,"), "line 4: the row has 4 cells"),

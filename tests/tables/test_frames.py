@@ -134,6 +134,33 @@ def test_columns_are_found_by_name_or_else_by_position():
         schema.values(np.ones((1, 4)))
 
 
+def test_years_are_names_and_small_numbers_are_positions():
+    years = pd.DataFrame({2020: [1.5, 2], 2021: [30.5, 40]})
+    schema, values = fit_schema(years)
+    for same in (years[[2021, 2020]], years.to_numpy(), years.to_dict("list"), years.to_dict("records")):
+        np.testing.assert_array_equal(schema.values(same), values)
+    assert not fit_schema(years.set_axis([1, 3], axis=1))[0].named
+
+
+@pytest.mark.parametrize("dtype", [None, object])
+def test_local_times_are_not_taken_for_utc(dtype):
+    local = pd.DataFrame({"at": pd.date_range("1970-01-02 06:00", periods=3)})
+    zoned = local.assign(
+        at=local["at"].dt.tz_localize("Asia/Dhaka").astype(dtype or "datetime64[ns, +06:00]")
+    )
+    schema, values = fit_schema(zoned)
+    assert values.ravel().tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match=r"row 0, column 'at'.*has no time zone"):
+        schema.values(local)
+    with pytest.raises(ValueError, match="has a time zone"):
+        fit_schema(local)[0].values(zoned)
+
+
+def test_days_as_categories_match_their_text():
+    days = pd.DataFrame({"day": pd.Categorical(pd.to_datetime(["2024-01-01", "2024-01-02"] * 2))})
+    assert fit_schema(days)[0].values(pd.DataFrame({"day": ["2024-01-02"]})).tolist() == [[1]]
+
+
 def test_unknown_inputs_get_stand_ins():
     frame = pd.DataFrame({"size": np.arange(160.0), "town": ["a"] * 120 + ["b"] * 40, "age": [NAN, 1] * 80})
     schema, _ = fit_schema(frame)

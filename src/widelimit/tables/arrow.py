@@ -84,7 +84,8 @@ def _plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 def from_objects(values: Sequence[Any]) -> pa.Array:
     """Python's values, each keeping its type: a union, if they differ, whose other members are null there."""
     classes = set(map(type, values))
-    if classes & {pd.Period, np.datetime64, np.timedelta64}:
+    zoned = classes & {datetime.datetime, pd.Timestamp} and any(map(_has_zone, values))
+    if zoned or classes & {pd.Period, np.datetime64, np.timedelta64}:
         return from_objects([_standard(value) for value in values])
     types = {it: next((t for base, t in _TYPES if issubclass(it, base)), pa.string()) for it in classes}
     types.pop(type(None), None)
@@ -98,7 +99,13 @@ def from_objects(values: Sequence[Any]) -> pa.Array:
     return pa.UnionArray.from_sparse(pa.array(np.argmax([mask(p.is_valid()) for p in parts], 0), "i1"), parts)
 
 
+def _has_zone(value: Any) -> bool:
+    return isinstance(value, datetime.datetime) and value.tzinfo is not None
+
+
 def _standard(value: Any) -> Any:
+    if _has_zone(value):  # An Arrow column has one zone, and text keeps each value's own.
+        return value.isoformat()
     if isinstance(value, np.datetime64 | np.timedelta64):
         return pd.Series([value])[0]
     return value.to_timestamp() if isinstance(value, pd.Period) else value

@@ -23,6 +23,7 @@ _STYLE_NAMES = {
     "comma": "decimal commas",
     "grouped": "thousands commas",
     "multiples": "k, M and B multiplied out",
+    "offset": "converted to UTC",
     "hours": "1:30 as hours and minutes",
     "minutes": "1:30 as minutes and seconds",
 }

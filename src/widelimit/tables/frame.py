@@ -15,6 +15,8 @@ from widelimit.tables.arrow import as_text, to_arrow
 from widelimit.tables.names import column_key, quote, suggestion, tidy
 from widelimit.tables.settings import Settings
 
+_DROPPED_COLUMNS = 100
+
 
 @dataclass
 class Origin:
@@ -130,10 +132,12 @@ def as_frame(X: Any, name: str = "X") -> Frame:
     """A pandas, Polars or Arrow frame, an array, a list of rows or a sparse matrix, with its types kept."""
     if isinstance(X, Frame):
         return X
-    if isinstance(X, np.ndarray) and X.dtype.names:
+    records = isinstance(X, list) and X and isinstance(X[0], dict)
+    if records or isinstance(X, dict) or (isinstance(X, np.ndarray) and X.dtype.names):
         X = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
-        named = not pd.api.types.is_numeric_dtype(X.columns)
+        # Small whole numbers are the positions that pandas gave. Years and wavelengths are names.
+        named = not (X.columns.dtype.kind in "iu" and (X.columns < X.shape[1] + _DROPPED_COLUMNS).all())
         categorical = {at for at, it in enumerate(X.dtypes) if isinstance(it, pd.CategoricalDtype)}
         header = [str(label) for label in X.columns] if named else position_names(X.shape[1])
         origin = Origin(name, header, named=named, categorical=categorical)

@@ -28,6 +28,8 @@ _NUMBERING_NAME = re.compile(
     rf"|{_THING}|key|code|ref|reference|sku|barcode|rownames|unnamed \d+|index level \d+"
     rf"|(({_THING}|order|line|s|sl|sr) ?)?(no|nr|num|number|idx|index)"
 )
+# These name measurements too (NO is a gas), so one repeated value keeps the column.
+_VAGUE_NAMES = ("no", "num", "number", "index", "obs", "observation", "sample", "case")
 _FRACTION = r".*[.,]\d*[1-9].*"
 _NOT_INPUTS = ("target", "weight")
 # The levels of a long table get inputs of their own only while all their cells stay below this.
@@ -106,7 +108,8 @@ def _classify(cells: Cells, role: str | None) -> tuple[Column, Floats] | LeftOut
     whole = column.kind == "number" and (label or numbering) and not matching(cells.text, _FRACTION).any()
     if not (as_levels or role) and (whole or column.kind == "category"):
         variety = pc.count_distinct(cells.text).as_py()
-        if origin.named and (variety == filled or variety > max(filled / 2, FEW_LEVELS)):
+        seldom_repeats = variety > max(filled / 2, FEW_LEVELS) and not (whole and words in _VAGUE_NAMES)
+        if origin.named and (variety == filled or seldom_repeats):
             reason = (
                 "it is an identifier"
                 if label or numbering

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from widelimit.tables.cells import MISSING
 from widelimit.tables.files.sources import Row, Splitter
@@ -15,7 +16,8 @@ _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 _MEASURED = re.compile(r"(?!1/[a-z])[^\w\[]{0,3}\d.*")
 _BRACKETED = re.compile(r"\[.*\]|\(\D*\)")
 _RULE = re.compile(r"[-+: ]*---[-+: ]*")
-_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|avg):?")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|avg|all):?")
+_STATISTIC = re.compile(r"(median|min(imum)?|max(imum)?|s\.?d\.?|se|sem|std|st(d|d?\.? ?dev)\.?|count|n):?")
 _FOOTNOTE = re.compile(r"# |```|\*|(sources?|notes?):|\(\d+ rows|$")
 
 
@@ -118,6 +120,13 @@ def holds_units(rows: Sequence[Row], categories: Collection[str]) -> bool:
     return len(first) > 1 and counts[True] > bool(counts[False])
 
 
+def is_data(cells: list[Any], header: list[str]) -> bool:
+    """Whether a row is neither a comment nor the header again, as in tables that were joined end to end."""
+    if len(cells) != len(header):
+        return cells[0][:2] not in ("#", "# ")
+    return cells[-1] != header[-1] or [str(cells[0]).lstrip("\ufeff"), *cells[1:]] != header
+
+
 def footer_length(rows: Sequence[Row], width: int, categories: Collection[str]) -> int:
     """How many of the last `rows` are totals or footnotes. `categories` are words known to be data."""
     labels = [next((fold(cell) for cell in cells if cell.strip()), "") for _, cells in rows]
@@ -127,9 +136,10 @@ def footer_length(rows: Sequence[Row], width: int, categories: Collection[str]) 
         (line, cells), label = rows[row], labels[row]
         summary = _SUMMARY.fullmatch(label) and repeats[label] == 1
         lone_text = cells[0].strip() and not "".join(cells[1:]).strip() and not is_number(label)
-        if label in categories or not (summary or lone_text):
+        # Max may be someone's name, so such a row goes only with a total or a mean above it.
+        if label in categories or not (summary or lone_text or _STATISTIC.fullmatch(label)):
             break
         # A lone word straight after the data may be a row that was cut short.
-        if summary or _FOOTNOTE.match(label) or (width > 1 and line > rows[row - 1][0] + 1):
+        if summary or (lone_text and (_FOOTNOTE.match(label) or (width > 1 and line > rows[row - 1][0] + 1))):
             length = len(rows) - row
     return length

@@ -112,7 +112,8 @@ def _sheet_batches(table: OpenTable, file: IO[bytes], expected: Expected) -> Ite
         raise ValueError(f"{table.name} has the sheets {listing([title, *rivals])}; choose one with --sheet.")
     if len(sheets) > 1:
         table.notes.append(f"Read the sheet {quote(title)}.")
-    rows = sheets[title][_read_header(table, samples[title], expected) :]
+    start = _read_header(table, samples[title], expected)
+    rows = [row for row in sheets[title][start:] if layout.is_data(row[1], table.header)]
     _batch_rows(table)
     if rows := rows[: len(rows) - _footer(table, layout.as_words(rows[-_FOOTER_ROWS:]), expected)]:
         lines, cells = zip(*rows, strict=True)
@@ -212,13 +213,7 @@ def _footer(table: OpenTable, rows: list[Row], expected: Expected) -> int:
 def _frames(table: OpenTable, rows: list[Row], usual: int) -> list[Frame]:
     """The rows of a text file as one frame, or none if none of them is data."""
     width = len(table.header)
-    # Files that were joined end to end repeat the header.
-    rows = [
-        (line, cells)
-        for line, cells in rows
-        if (len(cells) == width or cells[0][:2] not in ("#", "# "))
-        and not (cells[-1] == table.header[-1] and [cells[0].lstrip("\ufeff"), *cells[1:]] == table.header)
-    ]
+    rows = [row for row in rows if layout.is_data(row[1], table.header)]
     evened = (row[1] if len(row[1]) == width else _evened(table, row, usual) for row in rows)
     cells, starts = pa.array(list(chain.from_iterable(evened)), pa.string()), np.arange(len(rows)) * width
     lines = np.array([line for line, _ in rows], np.int64)
@@ -231,6 +226,7 @@ def _evened(table: OpenTable, row: Row, usual: int) -> list[str]:
     surplus = cells[width:] + table.header[len(cells) :]
     if len(cells) != usual or "".join(surplus).strip():
         remedy = "quote cells that hold the separator" if len(cells) > width else "complete or remove it"
+        remedy += ", or name the column of row names" * (len(cells) == usual == width + 1)
         raise ValueError(
             f"{table.name}, line {line}: the row has {counted(len(cells), 'cell')} and the table has "
             f"{counted(width, 'column')}; {remedy}."

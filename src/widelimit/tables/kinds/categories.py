@@ -29,7 +29,7 @@ def spellings(cells: Cells) -> tuple[NDArray[np.intp], list[str | None]]:
 
 def level(text: str | None, match_case: bool = False) -> str:
     """The category that `text` stands for."""
-    text = tidy(text or "")
+    text = tidy(text or "").removesuffix(" 00:00:00")  # A frame adds that to a day.
     text = text.rstrip(".") or text
     if whole := _WHOLE.fullmatch(text):
         return whole[1] + whole[2]
@@ -48,8 +48,10 @@ def case_matters(rows: NDArray[np.intp], texts: list[str | None]) -> bool:
 
 
 def looks_boolean(texts: Iterable[str]) -> bool:
+    """Whether all are words for yes and no, or short forms of them. Alone, N and F may stand for anything."""
     words = set(map(level, texts))
-    return words <= {*_PAIRS[0], *_PAIRS[1]} or words in ({*_PAIRS[2]}, {*_PAIRS[3]})
+    short = words - {*_PAIRS[0], *_PAIRS[1]}
+    return not short or (short in map(set, _PAIRS[2:]) and words != {"0", "1"})
 
 
 def read_booleans(cells: Cells, column: Column) -> Floats:

@@ -32,6 +32,9 @@ _SHAPE = (
     rf"(?:(?:[t_:]|,? +(?:at )?)(?P<clock>{CLOCK}|\d{{4}}(?:\d\d)?)"
     r" ?(?:z|utc|gmt)? ?(?P<offset>(?:[-+]\d\d?(?::?\d\d)?)?)(?: ?utc)?)?"
 )
+_BEFORE_OFFSET = r"(?i).*\d(?::\d\d|t\d{4})[^-+]*[-+]"
+_LATE = (2030 - 1970) * YEAR  # Later dates of two-digit years are as likely to be births.
+_NO_SHIFT = (None, "UTC", "Etc/UTC", "GMT", "+00:00")
 _RESPELL = (
     (r"(\d)(?:st|nd|rd|th)", r"\1"),
     (r"([a-z]{3})[a-z]*", r"/\1/"),
@@ -60,6 +63,7 @@ def looks_like_dates(text: pa.Array) -> Mask:
 
 def read_dates(cells: Cells, column: Column, remedy: str) -> Floats:
     """The column's values, with NaN where one is missing. Times with an offset become UTC."""
+    check_zone(cells, column)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):  # ISO 8601, which is tried on a few cells first as failing is slow.
             cells.text[:16].cast(pa.timestamp("us", zone))
@@ -77,9 +81,16 @@ def read_dates(cells: Cells, column: Column, remedy: str) -> Floats:
     )
     values = _days(cells, parts["day"], column, complaint) + seconds(clock) - seconds(offset)
     cells.refuse(cells.filled & np.isnan(values), complaint)
-    years = np.where(matching(parts["day"], r".*\d{4}.*"), np.nan, 1970 + values / SECONDS_A_DAY / YEAR)
-    cells.refuse((years > 2050) & (years < 2000).any(), "could be in two centuries; write the year in full.")
+    days = np.where(matching(parts["day"], r".*\d{4}.*"), np.nan, values / SECONDS_A_DAY)
+    cells.refuse(_century_in_doubt(days, column), "could be in two centuries; write the year in full.")
     return values
+
+
+def _century_in_doubt(days: Floats, column: Column) -> Mask:
+    """Which dates of two-digit years would lie nearer to the model's, or to the rest, in another century."""
+    others = np.array(column.stand_ins) if column.stand_ins else days[days <= _LATE]
+    middle = (others.min() + others.max()) / 2 if len(others) else np.nan
+    return np.abs(days - middle) > 50 * YEAR
 
 
 def _days(cells: Cells, days: pa.Array, column: Column, complaint: str) -> Floats:
@@ -126,6 +137,24 @@ def _year_may_lead(written: pa.Array, mark: str, usual: Floats, year_first: Floa
         return True
     monthly = matching(written.drop_null(), r".*\D01").all()
     return bool(mark == "-" or monthly) and not _fills_a_month(written, r"(?P<number>\d\d?)\D.*")
+
+
+def check_zone(cells: Cells, column: Column) -> None:
+    """An offset is converted to UTC and a local time is not, so a model of either would misread the other."""
+    if cells.stored_as == "date":
+        zone = getattr(cells.array.type, "tz", None)
+        local, shifted = cells.filled & (not zone), cells.filled & (zone not in _NO_SHIFT)
+    else:
+        shifted = matching(cells.text, rf"{_BEFORE_OFFSET}[0:]*[1-9].*")
+        local = cells.filled & ~matching(cells.text, rf"{_BEFORE_OFFSET}.*|.*(?:z|utc|gmt)")
+    trained = column.style.get("zone")
+    cells.refuse(local & (trained == "offset"), "has no time zone, and the training times had one; add it.")
+    cells.refuse(
+        shifted & (trained == "local"), "has a time zone, and the training times had none; remove it."
+    )
+    for way, rows in (("local", local), ("offset", shifted)):
+        if rows.any():
+            cells.style["zone"] = way if cells.style.get("zone", way) == way else "both"
 
 
 def refuse_swapped(cells: Cells) -> None:

@@ -16,7 +16,7 @@ _SECONDS = r"[0-5]\d(?:[.,]\d+)?"
 _TWELVE_HOURS = rf"(?:0?[1-9]|1[012])(?:[:.][0-5]\d(?:[:.]{_SECONDS})?)?{_HALF}"
 CLOCK = rf"{_TWELVE_HOURS}|(?:[01]?\d|2[0-4])(?::[0-5]\d(?::{_SECONDS})?|\.[0-5]\d\.[0-5]\d)"
 _AMOUNT = r"\d+(?:[.,]\d+)? ?(?:d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?|ms)"
-_TWO_PARTS = rf"-?\d+:{_SECONDS}"
+_TWO_PARTS, _THREE_PARTS = rf"-?\d+:{_SECONDS}", r"\d+:\d\d:.*\d"
 SHAPE = (
     rf"(?i){CLOCK}|{_TWO_PARTS}|-?(?:\d+ ?(?:d|days?),? \+?)?\d+:[0-5]\d:{_SECONDS}|\d+h[0-5]\d"
     rf"|-?{_AMOUNT}(?:,? ?{_AMOUNT})*|p(?:\d+d)?t(?:[\d.]+[hms])+|p\d+d"
@@ -61,12 +61,16 @@ def read_durations(cells: Cells, column: Column, remedy: str) -> Floats:
     cells.refuse(
         cells.filled & np.isnan(values), f"is not a time or a duration; write it like 9:30:00{remedy}."
     )
+    if column.style.get("lead") == "hours" and column.stand_ins:
+        # Beside training's 45:10, a much shorter 1:02:03 shows that those were a stopwatch's minutes.
+        short = (values >= 3600) & (values < min(column.stand_ins) / 4) & matching(cells.text, _THREE_PARTS)
+        cells.refuse(short, "suggests that the training times were minutes; write those like 0:33:31.")
     return values
 
 
 def _lead(cells: Cells, column: Column) -> str:
     """Whether 1:30 is in hours, as spreadsheets read it, or in minutes, as a stopwatch shows it."""
-    short, long = matching(cells.text, _TWO_PARTS), matching(cells.text, r"\d+:\d\d:.*\d")
+    short, long = matching(cells.text, _TWO_PARTS), matching(cells.text, _THREE_PARTS)
     if matching(cells.text, r"-?\d+:\d\d[.,]\d+").any():
         return "minutes"
     if not (long.any() or column.stand_ins):

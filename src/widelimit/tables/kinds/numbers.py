@@ -27,6 +27,8 @@ _DECORATED = (
     r"(?P<unit>(?:[%°\p{Sc}\p{L}](?: ?[\p{L}\p{Sc}/°.²³])*[23]?)?)(?P<close>\)?)"
 )
 _MULTIPLES = {"k": 1e3, "K": 1e3, "m": 1e6, "M": 1e6, "mn": 1e6, "B": 1e9, "bn": 1e9}
+_MULTIPLES |= {"thousand": 1e3, "million": 1e6, "Million": 1e6, "billion": 1e9, "Billion": 1e9}
+_ALSO_UNITS = ("K", "m", "M", "mn", "B")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -83,7 +85,7 @@ def _factor(unit: str, multiples: bool) -> tuple[str, float]:
     """The unit without its k or M, and what that stands for. Alone, m and K may be metres and kelvins."""
     for letters, factor in _MULTIPLES.items():
         for rest in {unit.removesuffix(letters), unit.removeprefix(letters)} - {unit}:
-            if _is_currency(rest) or (not rest and (multiples or letters in ("k", "bn"))):
+            if _is_currency(rest) or (not rest and (multiples or letters not in _ALSO_UNITS)):
                 return rest.strip(), factor
     return unit, 1.0
 
@@ -209,16 +211,16 @@ def in_units(
             complaint = f"is not in the column's unit, {quote(own)}" if own else "is not a plain number"
             cells.refuse(rows == at, f"{complaint}; correct or empty the cell{remedy}.")
         factors[at] /= 100 if unit == "%" else 1
+    largest = max(map(abs, column.stand_ins), default=1)
     if own == "%" and bare.any():
         # Workbooks and frames store 5% as 0.05. A bare 5 could mean either.
-        largest = max(map(abs, column.stand_ins), default=1)
         usual = np.median(np.abs(values[bare])) <= min(10 * largest, 2 * max(largest, 1))
         fractions = cells.stored_as == "number" and usual
         cells.refuse(bare & (not fractions), "has no percent sign in a column of percentages; add one.")
-    elif own in _MULTIPLES and (own == "k" or (units is not None and own in found.to_pylist())):
-        cells.refuse(
-            bare, f"lacks the {quote(own)} of the other cells, which may multiply them; write all alike."
-        )
+    elif own in _MULTIPLES:
+        doubtful = (np.abs(values) > 30 * largest) | (own == "k" or own in found.to_pylist())
+        complaint = f"lacks the {quote(own)} of the other cells, which may multiply them; write all alike."
+        cells.refuse(bare & doubtful, complaint)
     if (factors == 1).all():
         return values
     return np.where(

@@ -106,6 +106,8 @@ def _measured(cells: Cells, column: Column, remedy: str) -> Floats:
         if cells.stored_as == "number" and not {"inf", "-inf"} & set(cells.missing):
             cells.refuse(np.isinf(values), "is infinite; correct or empty the cell.")
         return numbers.in_units(cells, values, column, remedy)
+    if kinds <= {"date"}:
+        dates.check_zone(cells, column)
     if kinds <= {"date"} or kinds <= {"time", "duration"}:
         return floats(cells.array)
     if not cells.filled.any():
