@@ -46,6 +46,9 @@ def column(cells, name="x", separator=";"):
         (["kr 5,-", "kr 6,50"], [5, 6.5]),
         (["12 Kg", "15 kg", "\u200e17 KG"], [12, 15, 17]),
         (["1/13/1970 6:00\u202fAM", "0000-00-00", "12/31/9999", "1/14/1970"], [12.25, np.nan, np.nan, 13]),
+        (["0001-01-01", "1970-01-02", "9999-12-31"], [np.nan, 1, np.nan]),
+        (["1/1/0001 12:00:00 AM", "1/13/1970 12:00:00 AM"], [np.nan, 12]),
+        (["$1,234", "($5,678)"], [1234, -5678]),
         (["3h", "5h"], [3, 5]),
         (["1 year", "2 years", "10 years"], [1, 2, 10]),
         (["850 sq ft", "1,200.5 sq ft"], [850, 1200.5]),
@@ -135,6 +138,13 @@ def test_what_settles_a_decimal_mark(read):
         with pytest.raises(ValueError, match="--decimal"):
             read(text)
         assert first(text, decimal="comma") > 1000
+
+
+def test_the_separator_alone_does_not_overrule_training(read):
+    data = read(column(["1.234,5", "2,5"], separator=","))
+    with pytest.raises(ValueError, match="--decimal"):
+        data.later(column(["1.234"], separator=","))
+    assert data.later("x,other\n1.234,0.5\n")[0, 0] == 1.234
 
 
 def test_the_option_settles_dates(read):

@@ -13,6 +13,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from widelimit.tables import training
 from widelimit.tables.files import table
@@ -147,7 +148,7 @@ def test_workbook_cells_keep_their_types(read, tmp_path):
     data = read(tmp_path / "t.xlsx")
     expected = [[120600, 0.75, 0.25, 1.234], [7200, 0.25, 0.5, 2.5], [np.nan, 0.5, 1.1, np.nan]]
     np.testing.assert_array_equal(data.values, expected)
-    assert data.later("took,at,share,mixed\n33:30:00,6:00 PM,25%,1.234\n").tolist() == expected[:1]
+    assert data.later("took,at,share,mixed\n33:30:00,6:00 PM,25%,1.2340\n").tolist() == expected[:1]
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
@@ -158,6 +159,13 @@ def test_parquet_durations_and_times(read, tmp_path, unit):
     np.testing.assert_array_equal(
         read(tmp_path / "t.parquet").values, [[90, 0.25], [np.nan, 0.75], [3600, np.nan]]
     )
+
+
+def test_far_dates_as_spark_writes_them(read, tmp_path):
+    ends = [datetime.datetime(year, 1, 3) for year in (1970, 9999, 1, 2370)]
+    stored = pa.table({"end": ends, "y": [1, 2, 4, 3]})
+    parquet.write_table(stored, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True)
+    np.testing.assert_array_equal(read(tmp_path / "t.parquet").values[:, 0], [2, np.nan, np.nan, 146_099])
 
 
 @pytest.mark.parametrize("part", [slice(4, 400), slice(-20, None)])

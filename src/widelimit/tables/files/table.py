@@ -94,12 +94,16 @@ def _batches(
 def _parquet_batches(table: OpenTable, file: IO[bytes]) -> Iterator[Frame]:
     from pyarrow import parquet
 
-    stored, done = parquet.ParquetFile(file, pre_buffer=False, page_checksum_verification=True), 0
+    # In nanoseconds, the default for Spark's timestamps, a date past 2262 would wrap round.
+    stored = parquet.ParquetFile(
+        file, pre_buffer=False, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
+    )
     table.header, table.categorical = stored.schema_arrow.names, categorical_positions(stored.schema_arrow)
+    row = 1
     for part in stored.iter_batches(_batch_rows(table), use_threads=False):
         part.validate(full=True)
-        yield Frame(table, done + 1 + np.arange(len(part)), [to_arrow(column) for column in part.columns])
-        done += len(part)
+        yield Frame(table, row + np.arange(len(part)), [to_arrow(column) for column in part.columns])
+        row += len(part)
 
 
 def _sheet_batches(table: OpenTable, file: IO[bytes], expected: Expected) -> Iterator[Frame]:

@@ -68,7 +68,7 @@ def read_dates(cells: Cells, column: Column, remedy: str) -> Floats:
         with suppress(pa.ArrowInvalid):  # ISO 8601, which is tried on a few cells first as failing is slow.
             cells.text[:16].cast(pa.timestamp("us", zone))
             return floats(cells.text.cast(pa.timestamp("us", zone)))
-    never = matching(cells.text, r"9999[-/.].*|\d+[-/.]\d+[-/.]9999\b.*")  # Past what pandas 2 can hold.
+    never = matching(cells.text, r"(?:\d+[-/.]\d+[-/.])?(?:0001|9999)\b.*")  # Past what pandas 2 can hold.
     cells = cells.without(cells.text.filter(never).to_pylist())
     complaint = f"is not a date in a known form; write it like 2024-01-31 or 2024-01-31 18:00+01:00{remedy}."
     parts = groups(cells.text, _SHAPE)

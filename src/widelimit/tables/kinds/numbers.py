@@ -183,11 +183,13 @@ def _settle(cells: Cells, parts: Amounts, dotted: bool, trained: str) -> set[str
     # Whoever writes decimal commas separates cells with semicolons or tabs.
     if dotted and origin.separator and (origin.separator not in ";\t" or len(origin.header) == 1):
         marks.add(".")
+    if not dotted and matching(parts.units, "[$£]").any():
+        marks.add(".")
     if origin.marks is None:
         columns = (Cells.of(cells.frame, at)[:1000] for at in range(len(origin.header)))
         others = (amounts(it.text.drop_null()) for it in columns if it.stored_as == "text")
         origin.marks = set().union(*(other.marks for other in others if other.valid.all()))
-    return marks | origin.marks or set(trained)
+    return marks | (origin.marks or set(trained))
 
 
 def in_units(

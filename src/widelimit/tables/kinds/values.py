@@ -21,8 +21,8 @@ _REPEATS_OF_A_LEVEL = 5
 _SAMPLE_CELLS = 2**11
 _SINGLE_PRECISION = 2e-7
 _NO_VALUE = r"#[A-Z/0]+[!?]|(?i:[-+]?inf(?:inity)?)"
-# Databases write 9999-12-31 for "no end yet".
-_NEVER = np.datetime64("9999-01-01", "s").astype(float)
+# Databases write 0001-01-01 for "not set" and 9999-12-31 for "no end yet".
+_FIRST_DATE, _LAST_DATE = np.array(["0002-01-01", "9999-01-01"], "datetime64[s]").astype(float)
 
 
 def recognise(cells: Cells, *, strict: bool = False) -> Column:
@@ -95,7 +95,7 @@ def read(cells: Cells, column: Column, remedy: str = "") -> Floats:
             values = np.where(np.isclose(values, number, rtol=tolerance, atol=0), np.nan, values)
     if column.kind == "date":
         dates.refuse_swapped(cells)
-        values = np.where(values < _NEVER, values, np.nan)
+        values = np.where((values > _FIRST_DATE) & (values < _LAST_DATE), values, np.nan)
     return values / durations.SECONDS_A_DAY + column.offset if column.kind in ("date", "time") else values
 
 
