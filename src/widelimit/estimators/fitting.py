@@ -27,7 +27,7 @@ from widelimit.runtime.arrays import Floats
 from widelimit.runtime.memory import require_memory
 from widelimit.runtime.progress import progress_bar
 
-_BYTES_PER_ENTRY = 160
+_BYTES_PER_ENTRY = 80  # From the peak of `benchmarks/peers.py --rows 1000000`.
 _PROGRESS_STEPS, _LEARNING_SHARE = 100, 0.9
 _IMPORTANCE_ROWS, _TRAINING_ERROR_ROWS = 256, 8192
 

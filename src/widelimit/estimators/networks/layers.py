@@ -32,7 +32,7 @@ def _sine(z: Any) -> Any:
     return turns * (1 - square) * (3.1395 + square * (-1.9985 + square * 0.4388))
 
 
-ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {"silu": _silu, "gelu": _gelu, "sine": _sine}
+ACTIVATIONS: dict[str, Callable[[Any], Any]] = {"silu": _silu, "gelu": _gelu, "sine": _sine}
 
 
 @dataclass(frozen=True, eq=False)
