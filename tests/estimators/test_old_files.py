@@ -69,3 +69,11 @@ def test_a_commands_model_of_version_1(capfd, tmp_path, monkeypatch):
     encoded = [[day, *waves, 0, 0, 0, 1, 85, 20, 0, 0, 1]]
     assert model.predict(encoded) == pytest.approx(expected["prediction"][0], rel=1e-5)
     assert model.metadata_["source"] == "houses.csv"
+
+
+@pytest.mark.parametrize("name", ["visits", "grades"])
+def test_version_2_gives_what_it_gave(name):
+    folder = VERSION_1.with_name("version-2")
+    queries, recorded = (pd.read_csv(folder / f"{name}-{part}.csv") for part in ("queries", "results"))
+    found = wl.load(folder / f"{name}.model").explain(queries)
+    np.testing.assert_allclose(found[recorded.columns], recorded, rtol=1e-3, atol=1e-6)
