@@ -242,7 +242,9 @@ def test_explain_finds_the_training_file_by_its_digest(run, houses, tmp_path, mo
         assert json.loads(done.out) == expected | {"influential_rows": None} and "--train FILE" in done.err
     assert "not the rows" in run(*explain, "--train", "houses.csv").err
     (tmp_path / "moved.csv").write_text("Sales\n" + houses.train.read_text().replace(",", ";"))
-    found = json.loads(run(*explain, "--train", "moved.csv").out)["influential_rows"]
+    moved = json.loads(run(*explain, "--train", "moved.csv").out)
+    found = moved["influential_rows"]
+    assert moved["training_file"] == "moved.csv"
     assert found == [mover | {"line": mover["line"] + 1} for mover in expected["influential_rows"]]
 
 

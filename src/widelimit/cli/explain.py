@@ -55,7 +55,8 @@ def explain(
             it.name: float(effect) for it, effect in zip(fitted.schema.inputs, effects, strict=True)
         },
         "training_file": source.name,
-        "influential_rows": _influential(file, model, train, values[at], count),
+        "influential_rows": None,
+        **_influential(file, model, train, values[at], count),
     }
     if json:
         print_json(account)
@@ -63,17 +64,18 @@ def explain(
         _print(account, source.target.name or "target")
 
 
-def _influential(file: Any, model: Path, train: Path | None, values: Any, count: int) -> list[Any] | None:
+def _influential(file: Any, model: Path, train: Path | None, values: Any, count: int) -> dict[str, Any]:
+    """The training rows that move the prediction most, and the file whose lines they are, if at hand."""
     from widelimit.cli.model import read_rows_again
     from widelimit.tables.names import quote
 
     rows, source = file.rows, file.source
     if source is None:
         tell("The model was fitted in Python, so its influential_rows method lists the training rows.")
-        return None
+        return {}
     if rows is None and file.model.digest is None:
         tell("Version 0.1 fitted this model, so only its original file can list the training rows.")
-        return None
+        return {}
     if rows is None:
         rows, source = read_rows_again(file, model, train)
     if rows is None:
@@ -81,11 +83,12 @@ def _influential(file: Any, model: Path, train: Path | None, values: Any, count:
             f"The training file {quote(source.name)} is gone or has changed, and the model holds no rows. "
             "To list the rows that moved the prediction, give --train FILE with the file as it was."
         )
-        return None
+        return {}
     (numbers,), (effects,) = rows.influential(file.model, values, count)[0]
     targets = rows.targets(file.model.classes)[0][numbers]
     found = zip(source.lines(numbers).tolist(), targets.tolist(), effects.tolist(), strict=True)
-    return [{"line": line, "target": target, "effect": effect} for line, target, effect in found]
+    movers = [{"line": line, "target": target, "effect": effect} for line, target, effect in found]
+    return {"training_file": source.name, "influential_rows": movers}
 
 
 def _print(account: dict[str, Any], target: str) -> None:

@@ -1,10 +1,10 @@
 """Opening the files that go with a model: new rows, and the table that it was fitted to."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote_plus
 
 import platformdirs
 
@@ -40,7 +40,8 @@ def given_rows(data: TrainingData) -> GivenRows:
 
 def _note_of_place(file: ModelFile) -> Path:
     """The training file's folder stays in the user's own cache, since a shared model must not tell it."""
-    return platformdirs.user_cache_path("widelimit") / "training-files" / quote_plus(str(file.model.digest))
+    key = hashlib.sha256(repr((file.model.digest, source_of(file).name)).encode()).hexdigest()
+    return platformdirs.user_cache_path("widelimit") / "training-files" / key
 
 
 def remember_place(file: ModelFile, train: Path) -> None:
@@ -58,7 +59,7 @@ def read_rows_again(
     source = source_of(file)
     usual = [model.resolve().parent / Path(source.name).name, Path.cwd() / Path(source.name).name]
     with suppress(OSError):
-        usual.insert(0, Path(os.fsdecode(_note_of_place(file).read_bytes())))
+        usual.append(Path(os.fsdecode(_note_of_place(file).read_bytes())))
     for place in [train] if train else filter(os.path.isfile, dict.fromkeys(usual)):
         try:
             data = read_training(place, source.roles, source.settings)
