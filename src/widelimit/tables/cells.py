@@ -73,12 +73,9 @@ class Cells:
     def text(self) -> pa.Array:
         """The cells with plain signs and no surrounding spaces, and null where a value is missing."""
         text = as_text(self.array)
-        trimmed = pc.utf8_trim_whitespace(
-            rewrite(text, *_TYPOGRAPHY) if pc.string_is_ascii(text).false_count else text
-        )
-        gaps = pc.is_in(
-            (pc.utf8_lower if self.missing else pc.ascii_lower)(trimmed), pa.array(MISSING + self.missing)
-        )
+        plain = rewrite(text, *_TYPOGRAPHY) if pc.string_is_ascii(text).false_count else text
+        trimmed, lower = pc.utf8_trim_whitespace(plain), pc.utf8_lower if self.missing else pc.ascii_lower
+        gaps = pc.is_in(lower(trimmed), pa.array(MISSING + self.missing))
         return pc.if_else(gaps, None, trimmed) if gaps.true_count else trimmed
 
     @cached_property

@@ -190,9 +190,8 @@ def _fit_target(cells: Cells, classes: bool) -> tuple[Column, NDArray[Any]]:
         return with_style(column, cells, values), values
     rows, texts = categories.spellings(cells)
     match_case, spelling = categories.case_matters(rows, texts), dict[str, str]()
-    for at in np.argsort(
-        -np.bincount(rows), kind="stable"
-    ):  # A class is written as most of its rows write it.
+    # A class is written as most of its rows write it.
+    for at in np.argsort(-np.bincount(rows), kind="stable"):
         spelling.setdefault(categories.level(texts[at], match_case), _label(texts[at]))
     levels = sorted(set(spelling.values()) - {""})
     if len(levels) > max(len(rows) / 2, FEW_LEVELS):

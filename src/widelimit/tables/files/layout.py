@@ -32,18 +32,9 @@ def sample(lines: Iterator[str]) -> list[str]:
     return taken
 
 
-def sample_rows(lines: list[str], splitter: Splitter) -> list[Row]:
-    rows: list[Row] = []
-    with suppress(ValueError):  # Quotes make no sense under a wrong separator, or in a cut-off sample.
-        rows.extend(splitter.rows(lines))
-    return rows
-
-
 def as_words(rows: Sequence[Row]) -> list[Row]:
     """Rows of a worksheet as text, to judge their layout by."""
-    return [
-        (line, ["" if it is None else str(it).removesuffix(".0") for it in cells]) for line, cells in rows
-    ]
+    return [(line, ["" if it is None else str(it).removesuffix(".0") for it in row]) for line, row in rows]
 
 
 def is_number(cell: str) -> bool:
@@ -63,7 +54,9 @@ def find_separator(lines: list[str], wanted: Collection[str]) -> str:
     """
 
     def merit(separator: str) -> tuple[float, ...]:
-        rows = sample_rows(lines, Splitter("", separator, padded=True))
+        rows: list[Row] = []
+        with suppress(ValueError):  # Quotes make no sense under a wrong separator, or in a cut-off sample.
+            rows.extend(Splitter("", separator, padded=True).rows(lines))
         if not rows:
             return (-1,)
         start, found = find_header(rows, wanted)
@@ -90,14 +83,9 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]
     if any(found):
         # A wanted name may also stand in a title above the header, or in the data below it.
         data = [any(map(is_number, cells)) for _, cells in rows] + [False]
+        plausible = [not data[at] and 2 * filled[at] > typical for at in range(len(rows))]
         start = max(
-            range(len(rows)),
-            key=lambda at: (
-                found[at],
-                not data[at] and 2 * filled[at] > typical,
-                filled[at],
-                data[at + 1] > data[at],
-            ),
+            range(len(rows)), key=lambda i: (found[i], plausible[i], filled[i], data[i + 1] > data[i])
         )
         return start, found[start]
     starts = (row for row, (_, cells) in enumerate(rows) if len(cells) == width and 2 * filled[row] > typical)
@@ -140,6 +128,7 @@ def footer_length(rows: Sequence[Row], width: int, categories: Collection[str]) 
         if label in categories or not (summary or lone_text or _STATISTIC.fullmatch(label)):
             break
         # A lone word straight after the data may be a row that was cut short.
-        if summary or (lone_text and (_FOOTNOTE.match(label) or (width > 1 and line > rows[row - 1][0] + 1))):
+        set_apart = width > 1 and line > rows[row - 1][0] + 1
+        if summary or (lone_text and (set_apart or _FOOTNOTE.match(label))):
             length = len(rows) - row
     return length

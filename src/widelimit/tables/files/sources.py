@@ -8,7 +8,8 @@ import io
 import lzma
 import zipfile
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
+from itertools import accumulate, chain
 from typing import IO, Any
 
 import chardet
@@ -52,17 +53,13 @@ def unpacked(file: IO[bytes], name: str, start: bytes) -> IO[bytes] | None:
 def decode(file: Any, encoding: str | None) -> io.TextIOWrapper:
     """`file` as text, in the given encoding or the likeliest one."""
     buffered = io.BufferedReader(file, _ENCODING_SAMPLE)
-    if encoding is None:
-        found = chardet.detect(
-            buffered.peek(), max_bytes=_ENCODING_SAMPLE, include_encodings=_LIKELY_ENCODINGS
-        )
+    detect = partial(chardet.detect, max_bytes=_ENCODING_SAMPLE, include_encodings=_LIKELY_ENCODINGS)
+    encoding = encoding or detect(buffered.peek())["encoding"] or "utf-8"
     try:
-        name = codecs.lookup(encoding or found["encoding"] or "utf-8").name
+        name = codecs.lookup(encoding).name
         return io.TextIOWrapper(buffered, "utf-8-sig" if name in ("ascii", "utf-8") else name, newline="")
     except LookupError:
-        raise ValueError(
-            f"--encoding {quote(str(encoding))} is unknown; try utf-8, cp1252 or cp1251."
-        ) from None
+        raise ValueError(f"--encoding {quote(encoding)} is unknown; try utf-8, cp1252 or cp1251.") from None
 
 
 class Splitter:
@@ -77,10 +74,8 @@ class Splitter:
         if self.separator == " ":
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         csv.field_size_limit(_LONGEST_CELL)
-        reader, first = (
-            csv.reader(lines, delimiter=self.separator, skipinitialspace=self.padded, strict=True),
-            self.line,
-        )
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self.padded, strict=True)
+        first = self.line
         try:
             while reader.line_num < len(block):
                 cells = next(reader)
@@ -107,10 +102,10 @@ class Splitter:
             )
         except pa.ArrowInvalid:
             return None
-        columns, blank = [column.combine_chunks() for column in table.columns], np.ones(len(table), bool)
-        for column in columns:
-            blank = blank & mask(pc.equal(pc.utf8_trim_whitespace(column), "")) if blank.any() else blank
-        if len(table) != len(block) or blank.any() or pc.equal(columns[-1], header[-1]).true_count:
+        columns = [column.combine_chunks() for column in table.columns]
+        blanks = (mask(pc.equal(pc.utf8_trim_whitespace(column), "")) for column in columns)
+        has_blank_row = all(rows.any() for rows in accumulate(blanks, np.logical_and))
+        if len(table) != len(block) or has_blank_row or pc.equal(columns[-1], header[-1]).true_count:
             return None
         self.line += len(block)
         return columns
@@ -120,17 +115,10 @@ def workbook_sheets(file: IO[bytes], name: str, sheet: str | None) -> dict[str, 
     """The rows of the named sheet, or else of each visible sheet that holds anything, by title."""
     try:
         book = calamine.CalamineWorkbook.from_filelike(file)
-        titles = [
-            about.name
-            for about in book.sheets_metadata
-            if about.typ == calamine.SheetTypeEnum.WorkSheet
-            and (
-                fold(about.name) == fold(sheet)
-                if sheet
-                else about.visible == calamine.SheetVisibleEnum.Visible
-            )
-        ]
-        sheets = {title: _sheet_rows(book, title) for title in titles}
+        grids = [it for it in book.sheets_metadata if it.typ == calamine.SheetTypeEnum.WorkSheet]
+        visible = [it for it in grids if it.visible == calamine.SheetVisibleEnum.Visible]
+        chosen = [it for it in grids if fold(it.name) == fold(sheet)] if sheet else visible
+        sheets = {it.name: _sheet_rows(book, it.name) for it in chosen}
     except calamine.CalamineError as error:
         raise ValueError(f"{name} cannot be read as a workbook ({error}); save it as CSV.") from None
     if sheet and not sheets:

@@ -118,8 +118,8 @@ def _sheet_batches(table: OpenTable, file: IO[bytes], expected: Expected) -> Ite
         table.notes.append(f"Read the sheet {quote(title)}.")
     start = _read_header(table, samples[title], expected)
     rows = [row for row in sheets[title][start:] if layout.is_data(row[1], table.header)]
-    _batch_rows(table)
-    if rows := rows[: len(rows) - _footer(table, layout.as_words(rows[-_FOOTER_ROWS:]), expected)]:
+    _batch_rows(table)  # A sheet is one batch, but has the same limit on its width.
+    if rows := _without_footer(table, rows, expected):
         lines, cells = zip(*rows, strict=True)
         yield Frame(table, np.array(lines), [from_objects(column) for column in zip(*cells, strict=True)])
 
@@ -149,9 +149,7 @@ def _text_batches(table: OpenTable, text: TextIO, expected: Expected) -> Iterato
         else:
             held += splitter.rows(block, text)
             ready, held = _frames(table, held[:-_FOOTER_ROWS], usual), held[-_FOOTER_ROWS:]
-    if ready := ready + _frames(
-        table, held[: len(held) - _footer(table, held[-_FOOTER_ROWS:], expected)], usual
-    ):
+    if ready := ready + _frames(table, _without_footer(table, held, expected), usual):
         yield concatenate(ready)
 
 
@@ -171,9 +169,8 @@ def _read_header(table: OpenTable, sample: list[Row], expected: Expected) -> int
         numbered = [str(position + 1) for position in range(width)]
         table.header = list(next((order for order in expected.orders if len(order) == width), numbered))
         return start
-    table.header = (
-        cells[1:] if table.separator == " " and cells[0] == "#" and len(cells) == width + 1 else cells
-    )
+    commented = table.separator == " " and cells[0] == "#" and len(cells) == width + 1  # As NumPy writes it.
+    table.header = cells[1:] if commented else cells
     if sample[start:] and layout.holds_units(sample[start:], expected.categories):
         units = listing([cell for cell in sample[start][1] if cell.strip()])
         table.notes.append(f"Skipped {table.line_word} {sample[start][0]} ({units}) as part of the header.")
@@ -206,12 +203,13 @@ def _batch_rows(table: OpenTable) -> int:
     return int(np.clip(_BATCH_CELLS // max(width, 1), 10 * _FOOTER_ROWS, _MOST_BATCH_ROWS))
 
 
-def _footer(table: OpenTable, rows: list[Row], expected: Expected) -> int:
-    if length := layout.footer_length(rows, len(table.header), expected.categories):
-        line, cells = rows[-length]
+def _without_footer(table: OpenTable, rows: list[Row], expected: Expected) -> list[Row]:
+    last = rows[-_FOOTER_ROWS:] if table.separator else layout.as_words(rows[-_FOOTER_ROWS:])
+    if length := layout.footer_length(last, len(table.header), expected.categories):
+        line, cells = last[-length]
         label = quote(next(cell for cell in cells if cell.strip()))
         table.notes.append(f"Skipped totals or notes from {table.line_word} {line} ({label}) to the end.")
-    return length
+    return rows[: len(rows) - length]
 
 
 def _frames(table: OpenTable, rows: list[Row], usual: int) -> list[Frame]:

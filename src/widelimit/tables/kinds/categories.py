@@ -54,7 +54,7 @@ def looks_boolean(texts: Iterable[str]) -> bool:
     return not short or (short in map(set, _PAIRS[2:]) and words != {"0", "1"})
 
 
-def read_booleans(cells: Cells, column: Column) -> Floats:
+def read_booleans(cells: Cells) -> Floats:
     rows, texts = spellings(cells)
     return np.array([_TRUTH.get(level(text), np.nan) for text in texts])[rows]
 

@@ -43,6 +43,8 @@ _RESPELL = (
     (r"[^a-z\d]+", "/"),
     (r"^/|/$", ""),
 )
+_RESPELL_CLOCK = ((r"^(\d\d)(\d\d)$", r"\1\200"), (r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3"), ("^$", "0:00"))
+_RESPELL_OFFSET = (("^$", "+0"), (r"^(.\d\d?)$", r"\1:00"), (r"^\+?(-?\d+?):?(\d\d)$", r"\1:\2"))
 _CLEAR = ["%Y/%m/%d", "%d/%b/%Y", "%d/%b/%y", "%b/%d/%Y", "%b/%d/%y", "%b/%Y", "%b/%y", "%Y/%b/%d", "%Y/%b"]
 _CLEAR += ["%Y/%m", "%m/%Y", "%Y%m%d"]
 _ORDERS = {
@@ -73,12 +75,7 @@ def read_dates(cells: Cells, column: Column, remedy: str) -> Floats:
     complaint = f"is not a date in a known form; write it like 2024-01-31 or 2024-01-31 18:00+01:00{remedy}."
     parts = groups(cells.text, _SHAPE)
     cells.refuse(cells.filled & parts["day"].is_null().to_numpy(zero_copy_only=False), complaint)
-    clock = rewrite(
-        parts["clock"], (r"^(\d\d)(\d\d)$", r"\1\200"), (r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3"), ("^$", "0:00")
-    )
-    offset = rewrite(
-        parts["offset"], ("^$", "+0"), (r"^(.\d\d?)$", r"\1:00"), (r"^\+?(-?\d+?):?(\d\d)$", r"\1:\2")
-    )
+    clock, offset = rewrite(parts["clock"], *_RESPELL_CLOCK), rewrite(parts["offset"], *_RESPELL_OFFSET)
     values = _days(cells, parts["day"], column, complaint) + seconds(clock) - seconds(offset)
     cells.refuse(cells.filled & np.isnan(values), complaint)
     days = np.where(matching(parts["day"], r".*\d{4}.*"), np.nan, values / SECONDS_A_DAY)
@@ -104,9 +101,8 @@ def _days(cells: Cells, days: pa.Array, column: Column, complaint: str) -> Float
         return clear[rows]
     mark = next((sign for sign in "./" if sign in days[int(unclear.argmax())].as_py()), "-")
     known = cells.origin.settings.dates or cells.style.get(f"dates{mark}")
-    readings = {
-        it: _parse(clear, texts, _ORDERS[it])[rows] for it in ([known] if known else get_args(DateOrder))
-    }
+    orders = [known] if known else get_args(DateOrder)
+    readings = {order: _parse(clear, texts, _ORDERS[order])[rows] for order in orders}
     failures = {order: cells.filled & np.isnan(values) for order, values in readings.items()}
     possible = [order for order in readings if not failures[order].any()]
     if not possible:
@@ -119,9 +115,7 @@ def _days(cells: Cells, days: pa.Array, column: Column, complaint: str) -> Float
         usual, year_first = (readings[order][unclear] for order in (possible[0], possible[-1]))
         if not _year_may_lead(written, mark, usual, year_first, column):
             possible.pop()
-    advice = cells.origin.advice(
-        "give --dates " + " or ".join(possible), "convert it with pandas.to_datetime"
-    )
+    advice = cells.origin.advice(f"give --dates {' or '.join(possible)}", "use pandas.to_datetime")
     for order in possible[1:]:
         cells.refuse(unclear & (readings[order] != readings[possible[0]]), f"could be two dates; {advice}.")
     if len(possible) == 1:
@@ -163,10 +157,8 @@ def refuse_swapped(cells: Cells) -> None:
     if {"date", "text"} <= set(parts) and matching(parts["text"].text, r"\d\d?[-/.]\d.*").any():
         days = pd.to_datetime(floats(parts["date"].array.drop_null()), unit="s").day
         swapped = len(days) > 2 and 1 < days.max() <= 12
-        cells.refuse(
-            parts["text"].filled & swapped,
-            "is text among dates whose days and months look swapped; import the column again.",
-        )
+        complaint = "is text among dates whose days and months look swapped; import the column again."
+        cells.refuse(parts["text"].filled & swapped, complaint)
 
 
 def _parse(known: Floats, texts: np.ndarray, formats: list[str]) -> Floats:

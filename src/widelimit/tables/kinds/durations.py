@@ -58,9 +58,8 @@ def read_durations(cells: Cells, column: Column, remedy: str) -> Floats:
         cells.style["lead"] = column.style.get("lead") or _lead(cells, column)
     values = seconds(cells.text, cells.style.get("lead", "hours"))
     values[matching(cells.text, "0")] = 0
-    cells.refuse(
-        cells.filled & np.isnan(values), f"is not a time or a duration; write it like 9:30:00{remedy}."
-    )
+    complaint = f"is not a time or a duration; write it like 9:30:00{remedy}."
+    cells.refuse(cells.filled & np.isnan(values), complaint)
     if column.style.get("lead") == "hours" and column.stand_ins:
         # Beside training's 45:10, a much shorter 1:02:03 shows that those were a stopwatch's minutes.
         short = (values >= 3600) & (values < min(column.stand_ins) / 4) & matching(cells.text, _THREE_PARTS)
@@ -77,7 +76,6 @@ def _lead(cells: Cells, column: Column) -> str:
         return "hours"
     # A stopwatch goes from 59:59 to 1:00:00.
     stopwatch = matching(cells.text, r"[0-5]?\d:\d\d|0?[1-9]\d*:\d\d:\d\d")[short | long].all()
-    cells.refuse(
-        short & (not (stopwatch and long.any())), "may count hours or minutes; write it like 0:33:31."
-    )
+    if not (stopwatch and long.any()):
+        cells.refuse(short, "may count hours or minutes; write it like 0:33:31.")
     return "minutes"

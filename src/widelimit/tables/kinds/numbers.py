@@ -131,9 +131,7 @@ def _plain(cells: Cells, column: Column) -> Floats | None:
     earlier = dict(cells.style)
     with suppress(ValueError):
         pc.replace_substring(cells.text[:64], ",", ".").cast("f8")  # Failing is slow, so fail on a few.
-        if "decimal" not in earlier and len(
-            marked := np.flatnonzero(_holding(cells.text, ".") | _holding(cells.text, ","))
-        ):
+        if "decimal" not in earlier and len(marked := np.flatnonzero(matching(cells.text, r".*[.,].*"))):
             some = cells[np.r_[marked[:128], : min(128, len(cells.text))]]
             _decimal_mark(some, amounts(some.text), column)
         comma = cells.style.get("decimal") == "comma"
@@ -197,22 +195,21 @@ def in_units(
 ) -> Floats:
     """`values` in the column's unit, given the `units` that stood beside them."""
     bare, own = ~np.isnan(values) & (values != 0), column.unit
+    multiples = column.style.get("size") == "multiples"
     rows, found = distinct(units) if units is not None else (np.empty(0, np.intp), pa.nulls(0))
-    factors = np.ones(len(found))
+    factors, divisors = np.ones((2, len(found)))  # Times 0.01 would not give a workbook's fractions exactly.
     for at, written in enumerate(found.to_pylist()):
         if not written:
             continue
         bare &= rows != at
-        unit, factors[at] = (
-            (own, 1) if written == own else _factor(written, column.style.get("size") == "multiples")
-        )
+        unit, factors[at] = (own, 1) if written == own else _factor(written, multiples)
         # A workbook shows its currency or percent sign only once it is saved as CSV.
         if not own and (_is_currency(unit) or (unit == "%" and column.style.get("range") == "fractions")):
             own = unit
         if _unit_key(unit) != _unit_key(own) and (unit or (own and not _is_currency(own))):
             complaint = f"is not in the column's unit, {quote(own)}" if own else "is not a plain number"
             cells.refuse(rows == at, f"{complaint}; correct or empty the cell{remedy}.")
-        factors[at] /= 100 if unit == "%" else 1
+        divisors[at] = 100 if unit == "%" else 1
     largest = max(map(abs, column.stand_ins), default=1)
     if own == "%" and bare.any():
         # Workbooks and frames store 5% as 0.05. A bare 5 could mean either.
@@ -223,8 +220,4 @@ def in_units(
         doubtful = (np.abs(values) > 30 * largest) | (own == "k" or own in found.to_pylist())
         complaint = f"lacks the {quote(own)} of the other cells, which may multiply them; write all alike."
         cells.refuse(bare & doubtful, complaint)
-    if (factors == 1).all():
-        return values
-    return np.where(
-        factors[rows] < 1, values / np.round(1 / factors[rows], 9).clip(1), values * factors[rows]
-    )
+    return values if units is None else values * factors[rows] / divisors[rows]

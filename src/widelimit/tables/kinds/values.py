@@ -85,7 +85,7 @@ def read(cells: Cells, column: Column, remedy: str = "") -> Floats:
     if column.kind == "category":
         return categories.read_categories(cells, column)
     if column.kind == "boolean":
-        return categories.read_booleans(cells, column)
+        return categories.read_booleans(cells)
     values = reduce(np.fmax, (_measured(part, column, remedy) for part in cells.parts))
     for code in cells.missing if column.kind == "number" else ():
         with suppress(ValueError):
@@ -106,7 +106,7 @@ def _measured(cells: Cells, column: Column, remedy: str) -> Floats:
         if cells.stored_as == "number" and not {"inf", "-inf"} & set(cells.missing):
             cells.refuse(np.isinf(values), "is infinite; correct or empty the cell.")
         return numbers.in_units(cells, values, column, remedy)
-    if kinds <= {"date"}:
+    if kinds == {"date"}:
         dates.check_zone(cells, column)
     if kinds <= {"date"} or kinds <= {"time", "duration"}:
         return floats(cells.array)
