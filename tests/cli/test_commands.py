@@ -130,7 +130,7 @@ def test_groups_times_and_codes_for_gaps(run, tmp_path):
 def test_the_report_names_every_column_and_an_odd_row(run, tmp_path):
     x = np.random.default_rng(0).normal(size=(120, 30)).round(3)
     wide = pd.DataFrame(x).add_prefix("gauge ").assign(y=x[:, 7] + 0.1 * x[::-1, 0])
-    wide.loc[40, "y"] = 12
+    wide.loc[40, "y"] = 300
     wide.to_csv(tmp_path / "wide.csv", index=False)
     report = run("fit", tmp_path / "wide.csv", "--target", "y", "-o", tmp_path / "m", "--width", 16).out
     reading, importances = " ".join(report.split()).split("What the predictions depend on")
