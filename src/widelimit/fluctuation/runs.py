@@ -47,6 +47,7 @@ _LEAST_INHERITED = (
     0.5  # With a smaller share of the variance, a run's start saves under a quarter of the runs.
 )
 _MOST_RUNS_WITH_START = 2**14  # Past this, the neurons that tell the start would not fit in memory.
+_PAUSE_STEPS, _PAUSE_SECONDS = 6, 3e-4
 _RUNS_PER_ROW = 32  # For influence by regression: its noise is then a sixth of std/√rows.
 
 
@@ -61,12 +62,14 @@ def _affordable_runs(problem: Problem, queries: int) -> int:
 
 
 def _nearby_offsets(problem: Problem, observables: Observables) -> Floats:
-    """Where to read around each wanted step, as shares of it. The first is the step itself."""
+    """Where to read around the last step, as shares of it. The first is the step itself."""
     last = observables.windows(problem)
-    if not isinstance(problem.training, SGD) or np.diff(last).any():
+    # A history is asked for where the variance changes quickly, and there nearby steps would bias it.
+    if not isinstance(problem.training, SGD) or observables.times is not None or np.diff(last).any():
         return np.zeros(1)
-    # A pause costs about as much as six steps, and a query about as much as a row of a batch.
-    reading = len(last) * (6 + max(len(observables.queries), 8) / batch_rows(problem))
+    # In steps: a pause, which a member that trains alone shares with no other, and a row for each query.
+    alone = _PAUSE_SECONDS * problem.training.steps / run_seconds(problem) if lanes_for(problem) == 1 else 0
+    reading = max(_PAUSE_STEPS, alone) + max(len(observables.queries), 8) / batch_rows(problem)
     pairs = int(min(_READING_SHARE * last.max() / reading, _MOST_NEARBY_PAIRS))
     reach = _NEARBY_SHARE * np.arange(1, pairs + 1) / max(pairs, 1)
     return np.concatenate([[0], reach, -reach])
