@@ -28,6 +28,9 @@ _EVIDENCE = 100.0  # How many independent numbers the sites and probes count as,
 _RIDGE_IN_RATES = 2.0  # With classes, the least ridge, in units of the rate at which the residuals fall.
 _TEMPERATURE_ERROR = 0.5  # Outside plain SGD, jitter comes in bursts, so each run has its own level.
 _PROBE_ERROR = 0.12  # The relative error of a level from the probes, which are not quite new rows.
+# Fitted by `benchmarks/networks.py data`. Training follows a changed row as if with this share of the ridge
+# that fits the seeds' differences.
+_DATA_RIDGE_SHARE = 0.33
 
 _RIDGES = np.geomspace(0.015, 4, 5)
 _NEURON_SHARES = (0.2, 0.5, 0.8)  # Of the slow part; random displacements give the rest.
@@ -41,6 +44,7 @@ class Calibration(NamedTuple):
 
     Attributes:
         ridge: That of the smoother.
+        data_ridge: That for the rows' effects.
         scales: The factor on each source of the slow part.
         fast: The factor on the jitter's variance.
         accuracy: What is left in doubt.
@@ -48,6 +52,7 @@ class Calibration(NamedTuple):
     """
 
     ridge: float
+    data_ridge: float
     scales: Floats
     fast: float
     accuracy: Accuracy
@@ -86,17 +91,20 @@ def _fit_levels(
     return _Levels(kinds, slow, fast, -np.log(excess(rest, slice(None)) + TINY) - np.mean(np.log(rest)))
 
 
-def _fit_shape(comparison: Comparison, seen: ModeVariances, freedom: int) -> tuple[float, float]:
-    """The posterior means of the ridge, on a log scale, and of the neurons' share."""
+def _fit_shape(comparison: Comparison, seen: ModeVariances, freedom: int) -> tuple[float, float, float]:
+    """The ridge, that for the rows' effects, and the neurons' share, from their posterior means."""
     theory = comparison.theory
     unit, grid = theory.unit, np.array(list(product(_RIDGES, _NEURON_SHARES)))
     fits = np.array([_fit_levels(comparison, seen, freedom, r * unit, s).log_likelihood for r, s in grid])
     chances = softmax(_EVIDENCE * fits - (np.log(grid[:, 0] / _USUAL_RIDGE) / _RIDGE_SPREAD) ** 2 / 2)
     ridge = float(np.exp(chances @ np.log(grid[:, 0]))) * unit
-    if theory.problem.classifies:
-        # These residuals fall no faster than 1/time, so the rate at which they fall bounds the time.
-        ridge = max(ridge, _RIDGE_IN_RATES * theory.residual_rate)
-    return ridge, float(chances @ grid[:, 1])
+    share = float(chances @ grid[:, 1])
+    if not theory.problem.classifies:
+        return ridge, _DATA_RIDGE_SHARE * ridge, share
+    # These residuals fall no faster than 1/time, so the rate at which they fall bounds the time. A row's pull
+    # saturates, which a linear response overstates, so only that bound is lowered for the rows' effects.
+    least = _RIDGE_IN_RATES * theory.residual_rate
+    return max(ridge, least), max(ridge, _DATA_RIDGE_SHARE * least), share
 
 
 def _independent(factor: Floats) -> float:
@@ -135,7 +143,7 @@ def calibrate(comparison: Comparison) -> Calibration:
     leading = comparison.split(deviations(values).reshape(-1, values.shape[2]).T)[0]
     rest = comparison.split(deviations(values[:, :1])[:, 0].T)[1]
     seen = ModeVariances(squares(leading), squares(rest))
-    ridge, share = (1.0, 1.0) if theory.dynamics else _fit_shape(comparison, seen, freedom)
+    ridge, data_ridge, share = (1.0, 1.0, 1.0) if theory.dynamics else _fit_shape(comparison, seen, freedom)
     kinds, slow, fast, _ = _fit_levels(comparison, seen, freedom, ridge, share)
     scales = np.sqrt(kinds)[np.where(theory.cloud.is_neuron, 0, 1)]
     net = comparison.slow(ridge) * scales.astype(np.float32)
@@ -160,7 +168,7 @@ def calibrate(comparison: Comparison) -> Calibration:
     accuracy = Accuracy(usual.shape + sampling**2, slow_noise, fast_noise, kurtosis)
     accuracy = accuracy.checked(slow_part + fast_part, values, independent)
     errors = accuracy.blend(slow_part[probes], fast_part[probes], values[:, :, probes]).error
-    return Calibration(ridge, scales * np.sqrt(slow), fast, accuracy, float(np.mean(errors)))
+    return Calibration(ridge, data_ridge, scales * np.sqrt(slow), fast, accuracy, float(np.mean(errors)))
 
 
 def unchecked(theory: Theory) -> Calibration:
@@ -170,4 +178,4 @@ def unchecked(theory: Theory) -> Calibration:
         theory.problem.network.width, len(theory.sites.rows), theory.fullness(1.0), min(leverage, 1)
     )
     error = float(np.sqrt(accuracy.shape + accuracy.slow))
-    return Calibration(1.0, np.ones(len(theory.cloud.is_neuron)), 1.0, accuracy, error)
+    return Calibration(1.0, 1.0, np.ones(len(theory.cloud.is_neuron)), 1.0, accuracy, error)

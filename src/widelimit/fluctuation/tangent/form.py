@@ -26,7 +26,7 @@ from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.memory import require_memory
 
 # Fitted by `benchmarks/tables.py accuracy` and `benchmarks/networks.py data`: the relative error of the
-# data's part under known dynamics, what a leverage of 1 adds, and what a ridge that was fitted adds.
+# data's part under known dynamics, what a leverage of 1 adds, and what a fitted ridge adds (twice with classes).
 _DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 0.5, 0.2
 _SITES_AT_ONCE = 1024
 
@@ -61,7 +61,7 @@ class TangentForm:
     @classmethod
     def of(cls, theory: Theory, runs: Sequence[Run], fit: Calibration, reason: str = "") -> Self:
         """The `theory` of some `runs`, at the scales that they gave it."""
-        response = Response.of(theory, runs[0][0], fit.ridge, fit.scales, fit.fast)
+        response = Response.of(theory, runs[0][0], fit.ridge, fit.data_ridge, fit.scales, fit.fast)
         inherited = 1.0 if theory.dynamics is None else theory.dynamics.inherited
         return cls(theory.problem, runs, response, fit.accuracy, inherited, reason)
 
@@ -183,7 +183,9 @@ class FormAtQueries(Details):
     def data_error(self) -> Floats:
         response = self._form.response
         usual = (
-            _DATA_ERROR + _DATA_LEVERAGE_ERROR * response.leverage + _DATA_RIDGE_ERROR * (response.ridge != 1)
+            _DATA_ERROR
+            + _DATA_LEVERAGE_ERROR * response.leverage
+            + _DATA_RIDGE_ERROR * (response.ridge != 1) * (1 + self._form.problem.classifies)
         )
         return (usual * (1 + self._remoteness)).reshape(self._shape)
 

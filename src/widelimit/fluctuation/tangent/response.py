@@ -15,10 +15,6 @@ from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
 
-# Fitted by `benchmarks/networks.py data`. Training follows a changed row as if with this share of the ridge
-# that was fitted to the seeds' differences, since moving neurons keep adding to those. With classes it
-# does not: a row's pull saturates, which a linear response overstates by about as much.
-_DATA_RIDGE_SHARE = 0.33
 # Nearer to 1, a leverage magnifies rounding; or, in a single row's influence, the jitter of its residual.
 _MOST_LEVERAGE, _MOST_INFLUENCE_LEVERAGE = 0.999, 0.9
 _FLOAT32_RANGE = 1e25  # With a margin. A network that decay has killed lies outside it.
@@ -93,23 +89,24 @@ class Response:
     leverage: float
 
     @classmethod
-    def of(cls, theory: Theory, network: Trained, ridge: float, scales: Floats, fast: float) -> Self:
+    def of(
+        cls, theory: Theory, network: Trained, ridge: float, data_ridge: float, scales: Floats, fast: float
+    ) -> Self:
         """With these `scales` on the sources, and a factor `fast` on the jitter's variance."""
         sites, smoother = theory.sites, theory.smoother(ridge)
         cancelled = smoother.from_columns(smoother.damped(theory.projections))
         jitter = theory.fast_modes.basis @ theory.jitter(ridge) * np.float32(min(fast**0.5, _FLOAT32_RANGE))
-        if theory.dynamics is None and not theory.problem.classifies:
-            smoother = theory.smoother(ridge := _DATA_RIDGE_SHARE * ridge)
+        smoother = theory.smoother(data_ridge)
         smoothed = smoother.damped(theory.features.values)
         leverages = squares(smoothed.T) * sites.curvatures * np.minimum(sites.copies, 1) / sites.size
-        covariance = _resampling(sites, smoothed, _left_out(theory, smoothed, leverages, network, ridge))
+        covariance = _resampling(sites, smoothed, _left_out(theory, smoothed, leverages, network, data_ridge))
         return cls(
             theory.cloud,
             cancelled,
             np.minimum(scales, _FLOAT32_RANGE).astype(np.float32),
             jitter,
             smoother.from_columns(gram_factor(covariance)),
-            ridge,
+            data_ridge,
             float(np.average(leverages, weights=sites.weights)),
         )
 
