@@ -63,21 +63,21 @@ def tuning_cases():
     yield "digits", *split_case(X[:, X.std(axis=0) > 1], y, width=128, step_size=0.05)
 
 
-def held_out_cases():
-    """Tables on which nothing was chosen."""
+def further_cases():
+    """Noisy, noiseless and skewed tables."""
     rng = np.random.default_rng(1)
     X = rng.uniform(-2, 2, size=(800, 5))
     signal = np.cos(X[:, 0] + X[:, 1]) + np.tanh(2 * X[:, 2]) * X[:, 3] / 2
-    yield "held out: waves, half noise", *split_case(X, signal + signal.std() * rng.normal(size=len(X)))
+    yield "waves, half noise", *split_case(X, signal + signal.std() * rng.normal(size=len(X)))
     X, y = datasets.make_friedman2(700, noise=40, random_state=1)
-    yield "held out: Friedman 2, no decay", *split_case(X, y, decay=0)
+    yield "Friedman 2, no decay", *split_case(X, y, decay=0)
     X = np.column_stack([rng.lognormal(sigma=0.5, size=(2100, 4)), rng.random((2100, 6)) < 0.3])
     price = np.log(X[:, 0]) * (1 + X[:, 4]) + np.sqrt(X[:, 1] * X[:, 2]) - X[:, 5] * X[:, 6]
-    yield "held out: skewed and binary", *split_case(X, price + 0.3 * X[:, 3] * rng.normal(size=len(X)))
+    yield "skewed and binary", *split_case(X, price + 0.3 * X[:, 3] * rng.normal(size=len(X)))
 
 
 def made_cases():
-    yield from held_out_cases()
+    yield from further_cases()
     yield from tuning_cases()
 
 

@@ -26,7 +26,8 @@ from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.memory import require_memory
 
 # Fitted by `benchmarks/tables.py accuracy` and `benchmarks/networks.py data`: the relative error of the
-# data's part under known dynamics, what a leverage of 1 adds, and what a fitted ridge adds (twice with classes).
+# data's part under known dynamics, what a leverage of 1 adds, and what a fitted ridge adds,
+# twice over with classes.
 _DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 0.5, 0.2
 _SITES_AT_ONCE = 1024
 
