@@ -81,7 +81,7 @@ def test_pandas_own_types():
 
 @pytest.mark.parametrize(
     "convert",
-    [np.asarray, np.ndarray.tolist, sparse.csr_array, sparse.coo_matrix, pd.DataFrame, np.ma.masked_invalid],
+    [np.asarray, np.ndarray.tolist, sparse.csr_array, sparse.dok_matrix, pd.DataFrame, np.ma.masked_invalid],
 )
 def test_arrays_lose_no_column(convert):
     matrix = np.column_stack([np.arange(30), np.zeros(30), np.full(30, NAN), 20240101 + np.arange(30)])

@@ -133,7 +133,7 @@ def as_frame(X: Any, name: str = "X") -> Frame:
     if isinstance(X, Frame):
         return X
     records = isinstance(X, list) and X and isinstance(X[0], dict)
-    if records or isinstance(X, dict) or (isinstance(X, np.ndarray) and X.dtype.names):
+    if records or type(X) is dict or (isinstance(X, np.ndarray) and X.dtype.names):
         X = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
         # Small whole numbers are the positions that pandas gave. Years and wavelengths are names.
