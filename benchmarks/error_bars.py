@@ -96,7 +96,7 @@ def later_rows(name, column, starts, rng, folder):
     return (X[~new], y[~new]), (X[new], y[new]), {"times": X[column][~new]}
 
 
-# With the number of splits. The table's own rows decide the last few, which no constant was chosen on.
+# With the number of splits. No constant was chosen on the last two.
 CASES = {
     "triplicates": (triplicates, 10),
     "rounded-copies": (rounded_copies, 10),

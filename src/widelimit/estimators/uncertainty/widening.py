@@ -115,7 +115,9 @@ def least_drift(later: Answers, usual: Answers, times: Floats, turn: float) -> W
     recent = times[usual.row] >= np.quantile(times[usual.row], 1 - max(_RECENT, min(5 / len(usual), 1)))
     (mean,), (noise,) = _mean_errors(usual[recent], np.zeros(recent.sum(), np.intp))
     excess = np.subtract(*(np.mean(tamed(each.y - each.prediction) ** 2) for each in (later, usual)))
-    drift = np.maximum([mean**2 - noise, _RATE * steps / lengths, turn**2], 0)
+    # The networks smooth over the last rows, so the walk has a head start of about as many.
+    rate = _RATE * max(steps / lengths, 0)
+    drift = np.array([max(mean**2 - noise, rate * _RECENT), rate, turn**2])
     return Widening(0.0, np.inf, 0.0, drift, _CAUTION * float(1 - common / max(excess, common, 1e-300)))
 
 
