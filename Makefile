@@ -6,7 +6,7 @@ PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-oldest test-newest lint docs wheel
 
-demo: .venv/installed
+demo: .venv/package
 	$(BIN)/widelimit demo
 
 test: .venv/installed
@@ -30,7 +30,13 @@ docs: .venv/installed
 wheel: .venv/installed
 	.ci/check-wheel
 
-.venv/installed: pyproject.toml
+.venv/bin/python:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+
+.venv/package: pyproject.toml | .venv/bin/python
+	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
+
+.venv/installed: pyproject.toml | .venv/bin/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ .venv/package

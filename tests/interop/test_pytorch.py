@@ -3,15 +3,33 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
-from torch import nn
-from torch.nn import functional as F
 
 import widelimit as wl
 from widelimit.interop.networks import read_networks, runs_of
-from widelimit.interop.pytorch import copy_module
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+copy_module = pytest.importorskip("widelimit.interop.pytorch").copy_module
 
 FAR = 5 * np.random.default_rng(1).normal(size=(50, 4))
+
+
+@pytest.fixture(scope="session")
+def fitted():
+    def fit(build, X, y, loss=torch.nn.functional.mse_loss, seeds=(0, 1), steps=120):
+        models, X, y = [], torch.tensor(X, dtype=torch.float32), torch.tensor(y)
+        y = y.float() if y.is_floating_point() else y
+        for seed in seeds:
+            torch.manual_seed(seed)
+            models.append(model := build())
+            optimiser = torch.optim.Adam(model.parameters(), 0.02)
+            for _ in range(steps):
+                optimiser.zero_grad()
+                loss(model(X).squeeze(-1), y).backward()
+                optimiser.step()
+        return models
+
+    return fit
 
 
 def plain(activation=nn.ReLU, width=128, outputs=1):
