@@ -7,7 +7,7 @@ are averaged over reference rows that stand for the training table, and yet hold
 import numpy as np
 
 from widelimit.estimators.networks.committee import Committee
-from widelimit.estimators.uncertainty.rows import Indices
+from widelimit.estimators.uncertainty.rows import Indices, without_strays
 from widelimit.runtime.arrays import Floats, chunks
 
 _MOST_REFERENCES = 32
@@ -25,7 +25,7 @@ def reference_rows(x: Floats) -> Floats:
     Every value is a mean over several rows, and each input takes its mean over other rows.
     """
     most = min(_SAMPLE_ROWS, max(_SAMPLE_ENTRIES // x.shape[1], _MOST_REFERENCES * _LEAST_ROWS_PER_REFERENCE))
-    sample = x[np.random.default_rng(0).permutation(len(x))[:most]].astype(np.float64)
+    sample = without_strays(x[np.random.default_rng(0).permutation(len(x))[:most]].astype(np.float64))
     count = int(np.clip(len(sample) // _LEAST_ROWS_PER_REFERENCE, 1, _MOST_REFERENCES))
 
     def slice_means(values: Floats) -> Floats:

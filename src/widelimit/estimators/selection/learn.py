@@ -10,7 +10,7 @@ import numpy as np
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.selection.design import Weights
 from widelimit.estimators.selection.retraining import Learnt, Runs, assemble, relevance
-from widelimit.estimators.selection.search import Search, fold_job
+from widelimit.estimators.selection.search import DISTRUSTED, Search, fold_job
 from widelimit.estimators.selection.training import Job, Task, Workers, step_size
 from widelimit.estimators.uncertainty.rows import Rows, mean_and_error
 from widelimit.numerics.threads import single_blas_thread
@@ -80,7 +80,7 @@ def summarise(search: Search, runs: Runs, members: int, **settings: float) -> Le
 def _final_link(rows: Rows, task: Task, runs: Runs) -> Link:
     """The link with the mean restored, which the limit on residuals lowers where the noise is skewed.
 
-    What gross outliers add to the mean counts only in so far as it is beyond chance.
+    Gross outliers count in the mean only if more of them lie on one side than chance would put there.
     """
     link, weights = task.targets.link, task.targets.weights
     if rows.classes:
@@ -88,12 +88,13 @@ def _final_link(rows: Rows, task: Task, runs: Runs) -> Link:
     outputs = runs.folds[0](rows.x)[:, 0]
     errors, trust = rows.y - link(outputs), 1 if task.recipe.trust is None else task.recipe.trust
     second_worst = np.sort(np.abs(errors))[-2]  # One row alone does not move every prediction.
-    shift = float(np.average(errors.clip(-second_worst, second_worst), weights=weights))
+    errors = errors.clip(-second_worst, second_worst)
+    shift = float(np.average(errors, weights=weights))
     if link.rate:  # In proportion to the distance from the link's floor.
         link = replace(link, factor=link.factor + shift * link.rate)
-    gross, error = mean_and_error((1 - trust) * errors, weights / trust)
-    if abs(gross) > _SURE * error:
-        shift += gross - (_SURE * error) ** 2 / gross
+    side, error = mean_and_error((trust < DISTRUSTED) * np.sign(errors), weights / trust)
+    if abs(side) > _SURE * error:
+        shift = float(np.average(errors, weights=weights / trust))
     return replace(link, offset=link.offset + shift)
 
 

@@ -11,7 +11,7 @@ from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.networks.variances import LastLayer
 from widelimit.estimators.selection.recipe import QuasiLikelihood
-from widelimit.estimators.uncertainty.rows import Indices, Rows, effective_count, spaced
+from widelimit.estimators.uncertainty.rows import Indices, Rows, effective_count, spaced, without_strays
 from widelimit.runtime.arrays import Floats
 
 _FEATURE_ROWS, _PROBE_ROWS = 2048, 512
@@ -150,6 +150,6 @@ def _half_squared_gap(pair: tuple[Networks, Networks], x: Floats) -> Floats:
 
 def relevance(committee: Committee, x: Floats) -> Floats:
     """How far the prediction moves per standard deviation of each input, between random pairs of rows."""
-    x = x[np.random.default_rng(0).permutation(spaced(len(x), _PROBE_ROWS))]
+    x = without_strays(x[np.random.default_rng(0).permutation(spaced(len(x), _PROBE_ROWS))])
     moves = committee.contributions(x, np.roll(x, 1, axis=0)).reshape(*x.shape, -1)
     return np.sqrt((moves**2).sum(axis=2).mean(axis=0) / np.maximum(2 * x.var(axis=0), 1e-12))

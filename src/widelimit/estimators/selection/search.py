@@ -25,6 +25,7 @@ _MOST_SINE_INPUTS, _UNEXPLAINED, _GAIN_OF_SINES = 3, 0.2, 0.1
 _SINE_SPREADS, _SINE_PENALTY = (12.0, 48.0), 0.003
 # A residual is gross beyond this many times the 90th percentile: five standard deviations of normal noise.
 _GROSS = 3.0
+DISTRUSTED = 0.25  # The trust in a row whose residual is twice as large again.
 
 _MOST_STEPS = 2**16
 
@@ -149,15 +150,19 @@ class Search:
     def _resist_outliers(self) -> None:
         """Take the weight off rows with gross errors, unless the plain fit shows that they are signal."""
         rows, plain, weights = self.rows, self.best, capped(self.rows.weights)
-        low, high = quantile(rows.y, [0.1, 0.9], weights)
-        trust = _trust(rows.y - (low + high) / 2, 1.5 * (high - low))
+        low, middle, high = quantile(rows.y, [0.1, 0.5, 0.9], weights)
+        # Where most rows have one value, as claims of zero do, the others are the signal and set the scale.
+        others = np.abs(rows.y - middle)[rows.y != middle]
+        least = _GROSS * float(np.quantile(others, 0.75)) if 2 < len(others) < len(rows) / 2 else 0.0
+        trust = _trust(rows.y - (low + high) / 2, max(1.5 * (high - low), least))
         pilot = plain if trust.min() > 0.5 else self._trial(replace(plain.recipe, trust=trust, skew=0))
         predictions = pilot.task.targets.link(pilot.task.network(pilot.weights[0])(rows.x))
         predictions[self.held] = pilot.predictions
         residuals = rows.y - predictions[:, 0]
         limit = _GROSS * float(quantile(np.abs(residuals[self.held]), 0.9, weights[self.held]))
+        limit = max(limit, least)
         trust = _trust(residuals, limit)
-        if trust.min() > 0.25:
+        if trust.min() > DISTRUSTED:
             return
         robust = self._trial(replace(plain.recipe, trust=trust, skew=0))
         first, second, y = plain.predictions[:, 0], robust.predictions[:, 0], rows.y[self.held]

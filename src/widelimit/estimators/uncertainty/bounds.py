@@ -12,6 +12,7 @@ from widelimit.runtime.arrays import Floats
 _SEVERAL = 5
 # A cap of 100 is believed when this share of the rows sits exactly on it.
 _SHARE_AT_CAP = 0.02
+_TOPS_OF_RATINGS = (5, 7, 10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,7 @@ class Bounds:
         if least >= zero:
             capped = most == hundred and np.sum(y == hundred) >= max(_SEVERAL, _SHARE_AT_CAP * len(y))
             found = [0.0, 1.0 if most <= one else 100.0 if capped else np.inf]
+            found = _rating_scale(y, scaling) or found
         elif most <= zero:
             found[1] = 0.0
         if not scaling.scale:
@@ -164,6 +166,23 @@ class Bounds:
             errors = np.clip(errors, *pivots)
             errors = _stretched(errors, np.where((errors @ weights)[:, None] > 0, *pivots), weights)
         return errors
+
+
+def _rating_scale(y: Floats, scaling: Scaling) -> list[float] | None:
+    """The ends of a scale such as 1 to 5 stars. Counts thin out towards their greatest, and ratings stop."""
+    steps = scaling(np.arange(max(_TOPS_OF_RATINGS) + 1.0))
+    if not np.isin(y, steps).all():
+        return None
+    counts = np.bincount(np.searchsorted(steps, y))
+    top = len(counts) - 1
+
+    def stops(end: int, inner: int) -> bool:
+        """Whether several rows would lie one step past `end`, had the counts gone on as they came."""
+        return min(counts[end], counts[end] ** 2 / max(counts[inner], 1)) >= _SEVERAL
+
+    if top not in _TOPS_OF_RATINGS or not stops(top, top - 1):
+        return None
+    return [float(counts[0] == 0 and (top < 10 or stops(1, 2))), float(top)]
 
 
 def _stretched(errors: Floats, pivot: Floats, weights: Floats) -> Floats:

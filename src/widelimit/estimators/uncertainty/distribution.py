@@ -26,6 +26,7 @@ _HATS = np.maximum(1 - np.abs(np.clip(_FINE, SCORES[0], SCORES[-1])[:, None] - S
 _MASSES = np.exp(-(_FINE**2) / 2) / np.exp(-(_FINE**2) / 2).sum()
 MEAN_WEIGHTS = _MASSES @ _HATS
 _SQUARE_WEIGHTS, _NEIGHBOUR_WEIGHTS = _MASSES @ _HATS**2, 2 * _MASSES @ (_HATS[:, 1:] * _HATS[:, :-1])
+_QUARTILES = np.searchsorted(SCORES, [-0.625, 0.625])
 _TINY = 1e-300
 
 
@@ -37,6 +38,26 @@ def mean_square(grid: Floats) -> Floats:
 # What unfamiliar rows add has the tails of Student's law with 8 degrees of freedom, and unit variance.
 ALLOWANCE = SCORES * (1 + (1 + SCORES**2) / 32)
 ALLOWANCE /= np.sqrt(mean_square(ALLOWANCE))
+
+
+def _with_balanced_tails(errors: Floats, bounded: Mask) -> Floats:
+    """Where a few far values carry the errors' mean, scale them until it is zero.
+
+    So few rows tell their size only roughly. Moving the whole law instead would take the intervals off the
+    bulk of the labels.
+    """
+    low, high = errors[:, _QUARTILES].T
+    spread = high - low + _TINY
+    for sign, fence, closed in zip((-1, 1), (low - 3 * spread, high + 3 * spread), bounded, strict=True):
+        rows = np.flatnonzero(sign * (errors[:, -(sign > 0)] - fence) > 4 * spread)
+        excess = np.maximum(sign * (errors[rows] - fence[rows, None]), 0)
+        pull = excess @ MEAN_WEIGHTS
+        share = np.clip(2 * pull / spread[rows] - 0.5, 0, 1)  # None on tails as light as a lognormal's.
+        if share.any():
+            growth = np.clip(-sign * share * (errors[rows] @ MEAN_WEIGHTS) / pull, -1, 0 if closed else 2)
+            errors = errors.copy()
+            errors[rows] += sign * growth[:, None] * excess
+    return errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +119,8 @@ class Distribution:
             squares = errors[wide] * np.abs(errors[wide]) + added[wide, None] * ALLOWANCE * np.abs(ALLOWANCE)
             errors = errors.copy()
             errors[wide] = np.sign(squares) * np.sqrt(np.abs(squares))
-        return atoms, middle, self.bounds.centred(self.bounds.squash(errors, middle), middle, MEAN_WEIGHTS)
+        errors = _with_balanced_tails(self.bounds.squash(errors, middle), np.isfinite(self.bounds.scaled))
+        return atoms, middle, self.bounds.centred(errors, middle, MEAN_WEIGHTS)
 
     @cached_property
     def _variance(self) -> Floats:

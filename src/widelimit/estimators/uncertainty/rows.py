@@ -12,7 +12,9 @@ from widelimit.runtime.arrays import Floats
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Scheme = Literal["random", "new subject", "later"]
-_FARTHEST = 1e12
+_FARTHEST, _SAMPLE_ROWS = 1e12, 8192
+# An input is a stray this many times its usual range beyond that range: 25 standard deviations, if normal.
+_STRAY_RANGES = 5.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Scaling:
     @classmethod
     def fit(cls, values: Floats, weights: Floats, *, inputs: bool) -> Self:
         """For a matrix of `inputs`, or else one target. A constant target has scale 0."""
+        values = without_strays(values) if inputs else values
         low, span = values.min(axis=0), np.ptp(values, axis=0)
         unit = (values - low) / np.where(span > 0, span, 1)  # Squares of raw values could overflow.
         mean = np.average(unit, axis=0, weights=weights)
@@ -39,6 +42,19 @@ class Scaling:
         """Rounded to single precision, which makes a fit the same in whatever units it is given."""
         scaled = (values - self.centre) / np.where(self.scale > 0, self.scale, 1)
         return np.clip(scaled, -_FARTHEST, _FARTHEST).astype(np.float32).astype(np.float64)
+
+
+def without_strays(values: Floats) -> Floats:
+    """Inputs with each stray value, such as a slipped decimal point, moved to the end of the usual range.
+
+    Left as it is, one such value would set its column's scale and range, and hide where all other rows lie.
+    """
+    ordered = np.sort(values[spaced(len(values), _SAMPLE_ROWS)], axis=0)
+    strays = max(len(ordered) // 100, min(len(ordered) // 20, 2))
+    low, high = ordered[strays], ordered[-1 - strays]
+    reach = np.where(high > low, _STRAY_RANGES * (high - low), np.inf)
+    stray = (values < low - reach) | (values > high + reach)
+    return np.where(stray, np.clip(values, low, high), values) if stray.any() else values
 
 
 @dataclass(frozen=True, eq=False)

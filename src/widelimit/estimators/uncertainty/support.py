@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from widelimit.estimators.uncertainty.novelty import row_hashes
-from widelimit.estimators.uncertainty.rows import Indices, Mask, spaced
+from widelimit.estimators.uncertainty.rows import Indices, Mask, spaced, without_strays
 from widelimit.runtime.arrays import Floats
 
 _MOST_SAMPLED, _MOST_CENTRES = 8192, 192
@@ -57,6 +57,7 @@ class Support:
         excused: Mask | None = None,
     ) -> Self:
         """`predict` gives (rows,) or (rows, outputs); `relevance` is each input's effect on it."""
+        x = without_strays(x)
         constant, sample = np.ptp(x, axis=0) == 0, x[spaced(len(x), _MOST_SAMPLED)].astype(np.float64)
         metric = np.maximum(relevance / (relevance.max() or 1), _LEAST_RELEVANCE) * ~constant
         metric /= np.sqrt(max(metric**2 @ sample.var(axis=0), 0.25))
