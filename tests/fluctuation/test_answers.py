@@ -61,11 +61,14 @@ def test_flips_and_churn_are_those_of_the_draws(classes):
     assert churn_of(averaged[0]) > 0.95 * law.churn / 2 > 0.9 * churn_of(averaged[1])
 
 
-def test_flips_from_the_mean_of_three_runs_are_calibrated():
+@pytest.mark.parametrize("error", [0, 0.5])
+def test_flips_from_the_mean_of_three_runs_are_calibrated(error):
     rng, law = np.random.default_rng(0), known_law(2)[0]
-    truth, ones = rng.uniform(-8, 8, 100_000), np.ones(100_000)
-    seen = truth + rng.normal(size=len(truth)) / np.sqrt(3)
-    stated = replace(law, mean=seen, variance=ones, mean_error=ones / np.sqrt(3)).flip_probability
+    seen, ones = rng.uniform(-8, 8, 100_000), np.ones(100_000)
+    true_std = np.sqrt(rng.lognormal(0, np.sqrt(np.log1p(error**2)), len(seen)))
+    truth = seen / true_std + rng.normal(size=len(seen)) / np.sqrt(3)
+    law = replace(law, mean=seen, variance=ones, error=error * ones, mean_error=ones / np.sqrt(3))
+    stated = law.flip_probability
     for low, high in [(0.005, 0.02), (0.02, 0.1), (0.1, 0.25), (0.25, 0.5)]:
         among = (low < stated) & (stated <= high)
         assert stated[among].mean() == pytest.approx(stats.norm.cdf(-np.abs(truth[among])).mean(), rel=0.06)

@@ -176,8 +176,9 @@ class Law:
     def _leading(self) -> LeadingLogits:
         self.problem.require_classes("The chance that a label changes")
         shape = math.prod(self._query_shape), -1
-        mean, std, error = (array.reshape(shape) for array in (self.mean, self.std, self.mean_error))
-        return LeadingLogits.of(mean, std, error, self._deviations(_DRAWS))
+        arrays = self.mean, self.std, self.error, self.mean_error
+        mean, std, error, mean_error = (array.reshape(shape) for array in arrays)
+        return LeadingLogits.of(mean, std, error, mean_error, self._deviations(_DRAWS))
 
     @cached_property
     def flip_probability(self) -> Floats:
