@@ -122,6 +122,7 @@ def pair(table, fitted):
         (lambda X, y: (X[:, [0, 1, 3, 2]], y), "columns 2 and 3 of X swapped"),
         (lambda X, y: (X, 16 * y + 35), "Scale y as it was"),
         (lambda X, y: (X, 2 * y), "Scale y as it was"),
+        (lambda X, y: (X, y + 0.7), "Scale y as it was"),
         (lambda X, y: (30 * X + 100, y), "scaled alike"),
         (lambda X, y: (X, y[::-1]), "a constant's is"),
     ],
@@ -131,6 +132,14 @@ def test_networks_that_do_not_fit_the_table_are_refused(change, message, table, 
     for training in (None, wl.Adam(0.02, 120, 200)):
         with pytest.raises(ValueError, match=message):
             read_networks(pair, wl.Table(*change(table.X, table.y)), training)
+
+
+@pytest.mark.filterwarnings("error")
+def test_tensors_make_a_table(table):
+    X, y = torch.tensor(table.X), torch.tensor(table.y)
+    np.testing.assert_array_equal(wl.Table(X, y[:, None]).y, table.y)
+    with pytest.raises(ValueError, match=r"X must be an array.*detach"):
+        wl.Table(X.requires_grad_(), y)
 
 
 def test_weights_with_the_wrong_activation_are_refused(table, pair):
@@ -166,6 +175,16 @@ def test_the_loss_is_worked_out_and_a_wrong_one_refused(table, fitted):
         assert read_networks(models, data).problem.loss == right
         with pytest.raises(ValueError, match=f"loss='{right}'"):
             read_networks(models, data, loss=wrong)
+
+
+def test_classifiers_are_refused_for_other_rows_but_not_for_class_weights(table, fitted):
+    labels = np.digitize(table.y + np.random.default_rng(0).normal(size=200), [1.2, 2])
+    loss = nn.CrossEntropyLoss(torch.tensor(200 / np.bincount(labels)).float())
+    models = fitted(lambda: plain(outputs=3), table.X, labels, loss, steps=15)
+    assert read_networks(models, wl.Table(table.X, labels)).problem.classifies
+    for X, y in [(table.X, labels[::-1]), (30 * table.X + 100, labels)]:
+        with pytest.raises(ValueError, match="do not fit"):
+            read_networks(models, wl.Table(X, y))
 
 
 def test_a_class_that_the_table_lacks_keeps_its_logit(table, fitted):

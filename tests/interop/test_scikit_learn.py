@@ -1,5 +1,9 @@
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -7,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import widelimit as wl
 from widelimit.interop.networks import read_networks
+from widelimit.interop.scikit_learn import recorded_loss
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -48,3 +53,43 @@ def test_other_models_are_named(table):
     ]:
         with pytest.raises(ValueError, match=message):
             read_networks(models, table)
+
+
+def test_frames_are_read_by_their_column_names(table):
+    X = pd.DataFrame(table.X, columns=list("abcd"))
+    picked = make_column_transformer((StandardScaler(), ["c", "a", "b"]))
+    models = [
+        make_pipeline(picked, MLPRegressor(random_state=s, max_iter=40)).fit(X, table.y) for s in (0, 1)
+    ]
+    for rows in (X, table.X):
+        users = read_networks(models, wl.Table(rows, table.y))
+        shuffled = users.rows("x", X[list("dcba")].assign(note="text"))
+        np.testing.assert_allclose(users.networks[1].predict(shuffled), models[1].predict(X), atol=1e-6)
+    with pytest.raises(ValueError, match="x lacks the column 'b'"):
+        users.rows("x", X.rename(columns={"b": "e"}))
+    with pytest.raises(ValueError, match="column 2 is named both 'd' and 'c'"):
+        read_networks(models, wl.Table(X[list("abdc")], table.y))
+
+
+def test_solve_and_ensemble_read_frames_by_name_too(table):
+    X = pd.DataFrame(table.X, columns=list("abcd"))
+    problem = wl.Problem(wl.MLP((8,)), wl.Table(X, table.y > 0), wl.Adam(0.01, 2, 50), "cross_entropy")
+    for ask in (partial(wl.ensemble, members=4), partial(wl.solve, method="runs", rtol=1)):
+        np.testing.assert_array_equal(ask(problem, X[list("dcba")]).mean, ask(problem, table.X).mean)
+
+
+def test_labels_that_are_digits_stay_text(table):
+    labels = np.array(["9", "10", "11"])[np.digitize(table.y, [-0.4, 0.4])]
+    models = [MLPClassifier(random_state=seed, max_iter=40).fit(table.X, labels) for seed in (0, 1)]
+    problem = read_networks(iter(models), wl.Table(table.X, labels)).problem
+    np.testing.assert_array_equal(problem.classes, models[0].classes_)
+    np.testing.assert_array_equal(problem.data.labels, labels)
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_a_large_penalty_does_not_count_as_misfit(table, solver):
+    settings = {"alpha": 3, "solver": solver, "batch_size": 60, "learning_rate_init": 0.003}
+    model = MLPRegressor(random_state=0, **settings).fit(table.X, table.y)
+    real = np.mean((model.predict(table.X) - table.y) ** 2)
+    assert 2 * model.loss_ > 1.5 * real
+    assert recorded_loss([model], 200) == pytest.approx(real, rel=0.05)

@@ -159,7 +159,7 @@ def ensemble(
         ```
     """
     problem = checked_problem(problem)
-    queries = input_rows("x", x, problem.data.dim)
+    queries = input_rows("x", x, problem.data.dim, problem.data.columns)
     members, seed = whole_number("members", members, least=2), whole_number("seed", seed, least=0)
     size = len(queries) * problem.outputs
     require_memory(2000 * size, "The moments", "use fewer queries")

@@ -97,7 +97,7 @@ def observe(problem: Problem, x: Queries, times: ArrayLike | None, *, limit: boo
         if steps and not limit:
             when = duration * (np.rint(when / duration * steps) / steps)
     if not callable(x):
-        return Observables(problem.model, input_rows("x", x, problem.data.dim), when)
+        return Observables(problem.model, input_rows("x", x, problem.data.dim, problem.data.columns), when)
     if isinstance(problem.network, MLP):
         size = problem.outputs + problem.network.shapes(problem.data.dim)[-2][0] + 1
     else:

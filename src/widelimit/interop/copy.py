@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widelimit.dynamics.network import Trained
+from widelimit.problem.checks import Columns
 from widelimit.problem.spec import LossName
 from widelimit.runtime.arrays import Floats
 
@@ -22,6 +23,7 @@ class ModelCopy:
         departure: What makes its training differ from any recipe of ours, in words, if anything.
         loss: The loss, if the model shows it.
         classes: The label of each class, if the model knows them.
+        columns: The name of each input, likewise.
     """
 
     network: Trained
@@ -29,6 +31,7 @@ class ModelCopy:
     departure: str = ""
     loss: LossName | None = None
     classes: NDArray[Any] | None = None
+    columns: Columns = ()
 
 
 def require_same_outputs(ours: Floats, theirs: Floats, resolution: float) -> None:

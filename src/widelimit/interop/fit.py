@@ -8,6 +8,7 @@ import numpy as np
 
 from widelimit.dynamics.network import Trained, TrainedMLP, TrainedNetwork
 from widelimit.problem.activations import ACTIVATIONS
+from widelimit.problem.losses import CrossEntropy
 from widelimit.problem.neurons import Dense
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
@@ -18,12 +19,24 @@ _SWAPPED_COLUMNS = 8  # All pairs of the columns that the residuals point to are
 # this share of a constant's loss: jitter and weight decay leave small gains on any table.
 _SWAP_GAIN, _ACTIVATION_GAIN, _SCALE_GAIN = 0.2, 0.5, 0.75
 _STANDARD_ERRORS, _LEAST_GAIN, _LEAST_SCALE_GAIN = 3.0, 0.002, 0.03
+_SWEEPS, _FLOOR = 20, 1e-3
 
 
 def fits_as_numbers(outputs: Floats, classes: Floats) -> bool:
     """Whether outputs lie near 0/1 codes of these class numbers, as a squared loss leaves them."""
     codes = classes if outputs.ndim == 1 else (classes[:, None] == np.arange(outputs.shape[1])) * 1.0
     return bool(np.mean((outputs - codes) ** 2) < 0.9 * codes.var(axis=0).mean())
+
+
+def _rebalanced(logits: Floats, classes: Floats) -> Floats:
+    """The logits, shifted towards each class's true share. Class weights or resampling shift them away."""
+    chances = np.exp(CrossEntropy().log_probabilities(logits))
+    counts = np.bincount(classes.astype(np.intp), minlength=chances.shape[1]) + _FLOOR
+    factors = np.ones(len(counts))
+    for _ in range(_SWEEPS):  # Iterative scaling, which never raises the loss.
+        factors = counts / (chances.T @ (1 / (chances @ factors)) + _FLOOR)
+    shifts = np.log(factors)
+    return logits + (shifts if logits.ndim > 1 else shifts[1] - shifts[0])
 
 
 class Fit:
@@ -41,6 +54,8 @@ class Fit:
             self._constant = float(self._losses(0 * self._y + self._y.mean(axis=0)).mean())
 
     def _losses(self, outputs: Floats) -> Floats:
+        if self._problem.classifies:
+            outputs = _rebalanced(outputs, self._y)
         return self._problem.criterion.value(outputs, self._y)
 
     def resembles(self, loss: float) -> bool:
@@ -60,8 +75,9 @@ class Fit:
 
     def fault(self, *, by_hand: bool) -> str:
         """What does not fit, in words, if anything. Weights copied `by_hand` can have a wrong activation."""
-        found = self._wrong_loss() or self._swapped_columns() or (by_hand and self._wrong_activation())
-        if found := found or self._rescaled_target():
+        # A swap of two columns can mimic part of a shift or a scale, so the scale is tried first.
+        found = self._wrong_loss() or (by_hand and self._wrong_activation()) or self._rescaled_target()
+        if found := found or self._swapped_columns():
             return found
         ours = self._losses(self._outputs).mean()
         if ours > 1.1 * self._constant > 0:
@@ -116,11 +132,12 @@ class Fit:
             return ""
         best = min(pairs, key=lambda pair: self._losses(network.predict(swapped(pair))).mean())
         after = np.mean([each.predict(swapped(best)) for each in self._networks], axis=0)
-        found = self._improves(self._outputs, after, _SWAP_GAIN)
-        return (
-            f"they fit it far better with columns {best[0]} and {best[1]} of X swapped (counted from 0)"
-            * found
-        )
+        # Where much is wrong, some swap helps by chance, and still leaves a poor fit.
+        if self._losses(after).mean() > self._constant or not self._improves(
+            self._outputs, after, _SWAP_GAIN
+        ):
+            return ""
+        return f"they fit it far better with columns {best[0]} and {best[1]} of X swapped (counted from 0)"
 
     def _wrong_activation(self) -> str:
         network, outputs = self._networks[0], self._each[0]

@@ -1,7 +1,7 @@
 """The one way in for users' trained networks: copied, compared with each other, and held to their table."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, ValuesView
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -14,9 +14,9 @@ from widelimit.dynamics.members import train
 from widelimit.dynamics.network import Trained, TrainedMLP, TrainedNetwork
 from widelimit.interop.copy import ModelCopy
 from widelimit.interop.fit import ROWS, Fit, fits_as_numbers
-from widelimit.problem.checks import input_rows
+from widelimit.problem.checks import Columns, input_rows
 from widelimit.problem.data import Data, Population, Table
-from widelimit.problem.labels import holds_text
+from widelimit.problem.labels import class_numbers, holds_text
 from widelimit.problem.networks import MLP, Network
 from widelimit.problem.recipes import Recipe
 from widelimit.problem.spec import LossName, Problem
@@ -43,16 +43,23 @@ class UserNetworks:
     departure: str
     transform: Callable[[Floats], Floats] | None
     _inputs: int
+    _columns: Columns
 
     def rows(self, name: str, x: ArrayLike) -> Floats:
         """The user's argument `name`, checked, as the inputs of `networks`."""
-        rows = input_rows(name, x, self._inputs)
+        rows = input_rows(name, x, self._inputs, self._columns)
         return rows if self.transform is None else input_rows(name, self.transform(rows))
 
 
 def _is_from(library: str, base: str, model: Any) -> bool:
     """A library that is not loaded has made no model, so it is not imported to ask."""
     return library in sys.modules and isinstance(model, getattr(sys.modules[library], base))
+
+
+def as_list(models: Any) -> list[Any]:
+    """One model or several. A `Sequential` or a `Pipeline` can be iterated over, but is one."""
+    several = isinstance(models, list | tuple | Iterator | ValuesView)
+    return list(models) if several or _is_from("torch.nn", "ModuleList", models) else [models]
 
 
 def _copy(number: int, model: Any, x: Floats) -> ModelCopy:
@@ -121,6 +128,15 @@ def _require_retrainings(networks: Sequence[Trained], x: Floats) -> None:
             )
 
 
+def _require_same_columns(names: Sequence[Columns]) -> None:
+    for place, each in enumerate(zip(*filter(None, names), strict=True)):
+        if len(distinct := list(dict.fromkeys(each))) > 1:
+            raise ValueError(
+                f"X and the networks must have the same columns in the same order, but column {place} is "
+                f"named both {distinct[0]!r} and {distinct[1]!r}."
+            )
+
+
 def _shown_loss(copy: ModelCopy, data: Data) -> LossName:
     """The loss that a network and its targets point to."""
     if copy.loss or isinstance(data, Population) or data.y.ndim > 1:
@@ -138,7 +154,13 @@ def _with_classes(data: Table, copy: ModelCopy, outputs: int) -> Table:
     classes = copy.classes
     if classes is None and data.classes is None and np.isin(data.y, np.arange(max(outputs, 2))).all():
         classes = np.arange(max(outputs, 2))
-    return data if classes is None else Table(data.X, data.labels, data.weights, classes=classes)
+    if classes is None:
+        return data
+    if data.classes is None and classes.dtype.kind in "OU" and not holds_text(classes):
+        # Labels such as "7" were read as numbers.
+        positions = class_numbers("y", data.y, classes.astype(np.float64))[1]
+        return Table(data.X, classes[positions], data.weights, classes=classes)
+    return Table(data.X, data.labels, data.weights, classes=classes)
 
 
 def _require_fit(users: UserNetworks, recorded_loss: float | None, *, by_hand: bool) -> None:
@@ -165,9 +187,7 @@ def read_networks(
         ValueError: They have layers that we do not know, are not retrainings of one architecture, or do not
             fit the data.
     """
-    several = isinstance(models, list | tuple) or _is_from("torch.nn", "ModuleList", models)
-    models = list(models) if several else [models]
-    if not models:
+    if not (models := as_list(models)):
         raise ValueError("networks is empty; give two or more, trained alike from different seeds.")
     if not isinstance(data, Data):
         raise ValueError(f"data must be Table(X, y) or a Population; got {type(data).__name__}.")
@@ -183,7 +203,8 @@ def read_networks(
             )
     if loss and first.loss and loss != first.loss:
         raise ValueError(f"loss={loss!r} was given, but the networks are built for loss={first.loss!r}.")
-    loss, inputs = loss or _shown_loss(first, data), data.dim
+    _require_same_columns([data.columns, *(copy.columns for copy in copies)])
+    loss, inputs, columns = loss or _shown_loss(first, data), data.dim, data.columns or first.columns
     networks = _on_first_inputs(copies, x)
     _require_retrainings(networks, first.transform(x) if first.transform else x)
 
@@ -200,13 +221,15 @@ def read_networks(
         from widelimit.interop import scikit_learn
 
         assert isinstance(network, MLP)
+        if not isinstance(data, Table):
+            raise ValueError("scikit-learn's networks need the Table that they were fitted on.")
         network = scikit_learn.GlorotMLP(network.hidden, network.activation, outputs=network.outputs)
         # Its own record outranks the user's memory.
-        training = scikit_learn.read_recipe(models, len(data.epoch)) if isinstance(data, Table) else None
-        recorded_loss = scikit_learn.recorded_loss(models)
+        training = scikit_learn.read_recipe(models, rows := len(data.epoch))
+        recorded_loss = scikit_learn.recorded_loss(models, rows)
     departure = next((copy.departure for copy in copies if copy.departure), "")
     problem = Problem(network, data, training, loss).pinned()
-    users = UserNetworks(problem, tuple(networks), departure, first.transform, inputs)
+    users = UserNetworks(problem, tuple(networks), departure, first.transform, inputs, columns)
     _require_fit(users, recorded_loss, by_hand=isinstance(models[0], Trained))
     return users
 

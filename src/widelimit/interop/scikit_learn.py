@@ -1,17 +1,19 @@
 """Reading scikit-learn's `MLPRegressor` and `MLPClassifier`, alone or at the end of a `Pipeline`."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 
 from widelimit.dynamics.network import TrainedMLP
 from widelimit.interop.copy import ModelCopy, require_same_outputs
+from widelimit.problem.checks import Columns
 from widelimit.problem.losses import CrossEntropy
 from widelimit.problem.networks import MLP, Layer
 from widelimit.problem.recipes import Adam, Momentum
@@ -38,10 +40,10 @@ def _last_step(model: Any) -> Any:
     return model[-1] if isinstance(model, Pipeline) else model
 
 
-def _on_array(method: Callable[[Floats], Any], x: Floats) -> Floats:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
-        return np.asarray(method(x), np.float64)
+def _on_array(method: Callable[[Any], Any], columns: Columns, x: Floats) -> Floats:
+    """A model that was fitted on a data frame may pick its `columns` by name."""
+    result = method(pd.DataFrame(x, columns=columns) if columns else x)
+    return np.asarray(result.toarray() if issparse(result) else result, np.float64)
 
 
 def copy_estimator(model: Any, x: Floats) -> ModelCopy:
@@ -60,14 +62,15 @@ def copy_estimator(model: Any, x: Floats) -> ModelCopy:
         raise ValueError(f"it takes {model.n_features_in_} inputs, but X has {x.shape[1]}")
     layers = list(zip(mlp.coefs_, mlp.intercepts_, strict=True))
     network = TrainedMLP(layers, "sigmoid" if mlp.activation == "logistic" else mlp.activation)
-    transform = partial(_on_array, model[:-1].transform) if model is not mlp and len(model) > 1 else None
+    columns, has_steps = tuple(getattr(model, "feature_names_in_", ())), model is not mlp and len(model) > 1
+    transform = partial(_on_array, model[:-1].transform, columns) if has_steps else None
     ours = network.predict(transform(x) if transform else x)
     if classifies:
         ours = np.exp(CrossEntropy().log_probabilities(ours))
-    theirs = _on_array(model.predict_proba if classifies else model.predict, x)
+    theirs = _on_array(model.predict_proba if classifies else model.predict, columns, x)
     require_same_outputs(ours, theirs, float(np.finfo(np.float32).eps))
     loss, classes = ("cross_entropy", mlp.classes_) if classifies else ("squared", None)
-    return ModelCopy(network, transform, _departure(mlp), loss, classes)  # type: ignore[arg-type]
+    return ModelCopy(network, transform, _departure(mlp), loss, classes, columns)  # type: ignore[arg-type]
 
 
 def _departure(mlp: Any) -> str:
@@ -78,6 +81,10 @@ def _departure(mlp: Any) -> str:
     if mlp.alpha > MLPRegressor().alpha:
         return "scikit-learn's penalty alpha"
     return "" if mlp.shuffle else "unshuffled rows"
+
+
+def _batch_size(mlp: Any, rows: int) -> int:
+    return min(200 if mlp.batch_size == "auto" else mlp.batch_size, rows)
 
 
 def read_recipe(models: Sequence[Any], rows: int) -> Adam | Momentum | None:
@@ -93,7 +100,7 @@ def read_recipe(models: Sequence[Any], rows: int) -> Adam | Momentum | None:
                 )
     if first.solver == "lbfgs" or (first.solver == "sgd" and first.learning_rate != "constant"):
         return None
-    size = min(200 if first.batch_size == "auto" else first.batch_size, rows)
+    size = _batch_size(first, rows)
     # t_ counts the rows seen, over all calls of partial_fit too.
     epochs = max(round(np.mean([mlp.t_ for mlp in (first, *others)]) / rows), 1)
     if first.solver == "adam":
@@ -104,16 +111,21 @@ def read_recipe(models: Sequence[Any], rows: int) -> Adam | Momentum | None:
     return Momentum(rate, epochs, size, first.alpha / size / scale)
 
 
-def recorded_loss(models: Sequence[Any]) -> float | None:
-    """The mean loss of the models' last epochs, penalty included, in PyTorch's units."""
+def _last_loss(mlp: Any, rows: int) -> float:
+    """That of the last epoch, without the penalty, under which a poor fit could hide."""
+    loss, size = mlp.loss_, rows
+    if mlp.solver != "lbfgs":
+        size = _batch_size(mlp, rows)
+        if mlp.early_stopping:  # The weights are an earlier epoch's, at most n_iter_no_change + 1 back.
+            loss = max(mlp.loss_curve_[-mlp.n_iter_no_change - 2 :])
+    # Each batch adds the whole penalty to the epoch's sum.
+    return loss - mlp.alpha / 2 * sum(np.sum(weight**2) for weight in mlp.coefs_) * -(-rows // size) / rows
+
+
+def recorded_loss(models: Sequence[Any], rows: int) -> float | None:
+    """The mean loss that the models reached on a table of this many rows, in PyTorch's units."""
     steps = [_last_step(model) for model in models]
     if not all(hasattr(mlp, "loss_") for mlp in steps):
         return None
-    # With early stopping the weights are those of an earlier epoch, at most n_iter_no_change + 1 back.
-    last = [
-        max(mlp.loss_curve_[-mlp.n_iter_no_change - 2 :])
-        if mlp.early_stopping and mlp.solver != "lbfgs"
-        else mlp.loss_
-        for mlp in steps
-    ]
-    return float(np.mean(last)) * (2 if isinstance(steps[0], MLPRegressor) else 1)
+    loss = float(np.mean([_last_loss(mlp, rows) for mlp in steps]))
+    return loss * (2 if isinstance(steps[0], MLPRegressor) else 1)

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from widelimit.runtime.arrays import Floats
 
+Columns = tuple[str, ...]
+
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -35,9 +37,9 @@ def finite_array(name: str, values: ArrayLike) -> Floats:
     try:
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
-        array = np.array(values, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of real numbers: {error}.") from None
+        array = np.array(np.asanyarray(values), dtype=np.float64, order="C")
+    except (TypeError, ValueError, RuntimeError) as error:  # The last is from a tensor with gradients.
+        raise ValueError(f"{name} must be an array of real numbers: {str(error).rstrip('.')}.") from None
     usable = np.abs(array) <= _LARGEST
     if not usable.all():
         where = tuple(int(index) for index in np.argwhere(~usable)[0])
@@ -48,8 +50,21 @@ def finite_array(name: str, values: ArrayLike) -> Floats:
     return array
 
 
-def input_rows(name: str, values: ArrayLike, inputs: int | None = None) -> Floats:
-    """`values` as (rows, inputs). A flat array is a column when there is, or may be, just one input."""
+def column_names(values: Any) -> Columns:
+    """Those of a data frame, if they are distinct texts."""
+    names = tuple(getattr(values, "columns", ()))
+    return names if all(isinstance(name, str) for name in names) and len(set(names)) == len(names) else ()
+
+
+def input_rows(name: str, values: Any, inputs: int | None = None, columns: Columns = ()) -> Floats:
+    """`values` as (rows, inputs). A flat array is a column when there is, or may be, just one input.
+
+    A data frame that has any of these `columns` is read by their names.
+    """
+    if (given := set(column_names(values))) & set(columns):
+        if missing := [column for column in columns if column not in given]:
+            raise ValueError(f"{name} lacks the column {missing[0]!r}, which the training rows have.")
+        values = values[list(columns)]
     array = finite_array(name, values)
     if array.ndim == 1 and inputs in (None, 1):
         array = array[:, None]

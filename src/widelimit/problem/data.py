@@ -1,7 +1,7 @@
 """Where training rows come from: a finite table, or a population that never repeats."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from widelimit.numerics.quadrature import match_moments, sobol, tensor_rule
-from widelimit.problem.checks import finite_array, input_rows, real_number, settle
+from widelimit.problem.checks import Columns, column_names, finite_array, input_rows, real_number, settle
 from widelimit.problem.distributions import Independent, Uniform
 from widelimit.problem.functions import pin_scalar
 from widelimit.problem.labels import class_numbers, holds_text
@@ -43,7 +43,7 @@ class Table:
     """A finite set of rows to train on. Nothing is rescaled.
 
     Args:
-        X: Inputs, of shape (rows, inputs).
+        X: Inputs, of shape (rows, inputs). If it is a data frame, frames of queries are read by its names.
         y: Targets, of shape (rows,) or (rows, outputs). For `loss="cross_entropy"`, one label for each row:
             whole numbers, booleans or text.
         weights: Counts, of shape (rows,): weight 2 is a duplicated row, and weight 0 a dropped one.
@@ -55,6 +55,7 @@ class Table:
     y: Floats
     weights: Floats
     classes: NDArray[Any] | None
+    columns: Columns = ()
 
     def __init__(
         self,
@@ -79,14 +80,12 @@ class Table:
         targets = finite_array("y", y)
         if targets.ndim != 2 or len(targets) != len(rows) or targets.shape[1] < 2:
             targets = _column("y", targets, len(rows))
-        settle(self, X=rows, y=targets, weights=counts, classes=classes)
+        settle(self, X=rows, y=targets, weights=counts, classes=classes, columns=column_names(X))
 
     def _with(self, **changes: Any) -> "Table":
         """A copy that shares its arrays with this one."""
         table = object.__new__(Table)
-        settle(
-            table, **{"X": self.X, "y": self.y, "weights": self.weights, "classes": self.classes} | changes
-        )
+        settle(table, **{each.name: getattr(self, each.name) for each in fields(self)} | changes)
         return table
 
     def as_classes(self) -> "Table":
@@ -220,6 +219,7 @@ class Population:
     noise: float = 0.0
 
     outputs: ClassVar[tuple[int, ...]] = (1,)
+    columns: ClassVar[Columns] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, Independent):

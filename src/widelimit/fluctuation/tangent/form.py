@@ -75,7 +75,8 @@ class TangentForm:
         return self.runs[0][0]
 
     def _queries(self, x: ArrayLike) -> Floats:
-        return self.users.rows("x", x) if self.users else input_rows("x", x, self.problem.data.dim)
+        data = self.problem.data
+        return self.users.rows("x", x) if self.users else input_rows("x", x, data.dim, data.columns)
 
     def law(self, x: ArrayLike) -> Law:
         """The law at the rows of `x` (queries, inputs)."""

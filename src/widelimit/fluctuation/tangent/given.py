@@ -16,7 +16,7 @@ from widelimit.fluctuation.tangent.effort import affordable_runs, usual_rank
 from widelimit.fluctuation.tangent.form import TangentForm
 from widelimit.fluctuation.tangent.runs import Run, nearby_steps, train_runs
 from widelimit.fluctuation.tangent.theory import Theory
-from widelimit.interop.networks import UserNetworks, read_networks
+from widelimit.interop.networks import UserNetworks, as_list, read_networks
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import whole_number
 from widelimit.problem.data import Data
@@ -108,9 +108,7 @@ def linearise(
         law.std, law.error
         ```
     """
-    if others:
-        network = [*(network if isinstance(network, list | tuple) else [network]), *others]
-    users = read_networks(network, data, training, loss)
+    users = read_networks([*as_list(network), *others], data, training, loss)
     problem, count, dynamics = users.problem, len(users.networks), Dynamics.of(users.problem)
     rank = usual_rank(dynamics) if rank is None else whole_number("rank", rank)
     given = None if probes is None else users.rows("probes", probes)
