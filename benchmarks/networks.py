@@ -253,6 +253,7 @@ def constants(options):
         "_RIDGE_IN_RATES",
         "_TEMPERATURE_ERROR",
         "_PROBE_ERROR",
+        "_CHANCE_GAP",
         "_LOGIT_ERROR",
     )
     print_table(["Constant", "Times", "Error", "Within 3"], (row(n, f) for n in names for f in (0.5, 2)))

@@ -57,9 +57,11 @@ def error(law, name):
 def test_three_networks_give_the_law_without_settings(name):
     """Jitter lies in a few modes, so three networks tell less of it; the stated error must say so."""
     laws = [wl.linearise(three(name, seed), PROBLEMS[name].data).law(QUERIES) for seed in range(4)]
+    level = np.median([ratios(law, name) for law in laws])
+    assert 0.8 < level < 1.2
     if PROBLEMS[name].schedule.last_share == 0:
         assert np.mean([error(law, name) for law in laws]) < 0.14
-        assert 0.88 < np.median([ratios(law, name) for law in laws]) < 1.12
+        assert 0.88 < level < 1.12
     shapes = [ratios(law, name) / np.median(ratios(law, name)) for law in laws]
     assert np.median(np.abs(np.subtract(shapes, 1))) < 0.17
     gaps = np.abs([(truth(name).variance / law.variance - 1) / law.error for law in laws])
@@ -67,6 +69,17 @@ def test_three_networks_give_the_law_without_settings(name):
     assert np.median(gaps) > 0.3
     misses = np.abs([(truth(name).mean - law.mean) / law.mean_error for law in laws])
     assert 0.45 < np.median(misses) < 0.9  # 0.67 for a normal law.
+
+
+def test_class_weights_that_we_are_not_told_of_are_neither_refused_nor_overstated():
+    rare = NOISY[:, 0] > 1.2
+    weighted = wl.Table(X, rare, 0.25 + 3.5 * rare)
+    problem = wl.Problem(wl.MLP((96,)), weighted, wl.Adam(3e-3, 25, 32), "cross_entropy")
+    real = wl.ensemble(problem, QUERIES, members=64, seed=100).variance
+    trials = ([wl.train(problem, seed=seed, member=member) for member in range(3)] for seed in range(5))
+    laws = [wl.linearise(networks, wl.Table(X, rare)).law(QUERIES) for networks in trials]
+    assert 0.85 < np.mean([np.median(law.std / np.sqrt(real)) for law in laws]) < 1.15
+    assert np.mean([np.abs(real / law.variance - 1) < 3 * law.error for law in laws]) > 0.9
 
 
 def test_jitter_is_found_only_at_a_constant_rate():
@@ -102,14 +115,14 @@ def test_covariance_and_draws_match_real_runs():
     assert np.sqrt(np.mean((covariance / scale - real)[~apart] ** 2)) < 0.15
 
 
-@pytest.mark.parametrize(("name", "least", "most"), [("cosine", 0.8, 1.35), ("classes", 0.9, 1.6)])
-def test_data_variance_and_influence_match_retraining(name, least, most):
+@pytest.mark.parametrize("name", ["cosine", "classes"])
+def test_data_variance_and_influence_match_retraining(name):
     problem, rng = PROBLEMS[name], np.random.default_rng(0)
     law = wl.linearise(three(name), problem.data).law(QUERIES)
     real = (
         wl.ensemble(problem, QUERIES, members=100, seed=100, bootstrap=True).variance - truth(name).variance
     )
-    assert least < np.median(law.data_variance / real) < most
+    assert 0.8 < np.median(law.data_variance / real) < 1.35
     assert np.mean(np.abs(real / law.data_variance - 1) < 3 * law.data_error) > 0.9
 
     def mean(weights):

@@ -15,7 +15,7 @@ from widelimit.fluctuation.tangent.accuracy import Accuracy
 from widelimit.fluctuation.tangent.blend import TINY
 from widelimit.fluctuation.tangent.comparison import Comparison, ModeVariances
 from widelimit.fluctuation.tangent.response import squares
-from widelimit.fluctuation.tangent.runs import deviations, excess_kurtosis
+from widelimit.fluctuation.tangent.runs import deviations, excess_kurtosis, sample_variance
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.runtime.arrays import Floats
 
@@ -28,6 +28,7 @@ _EVIDENCE = 100.0  # How many independent numbers the sites and probes count as,
 _RIDGE_IN_RATES = 2.0  # With classes, the least ridge, in units of the rate at which the residuals fall.
 _TEMPERATURE_ERROR = 0.5  # Outside plain SGD, jitter comes in bursts, so each run has its own level.
 _PROBE_ERROR = 0.12  # The relative error of a level from the probes, which are not quite new rows.
+_CHANCE_GAP = 0.7  # In logs, how far the whole variance of two networks lies from the theory's by chance.
 # Fitted by `benchmarks/networks.py data`. Training follows a changed row as if with this share of the ridge
 # that fits the seeds' differences.
 _DATA_RIDGE_SHARE = 0.33
@@ -66,6 +67,12 @@ class _Levels(NamedTuple):
     log_likelihood: float
 
 
+def _excess(seen: Floats, theory: Floats, freedom: int) -> float:
+    """The ratio of two variances. Averaging its root tames the sites where the theory is far too small."""
+    bias = poch(freedom / 2, 0.5) ** 2 * 2 / freedom
+    return float(np.mean(np.sqrt(seen / (theory + TINY))) ** 2 / bias)
+
+
 def _fit_levels(
     comparison: Comparison, seen: ModeVariances, freedom: int, ridge: float, share: float
 ) -> _Levels:
@@ -76,11 +83,9 @@ def _fit_levels(
         kinds = np.array([share, 1 - share]) / np.where(typical > 0, typical, 1)
     slow_part = ModeVariances(*(kinds @ each[:2] + _NOTHING for each in expected))
     fast_part = ModeVariances(*(each[2] + _NOTHING for each in expected))
-    bias = poch(freedom / 2, 0.5) ** 2 * 2 / freedom
 
     def excess(rest: Floats, where: slice = probes) -> float:
-        """Averaging standard deviations tames the sites where the theory is far too small."""
-        return float(np.mean(np.sqrt(seen.rest[where] / (rest[where] + TINY))) ** 2 / bias)
+        return _excess(seen.rest[where], rest[where], freedom)
 
     slow, fast = excess(slow_part.rest), float(np.mean(seen.leading / fast_part.leading))
     least = _LEAST_SLOW_SHARE * slow
@@ -109,8 +114,8 @@ def _fit_shape(comparison: Comparison, seen: ModeVariances, freedom: int) -> tup
 
 def _independent(factor: Floats) -> float:
     """How many independent sites these count as, if `factor` is one of their covariance."""
-    lengths = np.sqrt(squares(factor)).astype(np.float32)
-    unit = factor[lengths > 0] / lengths[lengths > 0, None]
+    lengths = np.sqrt(squares(factor))
+    unit = (factor[lengths > 0] / lengths[lengths > 0, None]).astype(np.float32)
     return 1 / float(np.mean((unit @ unit.T) ** 2)) if len(unit) else 1.0
 
 
@@ -135,6 +140,19 @@ def _shrunk(level: float, noise: float, prior: float, part: Floats, other: Float
     return float(np.exp(weight * gap)), weight * noise
 
 
+def _whole_level(factor: Floats, values: Floats) -> tuple[float, float]:
+    """A factor on both parts, if the runs' `values` contradict their sum, and a level's least squared error.
+
+    The levels are fitted to the modes one by one, which is precise while the theory has their sizes right.
+    With unscaled inputs or weighted classes it has not, and the sum can be several times too large.
+    Where one mode carries most of the sum, the others say little about it, which the error allows for.
+    """
+    freedom = len(values) - 1
+    gap = np.log(_excess(sample_variance(values[:, :1]), squares(factor), freedom) + TINY)
+    weight = gap**2 / (gap**2 + _CHANCE_GAP**2 / freedom)
+    return float(np.exp(weight * gap)), 2 / (_independent(factor) * freedom)
+
+
 def calibrate(comparison: Comparison) -> Calibration:
     """The best scales given the runs so far, of which there must be two."""
     theory, probes, values = comparison.theory, comparison.probes, comparison.values
@@ -146,7 +164,7 @@ def calibrate(comparison: Comparison) -> Calibration:
     ridge, data_ridge, share = (1.0, 1.0, 1.0) if theory.dynamics else _fit_shape(comparison, seen, freedom)
     kinds, slow, fast, _ = _fit_levels(comparison, seen, freedom, ridge, share)
     scales = np.sqrt(kinds)[np.where(theory.cloud.is_neuron, 0, 1)]
-    net = comparison.slow(ridge) * scales.astype(np.float32)
+    net, jitter = comparison.slow(ridge) * scales.astype(np.float32), comparison.fast(ridge)
 
     independent, problem = _independent(comparison.split(net)[1][probes]), theory.problem
     slow_noise = max(2 / (independent * freedom), _unevenness(rest[probes])) + _PROBE_ERROR**2
@@ -159,8 +177,13 @@ def calibrate(comparison: Comparison) -> Calibration:
         modes, others = comparison.expected(ridge)
         slow, slow_noise = _shrunk(slow, slow_noise, usual.slow, others[0, probes], others[2, probes])
         fast, fast_noise = _shrunk(fast, fast_noise, usual.fast, modes[2], modes[0])
+    else:
+        both = np.hstack([net[probes] * np.sqrt(slow), jitter[probes] * np.sqrt(fast)], dtype=np.float64)
+        level, noise = _whole_level(both, values[:, :, probes])
+        slow, slow_noise = level * slow, max(slow_noise, noise)
+        fast, fast_noise = level * fast, max(fast_noise, noise)
 
-    slow_part, fast_part = slow * squares(net), fast * squares(comparison.fast(ridge))
+    slow_part, fast_part = slow * squares(net), fast * squares(jitter)
     # A few neurons can carry most of the spread, and then these networks are a poor sample of them.
     fourths = np.sum(np.square(net[probes], dtype=np.float64) ** 2, axis=1)
     sampling = np.mean(slow * np.sqrt(fourths) / (slow_part + fast_part + TINY)[probes])

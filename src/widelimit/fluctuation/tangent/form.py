@@ -29,6 +29,8 @@ from widelimit.runtime.memory import require_memory
 # data's part under known dynamics, what a leverage of 1 adds, and what a fitted ridge adds,
 # twice over with classes.
 _DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 0.5, 0.2
+# With classes, on the leverage squared: a boundary that rests on a few rows jumps when one of them is gone.
+_DATA_BOUNDARY_ERROR = 5.0
 _SITES_AT_ONCE = 1024
 
 
@@ -183,11 +185,12 @@ class FormAtQueries(Details):
         return (self._data + self._form.response.bootstrap_growth * self._slow).reshape(self._shape)
 
     def data_error(self) -> Floats:
-        response = self._form.response
+        response, classifies = self._form.response, self._form.problem.classifies
         usual = (
             _DATA_ERROR
             + _DATA_LEVERAGE_ERROR * response.leverage
-            + _DATA_RIDGE_ERROR * (response.ridge != 1) * (1 + self._form.problem.classifies)
+            + _DATA_RIDGE_ERROR * (response.ridge != 1) * (1 + classifies)
+            + _DATA_BOUNDARY_ERROR * response.leverage**2 * classifies
         )
         return (usual * (1 + self._remoteness)).reshape(self._shape)
 
