@@ -107,8 +107,8 @@ class MeanFieldRegressor(TableRegressor):
         width: The number of neurons in each network.
         members: How many networks are averaged.
         bounds: What the target can take, which no prediction, interval or quantile leaves. `"auto"` finds
-            amounts that are never negative, and shares. `(low, high)` states the ends, each a number, `None`
-            or `"auto"`; `None` lifts both.
+            amounts that are never negative, shares and ratings. `(low, high)` states the ends, each a number,
+            `None` or `"auto"`; `None` lifts both.
         check_codes: Whether `fit` stops at a target such as -9999, which lies far from all others and looks
             like a code for "no reading", and warns of one in `X`. Turn it off if such values are real.
         random_state: Chooses the networks' initial weights and batches.

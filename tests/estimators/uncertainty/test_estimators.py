@@ -137,3 +137,35 @@ def test_nothing_impossible_is_predicted(kind):
     answers = np.c_[model.predict(wide), model.predict_quantiles(wide, [1e-6, 0.05, 0.95, 1 - 1e-6])]
     assert answers.min() >= 0 and answers.max() <= top
     assert np.mean(y[300:] > answers[300:2300, 3]) == pytest.approx(0.05, abs=0.035)
+
+
+@pytest.mark.parametrize("small", [0, 2])
+def test_rare_large_costs_count_in_the_mean_and_leave_intervals_on_the_bulk(small):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(2400, 3))
+    y = rng.gamma(5, small, 2400) + (np.arange(2400) % 30 == 0) * rng.gamma(2, 500, 2400)
+    model = fit(X[:400], y[:400])
+    mean, std = model.predict(X[400:], return_std=True)
+    seen = y[:400].clip(max=np.sort(y[:400])[-2])  # The one largest row moves no prediction.
+    assert mean.mean() == pytest.approx(seen.mean(), rel=0.25)
+    assert np.sqrt(np.mean(std**2)) == pytest.approx(seen.std(), rel=0.3)
+    assert coverage(model, X[400:], y[400:]) > 0.86
+
+
+def test_ratings_stay_on_their_scale_and_counts_get_no_cap():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    stars = np.round(3.8 + X[:, 0] + 0.5 * rng.normal(size=300)).clip(1, 5)
+    ends = fit(X, stars).predict_quantiles(3 * X, [0.001, 0.999])
+    assert (ends.min(), ends.max()) == (1, 5)
+    counts = np.repeat(np.arange(6.0), [67, 100, 75, 38, 14, 6])
+    assert fit(X, counts).predict_quantiles(X, [0.9999]).min() > 5
+
+
+def test_one_stray_input_hides_no_extrapolation():
+    X, y = draw(np.random.default_rng(0), 300, 0.1)
+    X[3, 1] = 1e4
+    model = fit(X, y)
+    far = model.explain([[0, 8, 0]]).iloc[0]
+    assert far["outside"] and far["lower"] < 8 < far["upper"]
+    assert model.baseline_ == pytest.approx(y.mean(), abs=0.2)
