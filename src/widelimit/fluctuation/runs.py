@@ -43,9 +43,8 @@ _MOST_TAIL_COST = 32
 # Nearby iterates lie within this share of the steps on each side, and must save this factor of the runs.
 _NEARBY_SHARE, _LEAST_NEARBY_GAIN = 0.2, 1.3
 _READING_SHARE, _MOST_NEARBY_PAIRS = 0.125, 8  # Of a run's time, for the readings on each side.
-_LEAST_INHERITED = (
-    0.5  # With a smaller share of the variance, a run's start saves under a quarter of the runs.
-)
+# With a smaller share of the variance, a run's start saves under a quarter of the runs.
+_LEAST_INHERITED = 0.5
 _MOST_RUNS_WITH_START = 2**14  # Past this, the neurons that tell the start would not fit in memory.
 _PAUSE_STEPS, _PAUSE_SECONDS = 6, 3e-4
 _RUNS_PER_ROW = 32  # For influence by regression: its noise is then a sixth of std/√rows.

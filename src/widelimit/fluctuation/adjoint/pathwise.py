@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from widelimit.fluctuation.adjoint.omitted import jackknife_error
-from widelimit.fluctuation.adjoint.steps import Terms, block_size, differentiate, group_size, shared_rows
+from widelimit.fluctuation.adjoint.steps import (
+    Terms,
+    block_size,
+    differentiate,
+    group_size,
+    own_rows,
+    shared_rows,
+)
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, row_seconds, run_seconds
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Observables
@@ -37,10 +44,10 @@ _START, _STEP, _WEIGHT = 1e-3, 1e-6, 1.5e-9
 
 def group_seconds(problem: Problem, observables: Observables, table_rows: int = 0) -> float:
     """The nominal cost of differentiating one group of runs."""
-    functions, training = math.prod(observables.shape), problem.training
+    functions = math.prod(observables.shape)
     size, ends = block_size(functions), observables.windows(problem)[:, 1]
     carried = size * math.ceil(functions / size) * (ends.max() + ends.mean()) / 2
-    rows = training.batch_size + shared_rows(problem) + table_rows
+    rows = own_rows(problem) + shared_rows(problem) + table_rows
     step = _STEP + problem.parameters * problem.network.width * _WEIGHT + rows * row_seconds(problem)
     return _START * math.ceil(functions / size) + group_size(problem) * (
         2 * run_seconds(problem) + carried * step

@@ -30,6 +30,7 @@ _FUNCTIONS_PER_CALL = 16
 _STEPS_PER_CALL, _NUMBERS_PER_CALL = (16, 128), 2**21
 _NUMBERS_KEPT = 2**24  # A longer run keeps the start of each block, and takes its steps twice.
 _FEW_ACTIVATIONS = 1024  # Up to here a step is mostly overhead, which more runs can share.
+_FEWEST_OWN_ROWS = 4
 
 
 class _Carried(NamedTuple):
@@ -141,6 +142,11 @@ def group_size(problem: Problem) -> int:
     return 4 if problem.network.width * problem.training.batch_size <= _FEW_ACTIVATIONS else 2
 
 
+def own_rows(problem: Problem) -> int:
+    """How many rows each step reads in one run alone: its batch, and weightless ones if that is tiny."""
+    return max(problem.training.batch_size, _FEWEST_OWN_ROWS)
+
+
 def shared_rows(problem: Problem) -> int:
     """How many weightless rows each step reads in all the runs of a group."""
     return max(2, problem.training.batch_size // 8)
@@ -158,10 +164,9 @@ class _Group:
         training, self.lanes = problem.training, group_size(problem)
         self.problem, self._key = problem, [seed, number]
         # Each batch ends in a few weightless rows that all the runs share.
-        self.shared = shared_rows(problem)
+        self.own, self.shared = own_rows(problem), shared_rows(problem)
         self.shares = pad(
-            np.full(training.batch_size, 1 / training.batch_size, np.float32),
-            training.batch_size + self.shared,
+            np.full(training.batch_size, 1 / training.batch_size, np.float32), self.own + self.shared
         )
         self.schedule = Schedule(*np.array(problem.schedule, np.float32))
         self._shape = (problem.parameters, problem.network.width)
@@ -274,18 +279,17 @@ def differentiate(
                     (batch, thetas, ends[index][1], states[index]),
                 )
                 effects.append(np.asarray(effect)[:, -count:])
-            centred = joined(effects, axis=2).swapaxes(1, 2)
-            centred -= centred.mean(axis=3, keepdims=True)
+            # The runs' scatter is the error, so their variances must not rest on the rows that they share.
+            own, shared = np.split(joined(effects, axis=2).swapaxes(1, 2), [group.own], axis=3)
+            centred = own - own.mean(axis=3, keepdims=True)
             batches += _squares(centred.reshape(group.lanes, len(times), -1), joint)
-            interactions += (
-                (centred - centred.mean(axis=0))[..., -group.shared :].var(axis=3, ddof=1).sum(axis=2)
-            )
+            interactions += (shared - shared.mean(axis=0)).var(axis=3, ddof=1).sum(axis=2)
 
         values = joined(state.values for state in states)
         return Terms(
             joined(values for values, _ in ends).mean(axis=2),
             _squares(values - values.mean(axis=2, keepdims=True), joint) / (width * max(width - 1, 1)),
-            batches * training.step_size**2 / (training.batch_size * (len(group.shares) - 1)),
+            batches * training.step_size**2 / (training.batch_size * (group.own - 1)),
             interactions * training.step_size**2 / training.batch_size * group.lanes / (group.lanes - 1),
             joined(state.squares for state in states) * (training.weight_noise / width) ** 2,
             None if table is None else training.step_size * joined(state.row_effects for state in states),
