@@ -213,3 +213,16 @@ def test_a_hopeless_rtol_is_refused():
     problem = wl.Problem(wl.Network(100), wl.Table(x, np.sin(2 * x)), wl.SGD(0.05, 20, 4))
     with pytest.raises(wl.UnresolvedError, match="ask for a larger rtol"):
         wl.solve(problem, [0.0], limit=True, rtol=1e-5)
+
+
+def test_a_feature_of_the_target_between_the_nodes_is_found():
+    """A linear neuron hardly fits the bump, whose square then sets the variance in closed form."""
+    data = wl.Population(lambda x: 3 * jnp.exp(-((x[0] - 0.585) ** 2) / 1e-4), noise=0.1)
+    network = wl.Network(1000, wl.Neuron(lambda x, theta: x @ theta, 1), wl.Normal(0.01))
+    law = wl.solve(wl.Problem(network, data, wl.SGD(0.02, 2000, 8)), [1.0], limit=True)
+    x = np.linspace(-1, 1, 20_001)
+    y = 3 * np.exp(-((x - 0.585) ** 2) / 1e-4)
+    slope = 3 * np.mean(x * y)
+    variance = 0.02 / 8 * 1.5 * np.mean(x**2 * ((y - slope * x) ** 2 + 0.01))
+    assert abs(variance / law.variance[0] - 1) < 3 * law.error[0] < 0.1
+    assert law.mean[0] == pytest.approx(slope, rel=1e-3)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.fluctuation.adjoint.pathwise import solve_pathwise
+from widelimit.fluctuation.adjoint.pathwise import _Derivatives, _groups, solve_pathwise
 from widelimit.fluctuation.observables import observe
 from widelimit.fluctuation.runs import Runs
 
@@ -95,3 +95,13 @@ def test_the_rows_effects_match_the_exact_mean_and_its_bootstrap():
 def test_noise_that_feeds_on_itself_is_refused():
     with pytest.raises(wl.UnresolvedError, match="too noisy"):
         pathwise(replace(LINEAR, training=wl.SGD(1.85, 40, 48)), QUERIES)
+
+
+def test_the_error_covers_the_scatter_over_seeds_with_tiny_batches():
+    training = wl.SGD(0.05, 40, 1, weight_decay=0.05)
+    problem = replace(LINEAR, network=replace(NETWORK, init=wl.Normal(0.01)), training=training).pinned()
+    runs = [Runs(problem, observe(problem, QUERIES, None), seed) for seed in range(40)]
+    groups = [_Derivatives(one, _groups(one, range(2))) for one in runs]
+    values = np.array([found.value for found in groups])
+    stated = np.mean([found.scatter / len(found.readings) for found in groups], axis=0) ** 0.5
+    assert np.all(values.std(axis=0) / values.mean(axis=0) < 1.25 * stated)

@@ -64,3 +64,18 @@ def test_functions_are_equal_exactly_when_they_compute_the_same():
     assert pin("f", Line(1.0), (1,)) != pin("f", Line(1 + 1e-12), (1,))
     assert straight_through(1.0) != straight_through(2.0)
     assert pickle.loads(pickle.dumps(pin("f", Line(2.0), (1,)))) == pin("f", Line(2.0), (1,))
+
+
+def test_a_result_refuses_to_read_a_changed_numpy_function():
+    scale = 1.0
+    network = wl.Network(4, init=wl.Quantiles(lambda u: scale * (u - 0.5)))
+    problem = wl.Problem(network, TABLE, STILL)
+    law = wl.solve(problem, [[1.0, 1]], method="runs")
+    settings = {"amplitude_decay": 1, "hidden_decay": 1, "temperature": 1}
+    measure = wl.gibbs(wl.Table([0.0, 1], [0, 1]), field=lambda z: scale * np.tanh(z[:, 0]), **settings)
+    first = wl.train(problem).weights
+    scale = 2.0
+    np.testing.assert_allclose(wl.train(problem).weights, 2 * first)
+    for read in (lambda: law.init_variance, lambda: measure.density([[0.0, 1]])):
+        with pytest.raises(ValueError, match="has changed"):
+            read()

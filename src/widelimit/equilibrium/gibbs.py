@@ -13,10 +13,12 @@ from widelimit.equilibrium.objective import Objective, Potential
 from widelimit.equilibrium.particles import solve_with_particles
 from widelimit.problem.checks import real_number, whole_number
 from widelimit.problem.data import Data, Rule
+from widelimit.problem.functions import Watched
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 
 _TIGHTEST, _PARTICLE_TOLERANCE = 1e-10, 0.05
+_FIELD_PROBES = 64
 _POPULATION_ROWS = 1024  # For the loss of a given field's particles.
 
 
@@ -83,6 +85,8 @@ def gibbs(
         raise ValueError(f"field must be a function of rows z = (w, b); got {type(field).__name__}.")
     require_smooth(objective.form.neuron, data.dim)
     rng = np.random.default_rng(seed)
+    if field is not None:
+        field = Watched.of("field", field, np.random.default_rng(0).standard_normal((_FIELD_PROBES, size)))
 
     def dual_on(rule: Rule) -> Dual:
         if field is None:

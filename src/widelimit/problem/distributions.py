@@ -2,14 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri, roots_legendre
 
 from widelimit.problem.checks import finite_array, settle, whole_number
+from widelimit.problem.functions import Watched
 from widelimit.runtime.arrays import Floats
+
+_PROBES = 16
+_legendre_rule = lru_cache(maxsize=32)(roots_legendre)
 
 
 class Distribution(ABC):
@@ -22,6 +28,10 @@ class Distribution(ABC):
     def sample(self, rng: np.random.Generator, count: int, size: int) -> Floats:
         """Independent draws, of shape (count, size)."""
         return self.from_uniform(np.maximum(rng.random((count, size)), 2.0**-53))
+
+    def pinned(self, size: int) -> Self:
+        """With any function of the user's held to what it now computes for vectors of this size."""
+        return self
 
 
 class Independent(Distribution):
@@ -114,7 +124,7 @@ class Uniform(Independent):
         return (low + high) / 2, (high - low) / np.sqrt(12)
 
     def unit_rule(self, nodes: int) -> tuple[Floats, Floats]:
-        points, weights = roots_legendre(nodes)
+        points, weights = _legendre_rule(nodes)
         return (points + 1) / 2, weights / 2
 
 
@@ -132,6 +142,10 @@ class Quantiles(Distribution):
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise ValueError(f"function must be callable; got {self.function!r}.")
+
+    def pinned(self, size: int) -> Self:
+        probes = np.random.default_rng(0).random((_PROBES, size))
+        return replace(self, function=Watched.of("init's function", self.function, probes))
 
     def from_uniform(self, uniform: Floats) -> Floats:
         weights = finite_array("The result of init's function", self.function(uniform))

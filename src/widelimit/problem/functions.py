@@ -6,6 +6,7 @@ that the function reads. A pinned function is known by its trace instead.
 
 import hashlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +16,9 @@ import numpy as np
 from jax import Array
 from jax.experimental import checkify
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from numpy.typing import ArrayLike
 
+from widelimit.runtime.arrays import Floats
 from widelimit.runtime.compilation import precision
 
 Shape = tuple[int, ...]
@@ -123,3 +126,38 @@ def pin_scalar(name: str, function: Callable[..., Any], *shapes: Shape) -> Pinne
     if pinned.shape:
         raise ValueError(f"{name} must return one number (shape ()); got shape {pinned.shape}.")
     return pinned
+
+
+@dataclass(frozen=True, eq=False)
+class Watched:
+    """A user's NumPy function that a result calls later. It has no trace to keep, so a change is refused."""
+
+    name: str
+    function: Callable[[Floats], ArrayLike]
+    probes: Floats
+    values: Floats
+
+    @classmethod
+    def of(
+        cls, name: str, function: Callable[[Floats], ArrayLike], probes: Floats
+    ) -> Callable[[Floats], ArrayLike]:
+        """`function`, held to its present values at `probes`; unless it draws random numbers of its own."""
+        if isinstance(function, cls):
+            return function
+        watched = cls(name, function, probes, np.array(function(probes.copy()), float))
+        return watched if watched._unchanged() else function
+
+    def _unchanged(self) -> bool:
+        now = np.asarray(self.function(self.probes.copy()), float)
+        return np.allclose(now, self.values, rtol=1e-9, atol=0, equal_nan=True)
+
+    def __call__(self, points: Floats) -> ArrayLike:
+        if not self._unchanged():
+            raise ValueError(
+                f"This result needs {self.name} again, but a variable that it reads has changed since. Bind "
+                "the value to the function, as in `lambda u, scale=scale: ...`, and solve again."
+            )
+        return self.function(points)
+
+    def __repr__(self) -> str:
+        return repr(self.function)

@@ -93,7 +93,8 @@ class Problem(Generic[AnyNetwork, AnyRecipe]):
         if isinstance(network, MLP):
             network = network.pinned()
         else:
-            network = replace(network, neuron=network.neuron.pinned(self.data.dim))
+            init = network.init and network.init.pinned(self.parameters)
+            network = replace(network, neuron=network.neuron.pinned(self.data.dim), init=init)
         problem = replace(self, network=network, data=self.data.pinned())
         settle(problem, _is_pinned=True)
         return problem

@@ -6,8 +6,9 @@ Nothing here counts on training forgetting an early error, so these are upper es
 import numpy as np
 
 from widelimit.dynamics.flow import Path, Rates
+from widelimit.dynamics.network import outputs
 from widelimit.fluctuation.adjoint.cloud import Answer
-from widelimit.problem.data import Table
+from widelimit.problem.data import Rule, Table
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, ratio
 
@@ -15,6 +16,7 @@ from widelimit.runtime.arrays import Floats, ratio
 _GROWTH, _STIFFNESS, _UNSETTLED_NOISE, _WIDTH = 1.0, 0.3, 4.0, 2.0
 _DRIFT_LEFT, _MEAN_SHIFT = 0.3, 0.7
 _JACKKNIFE = 4.0  # Checked against bootstrap runs in tests/fluctuation/test_pathwise.py.
+_FEWEST_DENSE_NODES, _DENSER = 512, 4
 _ROUNDING = float(np.finfo(np.float32).eps)
 
 
@@ -56,6 +58,24 @@ def omitted(problem: Problem, path: Path, times: Floats, answer: Answer) -> tupl
     lateness = ratio(np.full_like(when, training.step_size**2), when)
     drift = np.hypot((_DRIFT_LEFT + steps) * answer.drift, lateness * answer.speed)
     return np.sqrt(steps**2 + randomness**2 + rounding**2), np.hypot(shift, drift)
+
+
+def rule_gap(problem: Problem, path: Path, time: float, rng: np.random.Generator, variant: int) -> Floats:
+    """What a denser rule adds to E[r], and as a share to E[r²], for the network at this `time`.
+
+    Clouds agree with each other where all their rules step over a narrow feature of the target.
+    """
+    if isinstance(problem.data, Table):
+        return np.zeros(2)
+    theta, rule = path.at(time).astype(path.thetas.dtype), path.forces.rule
+
+    def moments(rule: Rule) -> Floats:
+        residual = rule.target - outputs(path.neuron, theta, rule.x)
+        return np.array([residual, residual**2 + rule.noise_variance]) @ rule.weights
+
+    nodes = max(_DENSER * len(rule.x), _FEWEST_DENSE_NODES)
+    own, dense = moments(rule), moments(problem.data.rule(nodes, rng, variant))
+    return ratio(dense - own, np.array([1, own[1]]))
 
 
 def jackknife_error(problem: Problem) -> float:

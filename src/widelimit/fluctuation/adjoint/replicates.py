@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.fluctuation.adjoint.cloud import Answer, estimate
-from widelimit.fluctuation.adjoint.omitted import along_path, jackknife_error, omitted
+from widelimit.fluctuation.adjoint.omitted import along_path, jackknife_error, omitted, rule_gap
 from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables
 from widelimit.numerics.threads import single_blas_thread
@@ -32,6 +33,14 @@ def _passes(problem: Problem, path: Path, observables: Observables) -> Iterator[
     for part in chunks(len(observables.queries), _QUERIES_PER_PASS):
         flat = estimate(problem, path, observables._replace(queries=observables.queries[part]))
         yield Answer(*(array.reshape(-1, part.stop - part.start, *array.shape[1:]) for array in flat))
+
+
+class Cloud(NamedTuple):
+    """One flow and what it gives."""
+
+    path: Path
+    answer: Answer  # Arrays are (times, queries and probes), and the rows' effects are summed to a variance.
+    rule_gap: Floats
 
 
 @dataclass(frozen=True)
@@ -70,8 +79,7 @@ class Flows:
         steps = max(_FEWEST_ALLOWED_STEPS, int(self.most_work / (3 * size * usual_nodes(problem.data))))
         return follow(problem, rng, resolution, limit=self.limit, variant=number, most_steps=steps)
 
-    def cloud(self, resolution: Resolution, number: int) -> tuple[Path, Answer]:
-        """Its arrays are (times, queries and probes), and the rows' effects are summed to a variance."""
+    def cloud(self, resolution: Resolution, number: int) -> Cloud:
         path = self.path(resolution, number)
         if not self.limit:
             self.require_close(np.hypot(*along_path(self.problem, path, self.times)))
@@ -79,7 +87,9 @@ class Flows:
         with np.errstate(over="ignore", invalid="ignore"):  # An explosion is reported by the caller.
             passes = _passes(self.problem, path, self.probed)
             parts = [one._replace(row_effects=one.row_effects**2 @ shares) for one in passes]
-        return path, Answer(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
+        answer = Answer(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
+        rng = np.random.default_rng([self.seed, resolution.particles, number, 1])
+        return Cloud(path, answer, rule_gap(self.problem, path, self.times.max(), rng, number))
 
     def require_close(self, error: Floats) -> None:
         if not error.max() <= self.acceptable:
@@ -90,7 +100,9 @@ class Replicates:
     """So many clouds at one resolution, of which an `earlier` set may have given the first.
 
     Attributes:
-        scatter: The relative error of the variance as that of the flow; (times, queries and probes).
+        scatter: The relative error of the variance that the clouds show; (times, queries and probes).
+        error: With what all their rules miss: the error of the variance as that of the flow.
+        worst_rule_gap: The largest share of the squared residual that one cloud's rule misses.
         gap: What real networks may add to that; or zero, for the limit.
         judged: Where the probes lie in these arrays.
     """
@@ -103,11 +115,17 @@ class Replicates:
         cloud = partial(flows.cloud, resolution)
         # The first goes alone: it may show that the flow will not do, and it compiles for the others.
         first = earlier.clouds if earlier and earlier._resolution == resolution else [cloud(0)]
-        self.clouds: list[tuple[Path, Answer]] = [*first, *ordered_map(cloud, range(len(first), count))]
-        self._paths, answers = zip(*self.clouds, strict=True)
+        self.clouds: list[Cloud] = [*first, *ordered_map(cloud, range(len(first), count))]
+        self._paths, answers, rule_gaps = zip(*self.clouds, strict=True)
         self._each = Answer(*map(np.array, zip(*answers, strict=True)))
         self._answer = Answer(*(array.mean(axis=0) for array in self._each))
         self.scatter = self._relative_error(self._each.init + self._each.sgd)
+        missed_mean, missed_square = np.abs(np.mean(rule_gaps, axis=0))
+        self.worst_rule_gap = np.abs(rule_gaps)[:, 1].max()
+        init, sgd = self._answer.init, self._answer.sgd
+        self.error = np.hypot(self.scatter, missed_square * ratio(sgd, init + sgd))
+        # A network takes on a missed part of its target no faster than at its top rate.
+        self._missed_mean = missed_mean * np.minimum(self._paths[0].top_rate * flows.times[:, None], 1)
         self.gap = self._mean_gap = np.zeros_like(self.scatter)
         if not flows.limit:
             self.gap, self._mean_gap = omitted(flows.problem, self._paths[0], flows.times, self._answer)
@@ -131,10 +149,11 @@ class Replicates:
         """The clouds' mean answer at the queries."""
         flows, answer, asked = self._flows, self._answer, self._asked
         init, sgd = asked(np.maximum(answer.init, 0)), asked(np.maximum(answer.sgd, 0))
-        error = asked(np.hypot(self.scatter, self.gap))
+        error = asked(np.hypot(self.error, self.gap))
         flows.require_close(error)
         late = self._resolution.tolerance * flows.times[:, None] * answer.speed  # By the time steps' error.
         squares = self._squared_error(self._each.mean.var(axis=0, ddof=1)) + self._mean_gap**2 + late**2
+        squares += self._missed_mean**2
         data_gap = self.gap + jackknife_error(flows.problem)
         data = (
             asked(answer.row_effects),

@@ -17,6 +17,7 @@ _MOST_LEVELS, _MOST_CLOUDS = 5, 6
 # Levels and numbers of clouds, in the order tried. A level doubles the particles and a population's nodes.
 _LADDER = ((0, 2), *((level, count) for level in range(_MOST_LEVELS + 1) for count in (3, _MOST_CLOUDS)))
 _COARSE_RULE_LEVELS = 2  # Below this level, a population's clouds may disagree only because of their rules.
+_BLIND_RULE = 0.25  # A rule that misses this share of the squared residual has stepped over something.
 _USUAL_ERROR = 0.01
 _LIMIT_TOLERANCE, _TOLERANCE = 0.001, 0.003  # Real networks lie too far from the flow to notice the second.
 _WORTH_A_LEVEL = 0.02  # A finer level compiles anew, so by default only a larger error pays for one.
@@ -53,9 +54,9 @@ class _Standing(NamedTuple):
 
     @classmethod
     def of(cls, clouds: Replicates, level: int, rtol: float | None) -> "_Standing":
-        path, probed = clouds.clouds[0][0], clouds.scatter[:, clouds.judged]
+        path, probed = clouds.clouds[0].path, clouds.scatter[:, clouds.judged]
         if rtol:
-            excess = np.hypot(clouds.scatter, clouds.gap).max() / rtol
+            excess = np.hypot(clouds.error, clouds.gap).max() / rtol
         else:
             excess = probed.max() / max(_USUAL_ERROR, clouds.gap[:, clouds.judged].max())
         work = path.thetas.size * (path.residuals.shape[1] + _ROWS_OF_OVERHEAD)
@@ -102,16 +103,26 @@ def solve_adjoint(
     tolerance = min(_LIMIT_TOLERANCE if limit else _TOLERANCE, (rtol or 1) / 10)
 
     def climb(level: int, count: int, earlier: Replicates | None) -> tuple[Replicates, _Standing]:
-        particles, nodes = _first_particles(problem) << level, usual_nodes(problem.data, level)
+        particles, nodes = _first_particles(problem) << level, usual_nodes(problem.data, level + denser)
         clouds = Replicates(flows, Resolution(particles, nodes, tolerance, tolerance < 1e-4), count, earlier)
         return clouds, _Standing.of(clouds, level, rtol)
 
     with single_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+        denser = 0
         clouds, standing = climb(*_LADDER[0], None)
+        # A target with narrow features needs more nodes, and no more particles.
+        while clouds.worst_rule_gap > _BLIND_RULE and 8 * standing.work <= min(most_work, _USUAL_WORK):
+            denser += 2
+            clouds, standing = climb(*_LADDER[0], None)
         for rung in _LADDER[1:]:
             if not standing.worth(*rung, table=table, strict=rtol is not None, most_work=most_work):
                 break
             clouds, standing = climb(*rung, clouds)
+    if standing.exploded and clouds.worst_rule_gap > _BLIND_RULE:
+        raise UnresolvedError(
+            "The target has finer features than the adjoint's rule for the inputs can afford to resolve. Use "
+            "real runs: the default method without limit=True."
+        )
     if standing.exploded:
         raise UnresolvedError(
             "The adjoint explodes on this problem: a few neurons pass saddles, where a small change grows "
