@@ -169,3 +169,16 @@ def test_bad_settings(sine, change, message):
 def test_refuses_what_it_cannot_resolve(sine, change, message):
     with pytest.raises(wl.UnresolvedError, match=message):
         wl.gibbs(sine, **SETTINGS | change)
+
+
+def test_a_narrow_feature_of_a_populations_target_is_not_stepped_over():
+    def target(x):
+        return x[0] + 3 * jnp.exp(-((x[0] - 0.62) ** 2) / 1e-5)
+
+    settings = {"amplitude_decay": 0.01, "hidden_decay": 0.001, "temperature": 0.001}
+    rows, x = (np.arange(1000) + 0.5) / 500 - 1, [0.0, 0.6]
+    truth = wl.gibbs(wl.Table(rows, np.asarray(target(rows[None]))), **settings).predict(x)
+    limit = wl.gibbs(wl.Population(target), tolerance=1e-3, **settings)
+    np.testing.assert_allclose(limit.predict(x), truth, atol=1e-3)
+    run = wl.langevin(wl.Population(target), x, width=128, step_size=1.0, steps=4000, **settings)
+    np.testing.assert_allclose(run.mean, truth, atol=0.01)  # Without the feature it is 0.027 off.

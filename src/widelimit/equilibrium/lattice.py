@@ -31,12 +31,14 @@ def solve_on_lattice(dual_on: Callable[[Rule], Dual], data: Data, tolerance: flo
     if isinstance(data, Table):
         return _refine(dual_on(data.rule()), tolerance)
     rng = np.random.default_rng(0)
-    rules = (data.rule(size ** min(data.dim, 2), rng) for size in _RULE_SIZES[min(data.dim, 2)])
+    sizes = [size ** min(data.dim, 2) for size in _RULE_SIZES[min(data.dim, 2)]]
+    rules, densest = (data.rule(size, rng) for size in sizes), data.rule(sizes[-1], np.random.default_rng(1))
     coarse = _refine(dual_on(next(rules)), tolerance)
     for rule in rules:
         fine = _refine(dual := dual_on(rule), tolerance)
         other = Expansion.of(coarse.tilt)
         moved = float(np.linalg.norm(dual.residual_of(other) - fine.tilt.residual))
+        moved = max(moved, rule.gap_to(densest))
         energy_gap = abs(fine.tilt.free_energy - coarse.tilt.free_energy)
         gap = max(moved, energy_gap / dual.scale) / dual.scale
         # The rules cannot agree much more closely than their lattices are resolved.

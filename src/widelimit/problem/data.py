@@ -32,6 +32,17 @@ class Rule(NamedTuple):
     weights: Any
     noise_variance: Any
 
+    def gap_to(self, denser: "Rule") -> float:
+        """How far it is from a `denser` rule on the target's mean and root mean square, in units of y.
+
+        Two coarse rules can agree with each other by stepping over the same narrow feature; this shows it.
+        """
+        own, other = (
+            np.array([rule.weights @ rule.target, np.sqrt(rule.weights @ rule.target**2)])
+            for rule in (self, denser)
+        )
+        return float(np.abs(own - other).max())
+
     def padded(self, rows: int, dtype: type[np.floating[Any]]) -> "Rule":
         """The same rule with weightless rows added, ready for a program."""
         x, target = (pad(array.astype(dtype), rows, repeat=True) for array in (self.x, self.target))
