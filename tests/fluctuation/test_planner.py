@@ -9,6 +9,7 @@ import pytest
 
 import widelimit as wl
 from widelimit.fluctuation import cost
+from widelimit.fluctuation.observables import observe
 
 RANDOM = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "random_problems.py"))
 SINE, X = wl.Population(lambda x: jnp.sin(2 * x[0]), noise=0.1), [-0.9, -0.4, 0.05, 0.5, 0.95]
@@ -82,3 +83,13 @@ def test_an_mlp_goes_to_the_tangent_method_which_takes_the_users_networks():
     assert "given networks" in wl.solve(problem, x[:5] + 0.1, networks=networks).reason
     with pytest.raises(ValueError, match="finished runs"):
         wl.solve(problem, x[:5], networks=networks, times=[1])
+
+
+def test_a_test_function_with_a_jump_is_not_differentiated():
+    problem = wl.Problem(wl.Network(64), SINE, wl.SGD(0.05, 300, 8))
+    law = wl.solve(problem, lambda theta: jnp.abs(theta[0]) < 0.5)
+    assert "adjoint" not in law.method + law.reason
+    assert not observe(problem, lambda theta: jnp.abs(theta[0]), None).jumps  # A kink does no harm.
+    for call in (wl.solve, wl.backward):
+        with pytest.raises(ValueError, match="has a jump"):
+            call(problem, lambda theta: jnp.sign(theta[0]), limit=True)

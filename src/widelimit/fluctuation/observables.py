@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from widelimit.dynamics.meanfield import training_times
 from widelimit.dynamics.network import member_outputs
 from widelimit.problem.checks import input_rows
-from widelimit.problem.functions import pin
+from widelimit.problem.functions import Pinned, pin
 from widelimit.problem.networks import MLP
 from widelimit.problem.neurons import AnyNeuron, Neuron
 from widelimit.problem.recipes import SGD
+from widelimit.problem.smoothness import has_jump, require_smooth
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import compiled, precision
@@ -39,6 +40,11 @@ class Observables(NamedTuple):
     def of_outputs(self) -> bool:
         """Whether these are the network's predictions."""
         return not isinstance(getattr(self.neuron, "function", None), _Component)
+
+    @property
+    def jumps(self) -> bool:
+        """Whether a test function has a jump. Neurons cross it, and no derivative shows that."""
+        return not self.of_outputs and has_jump(self.neuron.function.function)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,7 +83,7 @@ class Probe(NamedTuple):
 class _Component:
     """A vector of test functions, as a neuron whose input picks one of them."""
 
-    function: Callable[[Array], Array]
+    function: Pinned
 
     def __call__(self, index: Array, theta: Array) -> Array:
         return jnp.ravel(jnp.asarray(self.function(theta)))[index[0].astype(int)]
@@ -105,6 +111,16 @@ def observe(problem: Problem, x: Queries, times: ArrayLike | None, *, limit: boo
     function = pin("The test function x", x, (size,))
     indices = np.arange(float(math.prod(function.shape)))[:, None]
     return Observables(Neuron(_Component(function), size), indices, when)
+
+
+def require_differentiable(problem: Problem, observables: Observables) -> None:
+    """Raise `ValueError` unless the backward equation holds for this neuron and these test functions."""
+    require_smooth(problem.network.neuron, problem.data.dim)
+    if observables.jumps:
+        raise ValueError(
+            "The test function x has a jump, as an indicator has, but this method needs its derivative; "
+            "smooth it with a sigmoid, or use solve's default method."
+        )
 
 
 @compiled("neuron")

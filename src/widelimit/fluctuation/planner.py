@@ -45,7 +45,8 @@ class Planner:
     @property
     def _differentiable(self) -> bool:
         problem = self.runs.problem
-        return problem.mean_field and is_smooth(problem.network.neuron, problem.data.dim)
+        smooth = problem.mean_field and is_smooth(problem.network.neuron, problem.data.dim)
+        return smooth and not self.runs.observables.jumps
 
     def _flow(self, acceptable: float, seconds: float | None) -> Law:
         runs = self.runs

@@ -11,13 +11,12 @@ from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
 from widelimit.fluctuation.cost import announced
 from widelimit.fluctuation.grid.solve import solve_grid
 from widelimit.fluctuation.law import Law
-from widelimit.fluctuation.observables import Queries, observe
+from widelimit.fluctuation.observables import Queries, observe, require_differentiable
 from widelimit.fluctuation.planner import Planner
 from widelimit.fluctuation.runs import Runs
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.interop.networks import runs_of
 from widelimit.problem.checks import real_number, whole_number
-from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem, checked_problem
 
 _METHODS = ("auto", "adjoint", "tangent", "runs", "grid")
@@ -91,7 +90,7 @@ def solve(
         raise ValueError(f"method={method!r} describes real runs; for limit=True use method='adjoint'.")
     if limit or method in ("adjoint", "grid"):
         problem.require_mean_field("limit=True" if limit else f"method={method!r}")
-        require_smooth(problem.network.neuron, problem.data.dim)
+        require_differentiable(problem, observables)
 
     planner, reason = Planner(Runs(problem, observables, seed, executor, progress), rtol), "It was asked for."
     if method == "grid":

@@ -1,18 +1,20 @@
-"""Refusing neurons with a kink, whose second derivative automatic differentiation gets wrong."""
+"""Finding kinks in neurons and jumps in test functions, which automatic differentiation does not see."""
 
 from dataclasses import replace
 from functools import lru_cache
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from widelimit.problem.activations import SMOOTH
+from widelimit.problem.functions import Pinned
 from widelimit.problem.neurons import AnyNeuron, Dense
 from widelimit.runtime.compilation import compiled, precision
 
 _SEGMENTS, _POINTS = 32, 2049
-_TOLERANCE = 0.01
+_TOLERANCE, _JUMP_TOLERANCE = 0.01, 0.05
 
 
 @compiled("neuron")
@@ -50,3 +52,25 @@ def require_smooth(neuron: AnyNeuron, inputs: int) -> None:
             "The neuron has a kink, as ReLU has, but this method needs its second derivative; "
             "use a smooth activation such as 'softplus' or 'gelu', or solve's default method."
         )
+
+
+@compiled("function")
+def _missing_slope(function: Pinned, start: Array, direction: Array) -> Array:
+    """The largest share of a component's change along a segment that its gradient does not account for."""
+    points = start + direction * jnp.linspace(0, 1, _POINTS)[:, None]
+    values, rate = jax.vmap(lambda point: jax.jvp(function, (point,), (direction,)))(points)
+    change = jnp.diff(values, axis=0)
+    missing = change - (rate[1:] + rate[:-1]) / (2 * (_POINTS - 1))
+    return jnp.max(jnp.nansum(jnp.abs(missing), axis=0) / (jnp.nansum(jnp.abs(change), axis=0) + 1e-9))
+
+
+@lru_cache(maxsize=64)
+def has_jump(function: Pinned) -> bool:
+    """Whether a function of one neuron's parameters jumps, as an indicator does."""
+    rng = np.random.default_rng(0)
+    with precision(np.float64):
+        for scale in np.geomspace(0.1, 8, _SEGMENTS):
+            start, end = scale * rng.normal(size=(2, *function.shapes[0]))
+            if _missing_slope(function, start, end - start) > _JUMP_TOLERANCE:
+                return True
+    return False

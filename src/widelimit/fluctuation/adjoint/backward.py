@@ -12,12 +12,11 @@ from widelimit.dynamics.flow import Forces, Path, own_force
 from widelimit.dynamics.meanfield import Resolution, follow, training_time, usual_nodes
 from widelimit.fluctuation.adjoint.noise import BatchNoise
 from widelimit.fluctuation.adjoint.sweep import Sweep
-from widelimit.fluctuation.observables import Observables, Queries, evaluate, observe
+from widelimit.fluctuation.observables import Observables, Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import input_rows, whole_number
 from widelimit.problem.neurons import AnyNeuron
-from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
 from widelimit.runtime.compilation import compiled, loop_over, precision
@@ -112,7 +111,7 @@ def backward(
             "backward needs at least one step, with weight_noise=0 and average=0; solve has no such limits."
         )
     observables = observe(problem, x, None)
-    require_smooth(problem.network.neuron, problem.data.dim)
+    require_differentiable(problem, observables)
     resolution = Resolution(
         whole_number("particles", particles), usual_nodes(problem.data, 1), _TOLERANCE, double=False
     )

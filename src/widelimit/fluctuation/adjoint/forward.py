@@ -15,12 +15,11 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.flow import Forces, Path, stiff_part
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.fluctuation.adjoint.sweep import each_particle
-from widelimit.fluctuation.observables import Queries, evaluate, observe
+from widelimit.fluctuation.observables import Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import whole_number
 from widelimit.problem.neurons import AnyNeuron
-from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.compilation import compiled, precision
@@ -88,8 +87,8 @@ def forward(
     """
     problem = checked_problem(problem)
     problem.require_mean_field("forward")
-    require_smooth(problem.network.neuron, problem.data.dim)
     training, observables = problem.training, observe(problem, x, np.asarray(times))
+    require_differentiable(problem, observables)
     paths, particles = whole_number("paths", paths), whole_number("particles", particles)
     when, rng = observables.times, np.random.default_rng(whole_number("seed", seed, least=0))
     assert when is not None
