@@ -9,7 +9,7 @@ import pytest
 import widelimit as wl
 from widelimit.fluctuation.adjoint.pathwise import _Derivatives, _groups, solve_pathwise
 from widelimit.fluctuation.observables import observe
-from widelimit.fluctuation.runs import Runs
+from widelimit.fluctuation.runs import PlainRuns
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 2)) * [1, 0.3]
@@ -21,7 +21,7 @@ LINEAR = wl.Problem(NETWORK, wl.Table(X, Y), wl.SGD(0.3, 40, 48, weight_decay=0.
 
 def pathwise(problem, x, times=None, rtol=0.08):
     problem = problem.pinned()
-    runs = Runs(problem, observe(problem, x, times), seed=0)
+    runs = PlainRuns(problem, observe(problem, x, times), seed=0)
     runs.start(rtol)
     return solve_pathwise(runs, rtol=rtol, acceptable=0.1, seconds=1.0)
 
@@ -100,7 +100,7 @@ def test_noise_that_feeds_on_itself_is_refused():
 def test_the_error_covers_the_scatter_over_seeds_with_tiny_batches():
     training = wl.SGD(0.05, 40, 1, weight_decay=0.05)
     problem = replace(LINEAR, network=replace(NETWORK, init=wl.Normal(0.01)), training=training).pinned()
-    runs = [Runs(problem, observe(problem, QUERIES, None), seed) for seed in range(40)]
+    runs = [PlainRuns(problem, observe(problem, QUERIES, None), seed) for seed in range(40)]
     groups = [_Derivatives(one, _groups(one, range(2))) for one in runs]
     values = np.array([found.value for found in groups])
     stated = np.mean([found.scatter / len(found.readings) for found in groups], axis=0) ** 0.5

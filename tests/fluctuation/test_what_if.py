@@ -1,6 +1,7 @@
 """What-if answers against real ensembles at the other settings."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -58,10 +59,9 @@ def test_counts_are_the_least_that_suffice(law):
 
 
 def test_present_spread_needs_present_settings_at_every_time(law):
+    init = np.outer([2, 1], law.init_variance)
     timed = replace(
-        law,
-        init_variance=np.outer([2, 1], law.init_variance),
-        sgd_variance=np.outer([1, 1], law.sgd_variance),
+        law, variance=init + law.sgd_variance, details=SimpleNamespace(init_variance=lambda: init)
     )
     np.testing.assert_array_equal(timed.width_for(np.sqrt(law.variance)), np.outer([128, 64], np.ones(30)))
     np.testing.assert_array_equal(timed.networks_for(np.sqrt(timed.variance)), np.ones((2, 30)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from widelimit.dynamics.identity import Job, behaviour, behaviour_in_version_1, digest, same_behaviour
+from widelimit.dynamics.identity import Question, behaviour, behaviour_in_version_1, digest, same_behaviour
 from widelimit.dynamics.moments import Moments
 from widelimit.runtime.archive import read_archive, write_archive
 
@@ -26,9 +26,9 @@ class Tally(NamedTuple):
 class Checkpoint:
     """Members are counted strictly in order, so a count says exactly which of them are in the moments."""
 
-    def __init__(self, path: str | os.PathLike[str], job: Job) -> None:
-        self._path, self._job = Path(path), job
-        self._digest, self._behaviour = digest(job), behaviour(job.problem)
+    def __init__(self, path: str | os.PathLike[str], question: Question) -> None:
+        self._path, self._question = Path(path), question
+        self._digest, self._behaviour = digest(question), behaviour(question.problem)
         self._saved, self._due = 0, 0.0
 
     def load(self) -> Tally | None:
@@ -39,7 +39,8 @@ class Checkpoint:
         try:
             old = header["version"] == 1
             ours = header["digest"] == self._digest and same_behaviour(
-                arrays["behaviour"], behaviour_in_version_1(self._job.problem) if old else self._behaviour
+                arrays["behaviour"],
+                behaviour_in_version_1(self._question.problem) if old else self._behaviour,
             )
             if old:
                 origin = arrays["mean"]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from widelimit.dynamics.checkpoint import Checkpoint, Tally
-from widelimit.dynamics.identity import Job
+from widelimit.dynamics.identity import Question
 from widelimit.dynamics.members import Members, map_members
 from widelimit.dynamics.moments import Moments
 from widelimit.dynamics.summary import printed, to_frame
@@ -98,7 +98,7 @@ class Ensemble:
 
     def merge(self, other: "Ensemble") -> "Ensemble":
         """Both ensembles as one. They must answer the same question, from different seeds."""
-        ours, theirs = (Job(part.problem, part.x, 0, part.bootstrap) for part in (self, other))
+        ours, theirs = (Question(part.problem, part.x, 0, part.bootstrap) for part in (self, other))
         if not ours.matches(theirs):
             raise ValueError("These ensembles differ in their problem, their queries or bootstrap.")
         if shared := self.seeds & other.seeds:
@@ -164,7 +164,9 @@ def ensemble(
     size = len(queries) * problem.outputs
     require_memory(2000 * size, "The moments", "use fewer queries")
     store = (
-        None if checkpoint is None else Checkpoint(checkpoint, Job(problem, queries, seed, bool(bootstrap)))
+        None
+        if checkpoint is None
+        else Checkpoint(checkpoint, Question(problem, queries, seed, bool(bootstrap)))
     )
     tally = store.load() if store else None
     left = range(tally.moments.count if tally else 0, members)

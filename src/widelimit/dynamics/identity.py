@@ -19,7 +19,7 @@ from widelimit.runtime.arrays import Floats
 _ROWS, _NEURONS = 1024, 64
 
 
-class Job(NamedTuple):
+class Question(NamedTuple):
     """What an ensemble was asked."""
 
     problem: Problem
@@ -27,15 +27,15 @@ class Job(NamedTuple):
     seed: int
     bootstrap: bool
 
-    def matches(self, other: "Job") -> bool:
+    def matches(self, other: "Question") -> bool:
         """Whether both ask the same."""
         same = digest(self) == digest(other)
         return same and same_behaviour(behaviour(self.problem), behaviour(other.problem))
 
 
-def digest(job: Job) -> str:
+def digest(question: Question) -> str:
     """SHA-256 of the settings, the queries and the table."""
-    problem = job.problem
+    problem = question.problem
     network, data, r = problem.network, problem.data, problem.recipe
     size = ("mlp", network.hidden) if isinstance(network, MLP) else (network.width, problem.parameters)
     training: tuple[object, ...]
@@ -45,8 +45,10 @@ def digest(job: Job) -> str:
         name = "adam" if r.adaptive else "momentum"
         training = (name, r.learning_rate, r.epochs, r.batch_size, r.weight_decay, r.schedule)
     loss = () if problem.mean_field else (problem.loss, problem.outputs)
-    total = hashlib.sha256(repr((*size, training, job.x.shape, (job.seed, job.bootstrap), *loss)).encode())
-    for array in (job.x, data.X, data.y, data.weights) if isinstance(data, Table) else (job.x,):
+    total = hashlib.sha256(
+        repr((*size, training, question.x.shape, (question.seed, question.bootstrap), *loss)).encode()
+    )
+    for array in (question.x, data.X, data.y, data.weights) if isinstance(data, Table) else (question.x,):
         total.update(np.ascontiguousarray(array).data)
     return total.hexdigest()
 

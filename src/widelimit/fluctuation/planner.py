@@ -9,7 +9,7 @@ from widelimit.fluctuation.adjoint.pathwise import first_seconds, solve_pathwise
 from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
 from widelimit.fluctuation.cost import USUAL_SECONDS
 from widelimit.fluctuation.law import Law
-from widelimit.fluctuation.runs import USUAL_ERROR, Runs, usual_runs
+from widelimit.fluctuation.runs import USUAL_ERROR, PlainRuns, usual_runs
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.tangent.effort import forecast
 from widelimit.problem.smoothness import is_smooth
@@ -32,7 +32,7 @@ _WORST_ADJOINT_ERROR = 0.5  # When the adjoint is asked for by name.
 class Planner:
     """Each way to a law gives it with its reason, or raises `UnresolvedError` to say why it will not do."""
 
-    runs: Runs
+    runs: PlainRuns
     rtol: float | None
 
     @property

@@ -105,7 +105,7 @@ def _read_from_next_start(read: Callable[[Members], Floats], seed: int, members:
 
 
 @dataclass(eq=False)
-class Runs:
+class PlainRuns:
     """The first members of the ensemble that `seed` gives, read for `observables`. More can be added."""
 
     problem: Problem
@@ -239,7 +239,7 @@ class Runs:
 class RunDetails(Details):
     """The parts of a law that need other runs, which are trained when a part is first read."""
 
-    runs: Runs
+    runs: PlainRuns
     variance: Floats
 
     @property

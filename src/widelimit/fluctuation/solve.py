@@ -13,7 +13,7 @@ from widelimit.fluctuation.grid.solve import solve_grid
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Queries, observe, require_differentiable
 from widelimit.fluctuation.planner import Planner
-from widelimit.fluctuation.runs import Runs
+from widelimit.fluctuation.runs import PlainRuns
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.interop.networks import runs_of
 from widelimit.problem.checks import real_number, whole_number
@@ -92,7 +92,10 @@ def solve(
         problem.require_mean_field("limit=True" if limit else f"method={method!r}")
         require_differentiable(problem, observables)
 
-    planner, reason = Planner(Runs(problem, observables, seed, executor, progress), rtol), "It was asked for."
+    planner, reason = (
+        Planner(PlainRuns(problem, observables, seed, executor, progress), rtol),
+        "It was asked for.",
+    )
     if method == "grid":
         law = solve_grid(problem, observables.queries, seed=seed, rtol=rtol, progress=bool(progress))
     elif limit:

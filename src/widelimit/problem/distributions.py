@@ -18,7 +18,7 @@ _PROBES = 16
 _legendre_rule = lru_cache(maxsize=32)(roots_legendre)
 
 
-class Distribution(ABC):
+class VectorDistribution(ABC):
     """A law of vectors, given as a map from the unit cube so that Sobol points can stand in for draws."""
 
     @abstractmethod
@@ -34,7 +34,7 @@ class Distribution(ABC):
         return self
 
 
-class Independent(Distribution):
+class Independent(VectorDistribution):
     """A law with independent coordinates, whose moments and quadrature rule are known."""
 
     dim: int | None
@@ -129,7 +129,7 @@ class Uniform(Independent):
 
 
 @dataclass(frozen=True)
-class Quantiles(Distribution):
+class Quantiles(VectorDistribution):
     """Your own law of initial weights, such as `Quantiles(scipy.stats.laplace(scale=0.1).ppf)`.
 
     Args:

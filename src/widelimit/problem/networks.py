@@ -12,7 +12,7 @@ from jax import Array
 
 from widelimit.problem.activations import Activation, as_function, checked_activation, pinned_activation
 from widelimit.problem.checks import settle, whole_number
-from widelimit.problem.distributions import Distribution
+from widelimit.problem.distributions import VectorDistribution
 from widelimit.problem.neurons import AnyNeuron, Dense, Pullback, require_neuron
 
 
@@ -29,12 +29,12 @@ class Network:
 
     width: int
     neuron: AnyNeuron = field(default_factory=Dense)
-    init: Distribution | None = None
+    init: VectorDistribution | None = None
 
     def __post_init__(self) -> None:
         settle(self, width=whole_number("width", self.width))
         require_neuron(self.neuron)
-        if not isinstance(self.init, Distribution | None):
+        if not isinstance(self.init, VectorDistribution | None):
             raise ValueError(f"init must be Normal, Uniform or Quantiles; got {self.init!r}.")
 
 

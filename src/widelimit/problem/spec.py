@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from widelimit.problem.checks import settle
 from widelimit.problem.data import Data, Population, Table
-from widelimit.problem.distributions import Distribution, Independent, Normal, Uniform
+from widelimit.problem.distributions import Independent, Normal, Uniform, VectorDistribution
 from widelimit.problem.losses import CrossEntropy, Loss, Squared
 from widelimit.problem.networks import MLP, Model, Network
 from widelimit.problem.neurons import Dense
@@ -167,7 +167,7 @@ class Problem(Generic[AnyNetwork, AnyRecipe]):
         return self.network.neuron.parameters(self.data.dim)
 
     @cached_property
-    def init(self) -> Distribution:
+    def init(self) -> VectorDistribution:
         """The law of one neuron's initial weights, in a `Network`."""
         assert isinstance(self.network, Network)
         return self.network.init or self.network.neuron.default_init(self.data.dim)

@@ -19,7 +19,7 @@ from widelimit.fluctuation.adjoint.steps import (
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, row_seconds, run_seconds
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Observables
-from widelimit.fluctuation.runs import RunDetails, Runs
+from widelimit.fluctuation.runs import PlainRuns, RunDetails
 from widelimit.fluctuation.variances import Variance
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Rule, Table
@@ -63,7 +63,7 @@ def first_seconds(problem: Problem, observables: Observables) -> float:
     return _fewest_groups(problem) * group_seconds(problem, observables)
 
 
-def _groups(runs: Runs, numbers: range, **options: Any) -> list[Terms]:
+def _groups(runs: PlainRuns, numbers: range, **options: Any) -> list[Terms]:
     job = partial(differentiate, runs.problem, runs.observables, runs.seed, **options)
     seconds, groups = group_seconds(runs.problem, runs.observables), []
     with single_blas_thread(), announced("Differentiating", len(numbers), seconds, runs.progress) as advance:
@@ -76,7 +76,7 @@ def _groups(runs: Runs, numbers: range, **options: Any) -> list[Terms]:
 class _Derivatives:
     """What some groups of runs say together. Arrays are shaped as the law's."""
 
-    def __init__(self, runs: Runs, groups: list[Terms]) -> None:
+    def __init__(self, runs: PlainRuns, groups: list[Terms]) -> None:
         def stacked(part: str) -> Floats:
             return np.concatenate([getattr(terms, part) for terms in groups]).reshape(
                 -1, *runs.observables.shape
@@ -132,7 +132,7 @@ def _groups_needed(
     return int(counts[np.argmax(errors <= goal)])
 
 
-def solve_pathwise(runs: Runs, *, rtol: float | None, acceptable: float, seconds: float) -> Law:
+def solve_pathwise(runs: PlainRuns, *, rtol: float | None, acceptable: float, seconds: float) -> Law:
     """The law that the derivatives of new runs give, blended with the variance of the given `runs`.
 
     Args:
