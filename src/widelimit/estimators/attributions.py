@@ -7,6 +7,7 @@ are averaged over reference rows that stand for the training table, and yet hold
 import numpy as np
 
 from widelimit.estimators.networks.committee import Committee
+from widelimit.estimators.uncertainty.classes import softmax
 from widelimit.estimators.uncertainty.rows import Indices, without_strays
 from widelimit.runtime.arrays import Floats, chunks
 
@@ -80,7 +81,6 @@ def importances(attributions: Floats, weights: Floats) -> Floats:
 def _through_softmax(contributions: Floats, start: Floats, end: Floats) -> Floats:
     """Contributions to a change of logits, (rows, columns, classes), as those to the probabilities'."""
     path = start[:, None] + (1 + _NODES[:, None]) / 2 * (end - start)[:, None]
-    chances = np.exp(path - path.max(axis=2, keepdims=True))
-    chances /= chances.sum(axis=2, keepdims=True)
+    chances = softmax(path)
     weighted = chances * _NODE_WEIGHTS[:, None] / 2
     return contributions * weighted.sum(axis=1)[:, None] - contributions @ chances.mT @ weighted

@@ -11,6 +11,7 @@ from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.networks.variances import LastLayer
 from widelimit.estimators.selection.recipe import QuasiLikelihood
+from widelimit.estimators.uncertainty.classes import softmax
 from widelimit.estimators.uncertainty.rows import Indices, Rows, effective_count, spaced, without_strays
 from widelimit.runtime.arrays import Floats
 
@@ -60,11 +61,9 @@ def errors(outputs: Floats, y: Floats, link: Link) -> tuple[Floats, Floats]:
     if classes == 1:
         loss = QuasiLikelihood(link.rate, link.top)
         return loss.residual(outputs, (y - link.offset) / (link.factor or 1.0)), loss.curvature(outputs[:, 0])
-    odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
-    chances = odds / odds.sum(axis=1, keepdims=True)
-    return (y[:, None] == np.arange(classes)) - chances, (chances * (1 - chances)).sum(axis=1) / (
-        classes - 1
-    ) + _TINY
+    chances = softmax(outputs)
+    curvature = (chances * (1 - chances)).sum(axis=1) / (classes - 1) + _TINY
+    return (y[:, None] == np.arange(classes)) - chances, curvature
 
 
 def mean_leverage(network: Networks, link: Link, rows: Rows, held: Indices, residuals: Floats) -> float:

@@ -15,7 +15,7 @@ _TIME_NAME = re.compile(r"(?i)t|yr|year|time|timestamp|period|step|epoch|wave|(.
 _CALENDAR_NAME, _LONGEST_CYCLE = re.compile(r"(?i)(day|week|month|quarter|hour)([\W_]?(number|index))?"), 53
 _FEWEST_TIMES, _FEWEST_UNNAMED_TIMES, _MOST_TRIED = 4, 32, 3
 _FEWEST_MOMENTS, _MOST_MOMENTS = 48, 256
-# Fitted constants; benchmarks/error_bars.py --dependent scores a change to them.
+# Fitted constants; benchmarks/error_bars.py dependent scores a change to them.
 _WORSE_AHEAD, _ABOVE_NOISE = 1.2, 3.0
 _LEAST_CORRELATION = 0.12
 

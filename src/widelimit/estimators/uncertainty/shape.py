@@ -63,7 +63,7 @@ class Shape:
     def _grid(cls, means: Floats, log_scales: Floats, layout: tuple[int, int]) -> Self:
         places = knots(means, 4 * layout[0] - 1)
         places = np.unique(
-            places[np.linspace(0.03, 0.97, layout[0]).__mul__(len(places) - 1).round().astype(int)]
+            places[(np.linspace(0.03, 0.97, layout[0]) * (len(places) - 1)).round().astype(int)]
         )
         hats = _hats(means, places)
         usual = log_scales @ hats / (hats.sum(axis=0) + 1e-9)

@@ -17,7 +17,7 @@ from widelimit.runtime.arrays import Floats
 
 _MOST_SCREENED_ROWS, _MOST_SEEDS, _MOST_TRIED = 40_000, 24, 4
 FEWEST_SUBJECTS, _MOST_ADDITIONS = 8, 4
-# Fitted constants; benchmarks/error_bars.py --dependent scores a change to them.
+# Fitted constants; benchmarks/error_bars.py dependent scores a change to them.
 _LEAST_SHARED_ERROR, _LEAST_ROUGHNESS = 0.15, 0.4
 _LEAST_AGREEMENT = 0.1
 
