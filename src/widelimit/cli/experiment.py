@@ -10,7 +10,7 @@ import numpy as np
 import widelimit as wl
 from widelimit.cli.output import timed
 from widelimit.dynamics.checkpoint import Checkpoint
-from widelimit.dynamics.identity import Job
+from widelimit.dynamics.identity import Question
 from widelimit.runtime.archive import read_archive, write_archive
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.executors import worker_count
@@ -32,7 +32,7 @@ class Experiment:
         self.grid_queries = np.linspace(0, _INPUTS - 1, _GRID_INPUTS).round().astype(int)
         self._members, self._proxy_width, self._mesh, self._seed = members, proxy_width, mesh, seed
         self._path, self._grid_path = path, Path(f"{path}.grids")
-        tally = Checkpoint(path, Job(self.problem.pinned(), self.x[:, None], seed, False)).load()
+        tally = Checkpoint(path, Question(self.problem.pinned(), self.x[:, None], seed, False)).load()
         self._trained = self.resumed = 0 if tally is None else tally.moments.count
         self.ensemble_seconds = 0.0
         # Each run is stored under its settings, so runs with other settings are kept and never mistaken.

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from widelimit.estimators.networks.committee import Moments
+from widelimit.estimators.networks.committee import OutputMoments
 from widelimit.estimators.uncertainty.calibrate import fit_error_bars
 from widelimit.estimators.uncertainty.calibrate_classes import fit_class_bars
 from widelimit.estimators.uncertainty.folds import deal_rows
@@ -25,7 +25,7 @@ def _calibrated(X, y, predict, *, weights=None, classes=0, bounds="auto", own=1e
         outputs = predict(train)(x) if learns else predict(x)
         outputs = outputs if classes else (outputs - scaling.centre) / scaling.scale
         variances = np.full((3, *outputs.shape), own)
-        return Moments(outputs, variances, variances.sum(axis=0))
+        return OutputMoments(outputs, variances, variances.sum(axis=0))
 
     learnt = SimpleNamespace(
         committee=SimpleNamespace(predict=lambda x: moments(x).prediction),

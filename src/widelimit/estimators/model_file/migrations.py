@@ -9,7 +9,7 @@ from widelimit.estimators.attributions import reference_rows
 from widelimit.estimators.fitting import assemble
 from widelimit.estimators.model import TableModel
 from widelimit.estimators.model_file.contents import ModelFile
-from widelimit.estimators.networks.committee import Moments
+from widelimit.estimators.networks.committee import OutputMoments
 from widelimit.estimators.selection import version_1
 from widelimit.estimators.selection.retraining import Learnt, relevance
 from widelimit.estimators.training_rows import TrainingRows
@@ -89,11 +89,11 @@ def _weights(target: Arrays) -> Floats:
 def _learnt(target: Arrays, rows: Rows, units: Scaling, settings: dict[str, Any]) -> tuple[Rows, Learnt]:
     held, validation = target["held"], target["validation"]
     variances = validation[_INIT_SGD_DATA] / (units.scale or 1) ** 2
-    moments = Moments(units(validation[_PREDICTION]), variances, variances.sum(axis=0))
+    moments = OutputMoments(units(validation[_PREDICTION]), variances, variances.sum(axis=0))
     # The folds were not stored. The error bars need only some folds, in which to test themselves.
     places = np.array_split(np.random.default_rng(0).permutation(len(held)), min(_FOLDS, len(held)))
     everything = np.arange(len(rows))
     rows = replace(rows, folds=tuple(Fold(np.setdiff1d(everything, held[at]), held[at]) for at in places))
     committee = version_1.from_version_1(_under("committee", target), rows, held, moments)
-    each = tuple(Moments(*(array[..., at] for array in moments)) for at in places)
+    each = tuple(OutputMoments(*(array[..., at] for array in moments)) for at in places)
     return rows, Learnt(committee, each, relevance(committee, rows.x), settings)

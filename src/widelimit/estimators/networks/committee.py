@@ -13,7 +13,7 @@ from widelimit.runtime.arrays import Floats, chunks
 _SHORTEST_SECANT = 1e-6  # Over less, rounding changes a secant by more than the curvature does.
 
 
-class Moments(NamedTuple):
+class OutputMoments(NamedTuple):
     """A predictor's law at some rows. With classes, each array has a last axis for their centred logits.
 
     Attributes:
@@ -56,7 +56,7 @@ class Committee:
         """The predictions, (rows,), or logits, (rows, classes)."""
         return self._shaped(self.link(self.networks(x)))
 
-    def moments(self, x: Floats) -> Moments:
+    def moments(self, x: Floats) -> OutputMoments:
         """The predictions and their variances, from one pass."""
         networks = self.networks
         outputs, shapes = np.empty((len(x), len(networks.intercept))), np.empty((3, len(x)))
@@ -66,7 +66,7 @@ class Committee:
             shapes[:, part] = self.last_layer.shapes(features[:, : networks.width])
         variances = shapes[:, :, None] * self.levels[:, None] * self.link.slope(outputs) ** 2
         parts = self.link(outputs), variances * self._shares[:, None, None], variances.sum(axis=0)
-        return Moments(*map(self._shaped, parts))
+        return OutputMoments(*map(self._shaped, parts))
 
     def covariance(self, x: Floats) -> Floats:
         """Between a regression's predictions, over seeds and samples: (rows, rows)."""

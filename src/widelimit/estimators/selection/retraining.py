@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.estimators.networks.committee import Committee, Moments
+from widelimit.estimators.networks.committee import Committee, OutputMoments
 from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.networks.variances import LastLayer
@@ -50,7 +50,7 @@ class Learnt:
     """
 
     committee: Committee
-    held: tuple[Moments, ...]
+    held: tuple[OutputMoments, ...]
     relevance: Floats
     settings: dict[str, Any]
 
@@ -86,7 +86,7 @@ def last_layer(
 
 def assemble(
     rows: Rows, weights: Floats, link: Link, runs: Runs, members: int
-) -> tuple[Committee, list[Moments]]:
+) -> tuple[Committee, list[OutputMoments]]:
     """The committee of the first `members`, and each fold's law at the rows that it holds out.
 
     The last layer tells where the variances are large, and real networks set their levels: the members differ

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.estimators.networks.committee import Committee, Moments
+from widelimit.estimators.networks.committee import Committee, OutputMoments
 from widelimit.estimators.networks.encoding import Encoding
 from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.link import Link
@@ -16,7 +16,7 @@ from widelimit.estimators.uncertainty.rows import Indices, Rows
 _LINEAR_RANGE = 5.0
 
 
-def from_version_1(arrays: Mapping[str, Any], rows: Rows, held: Indices, moments: Moments) -> Committee:
+def from_version_1(arrays: Mapping[str, Any], rows: Rows, held: Indices, moments: OutputMoments) -> Committee:
     """A committee with the same predictions, and with variances of the same mean.
 
     Args:
