@@ -1,6 +1,6 @@
 """The tangent method against real ensembles on tables, at real training lengths.
 
-python benchmarks/tables.py --data DIR --reference FILE [--cache DIR] [PART ...]
+python benchmarks/tables.py --data DIR [--cache DIR] [PART ...]
 """
 
 import argparse
@@ -26,6 +26,7 @@ from widelimit.fluctuation.tangent import accuracy as trust
 from widelimit.fluctuation.tangent import neurons
 
 SEEDS = range(5)
+REFERENCE = Path(__file__).parent / "reference" / "tables.json"
 REFERENCE_SEED = 1000
 QUERIES = 100
 solve = partial(wl.solve, method="tangent")
@@ -92,7 +93,7 @@ def cached(options, function, problem, x, *arguments, **keywords):
 
 
 def reference_cases(options):
-    for case in json.loads(options.reference.read_text())["cases"]:
+    for case in json.loads(REFERENCE.read_text())["cases"]:
         if case["steps"] >= 10_000:
             problem, x = uci_case(options, case["table"], len(case["std"]), steps=case["steps"])
             name = f"{case['table']}, {case['steps']:,} steps"
@@ -161,8 +162,8 @@ def constants(options):
 def timing(options):
     def row(name, problem, x):
         run = cpu_seconds(lambda: wl.ensemble(problem, x, members=4))[0] / 4
-        solve = cpu_seconds(lambda: solve(problem, x).data_variance)[0]
-        return name, len(problem.data.y), problem.data.dim, run, solve, solve / run
+        seconds = cpu_seconds(lambda: solve(problem, x).data_variance)[0]
+        return name, len(problem.data.y), problem.data.dim, run, seconds, seconds / run
 
     cases = [case[:3] for case in reference_cases(options)] + list(made_cases())
     print_table(["Case", "Rows", "Inputs", "Run (s)", "Solve (s)", "In runs"], (row(*case) for case in cases))
@@ -266,7 +267,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, required=True, help="the folder of UCI tables")
-    parser.add_argument("--reference", type=Path, required=True, help="ensembles' std on them, as JSON")
     parser.add_argument("--cache", type=Path, help="where to keep the ensembles that this script trains")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

@@ -35,7 +35,7 @@ def _passes(problem: Problem, path: Path, observables: Observables) -> Iterator[
         yield Answer(*(array.reshape(-1, part.stop - part.start, *array.shape[1:]) for array in flat))
 
 
-class Cloud(NamedTuple):
+class ParticleCloud(NamedTuple):
     """One flow and what it gives."""
 
     path: Path
@@ -79,7 +79,7 @@ class Flows:
         steps = max(_FEWEST_ALLOWED_STEPS, int(self.most_work / (3 * size * usual_nodes(problem.data))))
         return follow(problem, rng, resolution, limit=self.limit, variant=number, most_steps=steps)
 
-    def cloud(self, resolution: Resolution, number: int) -> Cloud:
+    def cloud(self, resolution: Resolution, number: int) -> ParticleCloud:
         path = self.path(resolution, number)
         if not self.limit:
             self.require_close(np.hypot(*along_path(self.problem, path, self.times)))
@@ -89,7 +89,7 @@ class Flows:
             parts = [one._replace(row_effects=one.row_effects**2 @ shares) for one in passes]
         answer = Answer(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
         rng = np.random.default_rng([self.seed, resolution.particles, number, 1])
-        return Cloud(path, answer, rule_gap(self.problem, path, self.times.max(), rng, number))
+        return ParticleCloud(path, answer, rule_gap(self.problem, path, self.times.max(), rng, number))
 
     def require_close(self, error: Floats) -> None:
         if not error.max() <= self.acceptable:
@@ -115,7 +115,7 @@ class Replicates:
         cloud = partial(flows.cloud, resolution)
         # The first goes alone: it may show that the flow will not do, and it compiles for the others.
         first = earlier.clouds if earlier and earlier._resolution == resolution else [cloud(0)]
-        self.clouds: list[Cloud] = [*first, *ordered_map(cloud, range(len(first), count))]
+        self.clouds: list[ParticleCloud] = [*first, *ordered_map(cloud, range(len(first), count))]
         self._paths, answers, rule_gaps = zip(*self.clouds, strict=True)
         self._each = Answer(*map(np.array, zip(*answers, strict=True)))
         self._answer = Answer(*(array.mean(axis=0) for array in self._each))
