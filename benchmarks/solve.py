@@ -106,8 +106,12 @@ def figures(name, cases):
 def cases_of(arguments):
     solver = flow_alone if arguments.part == "flow" else default_solve
     for seed in range(arguments.first, arguments.first + arguments.problems):
-        if case := solver(seed, *checked(seed, arguments.cache)):
-            yield case
+        drawn = checked(seed, arguments.cache)
+        try:
+            if case := solver(seed, *drawn):
+                yield case
+        except wl.DivergenceError:  # At the edge of stability, a run can diverge although 500 others did not.
+            print(f"Problem {seed} was refused: one of its runs diverged.", flush=True)
         if seed % 30 == 29:
             jax.clear_caches()
 
