@@ -9,6 +9,11 @@ PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 demo: .venv/package
 	$(BIN)/widelimit demo
 
+# Workers share compiled programs, and idle BLAS threads would spin on the other workers' cores.
+test: export JAX_COMPILATION_CACHE_DIR := $(CURDIR)/.jax_cache
+test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS := 0.05
+test: export OPENBLAS_NUM_THREADS := 1
+test: export OMP_NUM_THREADS := 1
 test: .venv/installed
 	$(BIN)/pytest -q $(PARALLEL)
 
@@ -38,5 +43,5 @@ wheel: .venv/installed
 	touch $@
 
 .venv/installed: pyproject.toml | .venv/bin/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $@ .venv/package
