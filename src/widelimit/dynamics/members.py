@@ -1,6 +1,5 @@
 """Real training runs in float32, batched where that is faster, and spread over cores or a cluster."""
 
-import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -22,7 +21,7 @@ from widelimit.problem.losses import Loss
 from widelimit.problem.networks import MLP, Model
 from widelimit.problem.recipes import EpochRecipe, Recipe, Schedule
 from widelimit.problem.spec import Problem, checked_problem
-from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.arrays import Floats, aligned_empty, chunks, pad
 from widelimit.runtime.compilation import compiled, over_members, precision
 from widelimit.runtime.executors import ordered_map
 from widelimit.runtime.memory import require_memory
@@ -174,7 +173,7 @@ class Members:
             return recipe.weight_noise * np.array([g.standard_normal(shape, np.float32) for g in kick_rngs])
 
         def filled(array: Floats) -> Floats:
-            block = _aligned((self._lanes, self._block_steps, *array.shape[2:]))
+            block = aligned_empty((self._lanes, self._block_steps, *array.shape[2:]))
             block[: len(array), :steps], block[len(array) :, :steps] = array, array[-1]
             return block
 
@@ -254,14 +253,6 @@ class Members:
         weights = self.weights if weights is None else weights
         each = (jax.tree.map(itemgetter(lane), weights) for lane in range(len(self.numbers)))
         return [trained(self.problem.model, one, self.problem.data.dim) for one in each]
-
-
-def _aligned(shape: tuple[int, ...]) -> Floats:
-    """An empty float32 array on a 64-byte boundary, which XLA on a CPU reads without a copy."""
-    size = math.prod(shape)
-    room = np.empty(size + 16, np.float32)
-    start = -room.ctypes.data % 64 // 4
-    return room[start : start + size].reshape(shape)
 
 
 def _add_block(steps: int, total: Floats, first: Floats, offsets: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """Array types, and the padding that lets one compiled program serve many sizes."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,14 @@ def pad(array: NDArray[Any], length: int, *, repeat: bool = False) -> NDArray[An
     padded[: len(array)] = array
     padded[len(array) :] = array[-1] if repeat else 0
     return padded
+
+
+def aligned_empty(shape: tuple[int, ...]) -> Floats:
+    """An empty float32 array on a 64-byte boundary, which XLA on a CPU reads without a copy."""
+    size = math.prod(shape)
+    room = np.empty(size + 16, np.float32)
+    start = -room.ctypes.data % 64 // 4
+    return room[start : start + size].reshape(shape)
 
 
 def chunks(length: int, size: int) -> Iterator[slice]:

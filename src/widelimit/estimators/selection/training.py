@@ -17,7 +17,7 @@ from widelimit.estimators.selection.design import Design, Weights
 from widelimit.estimators.selection.recipe import QuasiLikelihood, Recipe, Targets
 from widelimit.estimators.uncertainty.rows import Indices, effective_count
 from widelimit.problem.losses import CrossEntropy
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.arrays import aligned_empty, chunks
 from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError
 from widelimit.runtime.executors import ordered_map
@@ -91,12 +91,6 @@ def _descend(
     )[0]
 
 
-def _aligned(shape: tuple[int, ...]) -> Floats:
-    """An empty float32 array on a 64-byte boundary, which JAX reads on a CPU without copying it."""
-    spare = np.empty(np.prod(shape) + 16, np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape)
-
-
 @dataclass(frozen=True, eq=False)
 class Task:
     """All that the networks of one recipe share."""
@@ -146,7 +140,7 @@ class Task:
         shape = link.rate, link.top, self.targets.limit
         settings = np.array([self.decay(job.rows), self.recipe.steps, *shape], np.float32)
         groups = self.design.groups.astype(np.int32)
-        x = _aligned((STEPS_AT_ONCE, BATCH_SIZE, len(groups)))
+        x = aligned_empty((STEPS_AT_ONCE, BATCH_SIZE, len(groups)))
         with precision(np.float32):
             for leg in legs:
                 for rows in self._batches(job, leg):
