@@ -61,7 +61,7 @@ def column(cells, name="x", separator=";"):
         (["59:31", "1:02:03"], [3571, 3723]),
         (["1:23.5", "75:10.25"], [83.5, 4510.25]),
         (["3h 35m", "45m", "2h", "1d 2h", "1h30", "2 hrs 5 mins"], [12900, 2700, 7200, 93600, 5400, 7500]),
-        (["PT1H30M", "P1DT2S", "PT0.5S"], [5400, 86402, 0.5]),
+        (["PT1H30M", "P1DT2S", "PT0.5S", "PT1.5H", "1,5h"], [5400, 86402, 0.5, 5400, 5400]),
         (["21.00.00", "06.00.00", "00.00.00"], [0.875, 0.25, 0]),
         (["21.45.00", "06.45.00"], [21.75 / 24, 6.75 / 24]),
         (["9:00 PM", "12:00am", "12:00 p.m.", "6am", "06:00:00", "18:00"], [0.875, 0, 0.5, 0.25, 0.25, 0.75]),
@@ -138,6 +138,10 @@ def test_what_settles_a_decimal_mark(read):
         with pytest.raises(ValueError, match="--decimal"):
             read(text)
         assert first(text, decimal="comma") > 1000
+
+
+def test_one_late_cell_settles_the_decimal_mark(read):
+    assert read(column(["1.234"] * 200 + ["1.234.567"], separator=",")).values[0, 0] == 1234
 
 
 def test_the_separator_alone_does_not_overrule_training(read):
@@ -283,7 +287,8 @@ def test_training_settles_what_later_rows_leave_open(read, training, later, valu
         (["1.5", "2.5"], ["1,234"], "--decimal"),
         (["290", "300"], ["295K"], "not a plain number"),
         (["1970-01-02", "1970-01-03"], ["01/02/1970"], "--dates"),
-        (["1970-01-02", "1970-01-03"], ["45000"], "not a date"),
+        (["1970-01-02", "1970-01-03"], ["45000"], "not a date.*serial number"),
+        (["45000", "45010"], ["2023-03-20"], "not a number.*serial numbers"),
         (["30:00:00", "0:33:31"], ["33:31"], "hours or minutes"),
         (["33:31", "45:10"], ["59:10", "1:02:03"], "line 3.*were minutes"),
         (["12K", "15K"], ["12000"], "lacks the 'K'"),

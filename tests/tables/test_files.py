@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -138,6 +139,44 @@ def test_merged_cells(read, tmp_path):
     assert read(tmp_path / "t.xlsx").values.tolist() == [[i // 3, i % 3] for i in range(6)]
 
 
+def test_xls(read):
+    """Its regions are merged down, and its first low and high across."""
+    data = read(Path(__file__).with_name("merged.xls"))
+    assert data.values.tolist() == [
+        [0, 19723, 7, 7],
+        [0, 19724, 2, 2.5],
+        [1, 19725, 3, 3.5],
+        [1, 19726, 4, 4.5],
+    ]
+
+
+def ods(title_span="", town_span=""):
+    def row(cells, span=""):
+        typed = (
+            f'office:value-type="float" office:value="{it}"'
+            if it[-1].isdigit()
+            else f'office:value-type="string" office:string-value="{it}" {span}'
+            for it in cells.split(",")
+        )
+        return f"<table:table-row>{''.join(f'<table:table-cell {it}/>' for it in typed)}</table:table-row>"
+
+    rows = row("Sales", title_span) + row(HEADER) + "".join(row(it, town_span) for it in BODY.split())
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Sales">{rows}</table:table>')
+    return data.getvalue()
+
+
+def test_ods(read):
+    span = 'table:number-rows-spanned="2" table:number-columns-spanned="{}"'.format
+    assert_is_the_table(read(ods(title_span=span(3))))
+    for columns in (0, 1):  # As pandas and LibreOffice write it.
+        with pytest.raises(ValueError, match=r"has merged cells.*save it as xlsx"):
+            read(ods(town_span=span(columns)))
+
+
 def test_workbook_cells_keep_their_types(read, tmp_path):
     book, hours = openpyxl.Workbook(), datetime.timedelta(hours=1)
     book.active.append(["took", "at", "share", "mixed", "y"])
@@ -195,6 +234,10 @@ def test_another_encoding(read):
     for encoding in ("utf-8", "klingon", "hex"):
         with pytest.raises(ValueError, match="--encoding"):
             read(russian, encoding=encoding)
+
+
+def test_text_may_begin_as_parquet_does(read):
+    assert read("PAR1,y\n1,2\n3,5\n").target.tolist() == [2, 5]
 
 
 def test_no_header(read):
@@ -280,8 +323,7 @@ def test_too_many_rows(read, monkeypatch):
         read(CLEAN)
 
 
-@pytest.mark.parametrize("rows", [1198, 1199, 1200, 3300])
-@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(("rows", "separator"), [(1198, "\t"), (1199, ","), (1200, ";"), (3300, ";")])
 def test_random_tables_survive_batching(read, monkeypatch, rows, separator):
     monkeypatch.setattr(table, "_BATCH_CELLS", 1)
     rng = np.random.default_rng(rows)

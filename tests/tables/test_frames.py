@@ -249,6 +249,12 @@ def test_remarks():
     assert not remarks(*fit_schema(frame.bfill().assign(sold=np.arange(30) ** 2)))
 
 
+def test_serial_numbers_of_any_year_under_the_name_of_a_date():
+    (remark,) = remarks(*fit_schema(pd.DataFrame({"birth date": [20100, 31950], "pay": [20100, 31950]})))
+    assert "dates as numbers in 'birth date'," in remark
+    assert "pay" not in remark
+
+
 def test_targets_and_groups_of_any_type():
     took = pd.Series(pd.to_timedelta([90, None], unit="s"))
     for column in (

@@ -55,11 +55,15 @@ def to_arrow(column: Any) -> pa.Array:
         raise ValueError(f"Complex data not supported; split column {column.name!r} into real parts.")
     # Left to guess, Arrow would give every object the type of the first, and drop a later one's time of day.
     if column.dtype == object and pd.api.types.infer_dtype(column) not in ("string", "integer"):
-        return from_objects(column.where(column.notna(), None).tolist())
+        return _from_series(column)
     try:
         return _plain(pa.array(column, from_pandas=True))
     except (pa.ArrowException, OverflowError):
-        return from_objects(column.astype(object).where(column.notna(), None).tolist())
+        return _from_series(column)
+
+
+def _from_series(column: pd.Series) -> pa.Array:
+    return from_objects(column.astype(object).where(column.notna(), None).tolist())
 
 
 def _plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -75,15 +79,14 @@ def _plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         return array.cast(pa.float64())
     if pa.types.is_large_string(type_) or pa.types.is_string_view(type_) or pa.types.is_null(type_):
         return array.cast(pa.string())
-    if kind_of_type(type_) not in (None, "mixed"):
-        return array
-    values = array.to_pandas().astype(object)
-    return from_objects(values.where(values.notna(), None).tolist())
+    return _from_series(array.to_pandas()) if kind_of_type(type_) in (None, "mixed") else array
 
 
 def from_objects(values: Sequence[Any]) -> pa.Array:
     """Python's values, each keeping its type: a union, if they differ, whose other members are null there."""
     classes = set(map(type, values))
+    if classes == {str}:
+        return pa.array(values, pa.string())
     zoned = classes & {datetime.datetime, pd.Timestamp} and any(map(_has_zone, values))
     if zoned or classes & {pd.Period, np.datetime64, np.timedelta64}:
         return from_objects([_standard(value) for value in values])
@@ -119,8 +122,7 @@ def _text(value: Any) -> str:
 
 def members(array: pa.Array) -> list[pa.Array]:
     """The arrays, each of one type, that a mixed one is made of."""
-    mixed = pa.types.is_union(array.type)
-    return [array.field(at) for at in range(array.type.num_fields)] if mixed else [array]
+    return [array.field(at) for at in range(array.type.num_fields)]
 
 
 def as_text(array: pa.Array) -> pa.Array:
@@ -129,9 +131,7 @@ def as_text(array: pa.Array) -> pa.Array:
     if kind == "mixed":
         return pc.coalesce(*map(as_text, members(array)))
     if kind == "duration":
-        return pa.array(
-            array.to_pandas().map(str, na_action="ignore").astype(object), "str", from_pandas=True
-        )
+        return _from_series(array.to_pandas().map(str, na_action="ignore"))
     if (getattr(array.type, "tz", None) or "").startswith(("+", "-")):  # Arrow 18 cannot write these.
         array = array.cast(pa.timestamp(array.type.unit, "UTC"))
     text = array.cast(pa.string())

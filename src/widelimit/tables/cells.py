@@ -65,9 +65,8 @@ class Cells:
     @property
     def parts(self) -> list[Self]:
         """The cells of each type, with gaps where the others stand."""
-        return (
-            [replace(self, array=it) for it in members(self.array)] if self.stored_as == "mixed" else [self]
-        )
+        mixed = self.stored_as == "mixed"
+        return [replace(self, array=member) for member in members(self.array)] if mixed else [self]
 
     @cached_property
     def text(self) -> pa.Array:

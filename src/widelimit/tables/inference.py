@@ -102,25 +102,20 @@ def _classify(cells: Cells, role: str | None) -> tuple[Column, Floats] | LeftOut
     if role == "number":
         column = replace(column, kind="number")
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
-    label, numbering = bool(_LABEL_NAME.fullmatch(words)), bool(_NUMBERING_NAME.fullmatch(words))
+    label = bool(_LABEL_NAME.fullmatch(words))
+    identifier = label or bool(_NUMBERING_NAME.fullmatch(words))
     measured = column.kind not in ("category", "boolean")
     as_levels = role == "category" or (role is None and measured and cells.position in origin.categorical)
-    whole = column.kind == "number" and (label or numbering) and not matching(cells.text, _FRACTION).any()
+    whole = column.kind == "number" and identifier and not matching(cells.text, _FRACTION).any()
     if not (as_levels or role) and (whole or column.kind == "category"):
         variety = pc.count_distinct(cells.text).as_py()
         seldom_repeats = variety > max(filled / 2, FEW_LEVELS) and not (whole and words in _VAGUE_NAMES)
         if origin.named and (variety == filled or seldom_repeats):
-            reason = (
-                "it is an identifier"
-                if label or numbering
-                else "its text hardly repeats, as in names or notes"
-            )
-            return LeftOut(
-                name, reason + origin.advice(f" (--{column.kind} keeps it)", ""), label or numbering
-            )
+            reason = "it is an identifier" if identifier else "its text hardly repeats, as in names or notes"
+            return LeftOut(name, reason + origin.advice(f" (--{column.kind} keeps it)", ""), identifier)
         as_levels = label or column.kind == "category"
     if as_levels:
-        return fit_levels(cells, replace(column, identifier=label))
+        return _fit_levels(cells, replace(column, identifier=label))
     if measured and origin.named and filled < 3 and len(cells.lines) > FEW_LEVELS:
         return LeftOut(name, "it is all but empty")  # Any summary of it would tell those rows' values.
     remedy = origin.advice("name the column with --category or --ignore", "give it the category type")
@@ -137,13 +132,11 @@ def with_style(column: Column, cells: Cells, values: Floats) -> Column:
     return replace(column, style=style)
 
 
-def fit_levels(cells: Cells, column: Column) -> tuple[Column, Floats]:
+def _fit_levels(cells: Cells, column: Column) -> tuple[Column, Floats]:
     """The column as categories. A level of one row alone would tell that row's value, so it is not named."""
     rows, texts = categories.spellings(cells)
-    match_case = categories.case_matters(rows, texts)
-    codes, names = pd.factorize(
-        np.array([categories.level(it, match_case) for it in texts], object), sort=True
-    )
+    found, match_case = categories.levels(rows, texts)
+    codes, names = pd.factorize(found, sort=True)
     named = (np.bincount(codes[rows]) > 1) | (names == "")
     positions = np.where(named, np.cumsum(named) - 1, named.sum())
     levels = names[named].tolist()

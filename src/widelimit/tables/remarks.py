@@ -1,5 +1,7 @@
 """What a user should check in the columns of a training file, where no rule could tell for certain."""
 
+import re
+
 import numpy as np
 
 from widelimit.runtime.arrays import Floats
@@ -9,8 +11,9 @@ from widelimit.tables.schema import Schema
 from widelimit.tables.targets import suspect_code
 
 _ROWS_TO_JUDGE_BY, _SAMPLE_ROWS = 20, 2**15
-# The years 2000 to 2039, as a spreadsheet counts days.
-_FIRST_SERIAL, _LAST_SERIAL = 36_526, 51_135
+# As a spreadsheet counts days: the years 2000 to 2039, and under a name that suggests dates, 1910 to 2099.
+_SERIALS, _NAMED_SERIALS = (36_526, 51_135), (3_654, 73_050)
+_DATE_NAME = re.compile(r"(?i:.*(?:date|datum|birth|timestamp).*|day|time|dob|born)")
 
 
 def input_codes(schema: Schema, values: Floats) -> dict[str, float]:
@@ -26,8 +29,7 @@ def input_codes(schema: Schema, values: Floats) -> dict[str, float]:
 
 def remarks(schema: Schema, values: Floats) -> list[str]:
     """Sentences for the report of a fit to `values`."""
-    if len(values) <= _ROWS_TO_JUDGE_BY:
-        return []
+    enough = len(values) > _ROWS_TO_JUDGE_BY
     notes = [
         f"{quote(name)} holds {code:.10g}, far from its other values; if that means no reading, give "
         f"--missing {code:.10g}."
@@ -37,15 +39,16 @@ def remarks(schema: Schema, values: Floats) -> list[str]:
     for column, numbers in zip(schema.inputs, values.T, strict=True):
         if column.kind != "number" or np.isnan(numbers).all():
             continue
-        if _FIRST_SERIAL <= np.nanmin(numbers) < np.nanmax(numbers) <= _LAST_SERIAL:
+        first, last = _NAMED_SERIALS if _DATE_NAME.fullmatch(column.name) else _SERIALS
+        if first <= np.nanmin(numbers) < np.nanmax(numbers) <= last:
             serials.append(column.name)
-        if len(schema.inputs) > 1 and (np.diff(numbers) == 1).all():  # It stays, since a day does that too.
+        if enough and schema.inputs[1:] and (np.diff(numbers) == 1).all():  # It stays: a day does that too.
             counters.append(column.name)
     if serials:
         notes.append(f"If a spreadsheet wrote dates as numbers in {listing(serials)}, format them as dates.")
     if counters:
         notes.append(f"{listing(counters)} rises by one a row; --ignore it if it only numbers the rows.")
-    if _heads_blocks(schema.inputs[0], values[:, 0]):
+    if enough and _heads_blocks(schema.inputs[0], values[:, 0]):
         notes.append(
             f"If an empty cell of {quote(schema.inputs[0].name)} means the same as above, fill it in."
         )

@@ -65,11 +65,6 @@ class Schema:
         return np.array([it for column in self.inputs for it in column.indicators])
 
     @cached_property
-    def is_level(self) -> Mask:
-        """Which numeric inputs are the levels of a category."""
-        return np.array([column.kind == "category" for column in self.inputs])[self.source]
-
-    @cached_property
     def positions(self) -> list[int]:
         """For each of `inputs`, its position in `names`."""
         origin = Origin("The training table", self.names)

@@ -53,13 +53,9 @@ def file_to_json(file: TrainingFile) -> dict[str, Any]:
 
 def file_from_json(stored: Any, path: str = "The model file") -> TrainingFile:
     with _reading(stored, VERSION, path):
-        roles, settings = (
-            Roles(**_frozen(stored["roles"], _ROLES)),
-            Settings(**_frozen(stored["settings"], _SETTINGS)),
-        )
-        return TrainingFile(
-            **_picked(stored, _FILE), target=_column(stored["target"]), roles=roles, settings=settings
-        )
+        target, roles = _column(stored["target"]), Roles(**_frozen(stored["roles"], _ROLES))
+        settings = Settings(**_frozen(stored["settings"], _SETTINGS))
+        return TrainingFile(**_picked(stored, _FILE), target=target, roles=roles, settings=settings)
 
 
 def from_version_1(metadata: Any, path: str = "The model file") -> tuple[Schema, TrainingFile]:

@@ -43,9 +43,8 @@ def numbers(column: Any, name: str = "y") -> Floats:
 def codes(column: Any, name: str = "groups") -> NDArray[np.intp]:
     """Labels of any type as 0, 1, 2 and so on. Each row with no label is a group by itself."""
     rows, texts = categories.spellings(_cells(column, name))
-    match_case = categories.case_matters(rows, texts)
-    levels = np.array([categories.level(text, match_case) or None for text in texts], object)
-    found = pd.factorize(levels, sort=True)[0][rows]
+    levels, _ = categories.levels(rows, texts)
+    found = pd.factorize(np.where(levels == "", np.array(None), levels), sort=True)[0][rows]
     found[found < 0] = found.max(initial=-1) + 1 + np.arange((found < 0).sum())
     return found
 

@@ -120,9 +120,7 @@ def read_training(path: Path, roles: Roles, settings: Settings) -> TrainingData:
     unlabelled = len(y) - len(rows)
     if target.kind != "category" and (totals := _totals(frame, rows, y[rows])).any():
         lines = ", ".join(map(str, frame.lines[rows[totals]][:5])) + ", ..." * int(totals.sum() > 5)
-        table.notes.append(
-            f"Skipped {table.line_word} {lines} as totals: the target is the sum of other rows'."
-        )
+        table.notes.append(f"Skipped {table.line_word} {lines} as totals: the target is the sum of others'.")
         rows = rows[~totals]
     weights = _weights(frame, roles.weight, rows)
     if not weights.all():
@@ -189,15 +187,12 @@ def _fit_target(cells: Cells, classes: bool) -> tuple[Column, NDArray[Any]]:
         values = _target_values(cells, column)
         return with_style(column, cells, values), values
     rows, texts = categories.spellings(cells)
-    match_case, spelling = categories.case_matters(rows, texts), dict[str, str]()
+    names, match_case = categories.levels(rows, texts)
     # A class is written as most of its rows write it.
-    for at in np.argsort(-np.bincount(rows), kind="stable"):
-        spelling.setdefault(categories.level(texts[at], match_case), _label(texts[at]))
+    spelling = {names[at]: _label(texts[at]) for at in np.argsort(-np.bincount(rows), kind="stable")[::-1]}
     levels = sorted(set(spelling.values()) - {""})
     if len(levels) > max(len(rows) / 2, FEW_LEVELS):
-        cells.refuse(
-            cells.filled, "is not a number, and the target's values hardly repeat, as classes would."
-        )
+        cells.refuse(cells.filled, "is not a number, and the target's values hardly repeat, as classes do.")
     column = Column(cells.name, "category", missing=column.missing, levels=levels, match_case=match_case)
     return column, _target_values(cells, column)
 
@@ -231,9 +226,8 @@ def _refuse_code(cells: Cells, y: Floats) -> None:
 def _totals(frame: Frame, rows: NDArray[np.intp], y: Floats) -> Mask:
     """Which rows are sums: a last one, of all others; or one labelled so, of those before or after it."""
     labelled = np.zeros(len(y), bool)
-    for column in filter(
-        lambda it: it.type == "string", map(frame.column, range(frame.shape[1])[:_LABEL_COLUMNS])
-    ):
+    first_columns = map(frame.column, range(frame.shape[1])[:_LABEL_COLUMNS])
+    for column in (it for it in first_columns if it.type == "string"):
         found = matching(column, r"(?i).*(?:total|summe|gesamt).*")[rows]
         if found.any():  # A bare Total that recurs is a category, as beside Male and Female.
             bare = matching(column, r"(?i)\s*(?:total|gesamt)\s*")[rows]

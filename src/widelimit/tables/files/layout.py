@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from statistics import median_high
 from typing import Any
 
 from widelimit.tables.cells import MISSING
@@ -11,8 +12,7 @@ from widelimit.tables.files.sources import Row, Splitter
 from widelimit.tables.names import column_key, fold
 from widelimit.tables.settings import SEPARATORS
 
-SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 200_000
-_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+is_number = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*").fullmatch
 _MEASURED = re.compile(r"(?!1/[a-z])[^\w\[]{0,3}\d.*")
 _BRACKETED = re.compile(r"\[.*\]|\(\D*\)")
 _RULE = re.compile(r"[-+: ]*---[-+: ]*")
@@ -21,25 +21,9 @@ _STATISTIC = re.compile(r"(median|min(imum)?|max(imum)?|s\.?d\.?|se|sem|std|st(d
 _FOOTNOTE = re.compile(r"# |```|\*|(sources?|notes?):|\(\d+ rows|$")
 
 
-def sample(lines: Iterator[str]) -> list[str]:
-    """Take as many lines as it needs to judge the layout: fewer when they are long."""
-    taken, size = [], 0
-    for line in lines:
-        taken.append(line)
-        size += len(line)
-        if len(taken) == SAMPLE_ROWS or (size > _SAMPLE_CHARACTERS and len(taken) > 4):
-            break
-    return taken
-
-
 def as_words(rows: Sequence[Row]) -> list[Row]:
     """Rows of a worksheet as text, to judge their layout by."""
     return [(line, ["" if it is None else str(it).removesuffix(".0") for it in row]) for line, row in rows]
-
-
-def is_number(cell: str) -> bool:
-    """Whether `cell` is a plain number in any style."""
-    return _NUMBER.fullmatch(cell) is not None
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -79,17 +63,13 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]
     found = [len(words.intersection(map(column_key, cells))) for _, cells in rows]
     # An index column often has no name, so the first cell always counts.
     filled = [1 + sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in rows]
-    width, typical = usual_width(rows), sorted(filled)[len(rows) // 2]
-    if any(found):
-        # A wanted name may also stand in a title above the header, or in the data below it.
-        data = [any(map(is_number, cells)) for _, cells in rows] + [False]
-        plausible = [not data[at] and 2 * filled[at] > typical for at in range(len(rows))]
-        start = max(
-            range(len(rows)), key=lambda i: (found[i], plausible[i], filled[i], data[i + 1] > data[i])
-        )
-        return start, found[start]
-    starts = (row for row, (_, cells) in enumerate(rows) if len(cells) == width and 2 * filled[row] > typical)
-    return next(starts, 0), 0
+    width, half, places = usual_width(rows), median_high(filled) / 2, range(len(rows))
+    if not any(found):
+        return next((i for i in places if len(rows[i][1]) == width and filled[i] > half), 0), 0
+    # A wanted name may also stand in a title above the header, or in the data below it.
+    data = [any(map(is_number, cells)) for _, cells in rows] + [False]
+    merits = [(found[i], not data[i] and filled[i] > half, filled[i], data[i + 1] > data[i]) for i in places]
+    return merits.index(max(merits)), max(found)
 
 
 def holds_units(rows: Sequence[Row], categories: Collection[str]) -> bool:

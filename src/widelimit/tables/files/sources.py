@@ -1,4 +1,4 @@
-"""The cells of a text file, a worksheet or a Parquet file, as libraries give them."""
+"""The cells of a text file or a worksheet, as libraries give them."""
 
 import bz2
 import codecs
@@ -6,33 +6,34 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain
+from itertools import chain
 from typing import IO, Any
 
 import chardet
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import python_calamine as calamine
 
-from widelimit.tables.arrow import mask
+from widelimit.tables.arrow import matching
 from widelimit.tables.names import fold, listing, quote
 
 Row = tuple[int, list[Any]]
-_ENCODING_SAMPLE = 2**22
+_ENCODING_SAMPLE, _LONGEST_CELL = 2**22, 2**24
 # Left to choose among all encodings, the library takes Western European text for Central European.
 _LIKELY_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-_LONGEST_CELL = 2**24
 _DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b\x08": gzip.open,
-    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"BZh\d1AY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
+_MERGED_DOWN_IN_ODS = rb'<table:table-cell(?=[^>]*rows-spanned="(?!1"))(?![^>]*columns-spanned="(?![01]"))'
 
 
 def unpacked(file: IO[bytes], name: str, start: bytes) -> IO[bytes] | None:
@@ -44,10 +45,13 @@ def unpacked(file: IO[bytes], name: str, start: bytes) -> IO[bytes] | None:
             return archive.open(members[0])
         if not any(it.endswith((".xml", ".rels")) for it in members):
             raise ValueError(f"{name} is a compressed folder of {listing(members)}; unpack the one to read.")
+        # calamine does not report these, so the cells below the first would pass for gaps.
+        if "content.xml" in members and re.search(_MERGED_DOWN_IN_ODS, archive.read("content.xml")):
+            raise ValueError(f"{name} has merged cells, which cannot be read from ods; save it as xlsx.")
     file.seek(0)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return None
-    return next((opened(file) for mark, opened in _DECOMPRESSORS.items() if start.startswith(mark)), file)
+    return next((opened(file) for mark, opened in _DECOMPRESSORS.items() if re.match(mark, start)), file)
 
 
 def decode(file: Any, encoding: str | None) -> io.TextIOWrapper:
@@ -62,14 +66,17 @@ def decode(file: Any, encoding: str | None) -> io.TextIOWrapper:
         raise ValueError(f"--encoding {quote(encoding)} is unknown; try utf-8, cp1252 or cp1251.") from None
 
 
+@dataclass
 class Splitter:
-    """Cuts blocks of lines into cells. `line` is the number of the next; a quoted cell may draw on `rest`."""
+    """Cuts blocks of lines into cells. `line` is the next one's number; `padded` drops leading spaces."""
 
-    def __init__(self, name: str, separator: str, *, padded: bool, line: int = 1) -> None:
-        self.name, self.separator, self.padded, self.line = name, separator, padded or separator == " ", line
+    name: str
+    separator: str
+    padded: bool
+    line: int = 1
 
-    def rows(self, block: list[str], rest: Iterator[str] | tuple[()] = ()) -> Iterator[Row]:
-        """The rows that hold anything. If `padded`, spaces after a separator belong to no cell."""
+    def rows(self, block: list[str], rest: Iterable[str] = ()) -> Iterator[Row]:
+        """The rows that hold anything. A quoted cell may go on in `rest`."""
         lines: Iterator[str] = chain(block, rest)
         if self.separator == " ":
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
@@ -79,19 +86,18 @@ class Splitter:
         try:
             while reader.line_num < len(block):
                 cells = next(reader)
-                if cells and (cells[0].strip() or "".join(cells).strip()):
+                if any(map(str.strip, cells)):
                     yield self.line, cells
                 self.line = first + reader.line_num
         except csv.Error as error:
-            raise ValueError(
-                f"{self.name}, line {self.line}: {error}. A cell that opens with a quotation mark must close "
-                "with one."
-            ) from None
+            remedy = "A cell that opens with a quotation mark must close with one"
+            raise ValueError(f"{self.name}, line {self.line}: {error}. {remedy}.") from None
 
     def columns(self, block: list[str], header: list[str]) -> list[pa.Array] | None:
         """The block's columns, several times as fast, if each of its lines is a full row of data."""
         data, names = "".join(block).encode(), list(map(str, range(len(header))))
-        if self.padded or not block or data.count(b'"') % 2:
+        blank = matching(pa.array(block, pa.string()), rf'[\s\pZ"{self.separator}]*')
+        if self.padded or blank.any() or data.count(b'"') % 2:
             return None
         try:
             table = pyarrow.csv.read_csv(
@@ -102,13 +108,10 @@ class Splitter:
             )
         except pa.ArrowInvalid:
             return None
-        columns = [column.combine_chunks() for column in table.columns]
-        blanks = (mask(pc.equal(pc.utf8_trim_whitespace(column), "")) for column in columns)
-        has_blank_row = all(rows.any() for rows in accumulate(blanks, np.logical_and))
-        if len(table) != len(block) or has_blank_row or pc.equal(columns[-1], header[-1]).true_count:
+        if len(table) != len(block) or pc.any(pc.equal(table.columns[-1], header[-1])).as_py():
             return None
         self.line += len(block)
-        return columns
+        return [column.combine_chunks() for column in table.columns]
 
 
 def workbook_sheets(file: IO[bytes], name: str, sheet: str | None) -> dict[str, list[Row]]:
@@ -143,6 +146,6 @@ def _sheet_rows(book: calamine.CalamineWorkbook, title: str) -> list[Row]:
             for cells in filter(None, map(rows.get, range(top, min(bottom + 1, above + len(grid))))):
                 # Across, only in rows of data: a title or a header that spans columns names just one.
                 span = range(left - beside, min(right - beside + 1, len(cells)))
-                for at in span if float in map(type, cells) else span[:1]:
+                for at in span if {int, float} & set(map(type, cells)) else span[:1]:
                     cells[at] = rows[top][left - beside]
     return [(line + 1, cells) for line, cells in rows.items()]

@@ -36,15 +36,16 @@ def level(text: str | None, match_case: bool = False) -> str:
     return text if match_case else text.casefold()
 
 
-def case_matters(rows: NDArray[np.intp], texts: list[str | None]) -> bool:
-    """Whether codes differ in case alone, as the grades A and a or the genotypes AaBb and aaBB do."""
+def levels(rows: NDArray[np.intp], texts: list[str | None]) -> tuple[NDArray[np.object_], bool]:
+    """Each text's category; and whether codes differ in case alone, as A and a or AaBb and aaBB do."""
     alike: dict[str, Counter[str]] = defaultdict(Counter)
     for text, count in zip((tidy(text or "") for text in texts), np.bincount(rows), strict=True):
         typed_so = len(text) > 2 and text in (text.lower(), text.upper(), text.title(), text.capitalize())
         if len(text) <= 6 and not typed_so and text.casefold() not in ("no", "na", "ok"):
             alike[text.casefold()][text] += count
     # One m among many M is a slip.
-    return any(len(it) > 1 and (it.total() < 6 or it.total() - max(it.values()) > 1) for it in alike.values())
+    cased = any(len(n) > 1 and (n.total() < 6 or n.total() - max(n.values()) > 1) for n in alike.values())
+    return np.array([level(text, cased) for text in texts], object), cased
 
 
 def looks_boolean(texts: Iterable[str]) -> bool:

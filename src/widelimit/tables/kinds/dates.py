@@ -1,7 +1,9 @@
-"""Dates, as seconds since 1970. pandas reads the day, the time and the offset, each by itself."""
+"""Dates, as seconds since 1970. pandas reads the day, the time and the offset, each by itself.
+
+It is given the formats: left to infer them, it is 20 times as slow, and puts Feb-70 in 2070.
+"""
 
 from contextlib import suppress
-from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,6 @@ from widelimit.tables.arrow import Mask, distinct, floats, groups, matching, rew
 from widelimit.tables.cells import Cells
 from widelimit.tables.column import YEAR, Column
 from widelimit.tables.kinds.durations import CLOCK, SECONDS_A_DAY, seconds
-from widelimit.tables.settings import DateOrder
 
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
@@ -43,7 +44,7 @@ _RESPELL = (
     (r"[^a-z\d]+", "/"),
     (r"^/|/$", ""),
 )
-_RESPELL_CLOCK = ((r"^(\d\d)(\d\d)$", r"\1\200"), (r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3"), ("^$", "0:00"))
+_RESPELL_CLOCK = ((r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3"), (":$", ""), ("^$", "0:00"))
 _RESPELL_OFFSET = (("^$", "+0"), (r"^(.\d\d?)$", r"\1:00"), (r"^\+?(-?\d+?):?(\d\d)$", r"\1:\2"))
 _CLEAR = ["%Y/%m/%d", "%d/%b/%Y", "%d/%b/%y", "%b/%d/%Y", "%b/%d/%y", "%b/%Y", "%b/%y", "%Y/%b/%d", "%Y/%b"]
 _CLEAR += ["%Y/%m", "%m/%Y", "%Y%m%d"]
@@ -71,13 +72,13 @@ def read_dates(cells: Cells, column: Column, remedy: str) -> Floats:
             cells.text[:16].cast(pa.timestamp("us", zone))
             return floats(cells.text.cast(pa.timestamp("us", zone)))
     never = matching(cells.text, r"(?:\d+[-/.]\d+[-/.])?(?:0001|9999)\b.*")  # Past what pandas 2 can hold.
-    cells = cells.without(cells.text.filter(never).to_pylist())
-    complaint = f"is not a date in a known form; write it like 2024-01-31 or 2024-01-31 18:00+01:00{remedy}."
+    serial = matching(cells.text, r"\d{5}(?:[.,]\d+)?")  # Which day is 0 differs between workbooks.
+    cells.refuse(serial, "is not a date; if it is a spreadsheet's serial number, format the column as dates.")
     parts = groups(cells.text, _SHAPE)
-    cells.refuse(cells.filled & parts["day"].is_null().to_numpy(zero_copy_only=False), complaint)
     clock, offset = rewrite(parts["clock"], *_RESPELL_CLOCK), rewrite(parts["offset"], *_RESPELL_OFFSET)
-    values = _days(cells, parts["day"], column, complaint) + seconds(clock) - seconds(offset)
-    cells.refuse(cells.filled & np.isnan(values), complaint)
+    values = _days(cells, pc.if_else(never, None, parts["day"]), column) + seconds(clock) - seconds(offset)
+    complaint = f"is not a date in a known form; write it like 2024-01-31 or 2024-01-31 18:00+01:00{remedy}."
+    cells.refuse(cells.filled & ~never & np.isnan(values), complaint)
     days = np.where(matching(parts["day"], r".*\d{4}.*"), np.nan, values / SECONDS_A_DAY)
     cells.refuse(_century_in_doubt(days, column), "could be in two centuries; write the year in full.")
     return values
@@ -90,44 +91,43 @@ def _century_in_doubt(days: Floats, column: Column) -> Mask:
     return np.abs(days - middle) > 50 * YEAR
 
 
-def _days(cells: Cells, days: pa.Array, column: Column, complaint: str) -> Floats:
+def _days(cells: Cells, days: pa.Array, column: Column) -> Floats:
     rows, written = distinct(days)
-    texts = rewrite(pc.ascii_lower(written), *_RESPELL).to_numpy(zero_copy_only=False)
-    clear = _parse(np.full(len(texts), np.nan), texts, _CLEAR)
     if _fills_a_month(written, rf"(?i){_MONTH}-(?P<number>\d\d)"):
         cells.refuse(cells.filled, "may give a day or a year; write the year in full.")
-    unclear = cells.filled & np.isnan(clear)[rows]
+    texts = rewrite(pc.ascii_lower(written), *_RESPELL)
+    unclear = matching(texts, r"\d\d?/\d\d?/\d+")
+    values = _parse(texts, matching(texts, ".+") & ~unclear, _CLEAR)[rows]
     if not unclear.any():
-        return clear[rows]
-    mark = next((sign for sign in "./" if sign in days[int(unclear.argmax())].as_py()), "-")
+        return values
+    mark = next((sign for sign in "./" if sign in written[int(unclear.argmax())].as_py()), "-")
     known = cells.origin.settings.dates or cells.style.get(f"dates{mark}")
-    orders = [known] if known else get_args(DateOrder)
-    readings = {order: _parse(clear, texts, _ORDERS[order])[rows] for order in orders}
-    failures = {order: cells.filled & np.isnan(values) for order, values in readings.items()}
-    possible = [order for order in readings if not failures[order].any()]
-    if not possible:
-        cells.refuse(max(failures.values(), key=np.argmax), complaint)
+    readings = {it: _parse(texts, unclear, _ORDERS[it])[rows] for it in ([known] if known else _ORDERS)}
+    # The orders that get furthest; a cell that none of them reads is left for the caller to name.
+    reach = {it: np.r_[unclear[rows] & np.isnan(readings[it]), True].argmax() for it in readings}
+    possible = [order for order in readings if reach[order] == max(reach.values())]
     if column.style.get(f"dates{mark}") in possible:
         possible = [column.style[f"dates{mark}"]]
     if mark == "." and "day-first" in possible:  # No country writes the month first with points.
         possible = [order for order in possible if order != "month-first"]
     if possible[1:] and possible[-1] == "year-first":
-        usual, year_first = (readings[order][unclear] for order in (possible[0], possible[-1]))
+        usual, year_first = (readings[order][unclear[rows]] for order in (possible[0], possible[-1]))
         if not _year_may_lead(written, mark, usual, year_first, column):
             possible.pop()
     advice = cells.origin.advice(f"give --dates {' or '.join(possible)}", "use pandas.to_datetime")
     for order in possible[1:]:
-        cells.refuse(unclear & (readings[order] != readings[possible[0]]), f"could be two dates; {advice}.")
+        cells.refuse(np.abs(readings[order] - readings[possible[0]]) > 0, f"could be two dates; {advice}.")
     if len(possible) == 1:
         cells.style[f"dates{mark}"] = possible[0]
-    return readings[possible[0]]
+    return np.fmax(values, readings[possible[0]])
 
 
 def _year_may_lead(written: pa.Array, mark: str, usual: Floats, year_first: Floats, column: Column) -> bool:
     """Whether 24/03/15 could well be in 2024. That is rare, except with hyphens, so it needs a sign."""
     trained = column.median * SECONDS_A_DAY
     nearer = column.stand_ins and abs(year_first - trained).mean() < abs(usual - trained).mean()
-    if nearer or np.ptp(year_first) < np.ptp(usual) or _sorted(year_first) > _sorted(usual):
+    in_order = [(np.diff(it) >= 0).all() or (np.diff(it) <= 0).all() for it in (year_first, usual)]
+    if nearer or np.ptp(year_first) < np.ptp(usual) or in_order == [True, False]:
         return True
     monthly = matching(written.drop_null(), r".*\D01").all()
     return bool(mark == "-" or monthly) and not _fills_a_month(written, r"(?P<number>\d\d?)\D.*")
@@ -143,9 +143,7 @@ def check_zone(cells: Cells, column: Column) -> None:
         local = cells.filled & ~matching(cells.text, rf"{_BEFORE_OFFSET}.*|.*(?:z|utc|gmt)")
     trained = column.style.get("zone")
     cells.refuse(local & (trained == "offset"), "has no time zone, and the training times had one; add it.")
-    cells.refuse(
-        shifted & (trained == "local"), "has a time zone, and the training times had none; remove it."
-    )
+    cells.refuse(shifted & (trained == "local"), "has a time zone, and the training times had none; drop it.")
     for way, rows in (("local", local), ("offset", shifted)):
         if rows.any():
             cells.style["zone"] = way if cells.style.get("zone", way) == way else "both"
@@ -161,16 +159,13 @@ def refuse_swapped(cells: Cells) -> None:
         cells.refuse(parts["text"].filled & swapped, complaint)
 
 
-def _parse(known: Floats, texts: np.ndarray, formats: list[str]) -> Floats:
-    values = known.copy()
+def _parse(texts: pa.Array, which: Mask, formats: list[str]) -> Floats:
+    """Seconds since 1970 by the first format that fits, for the texts in `which`."""
+    values, strings = np.full(len(texts), np.nan), texts.to_numpy(zero_copy_only=False)
     for form in formats:
-        if (unread := np.isnan(values) & pd.notna(texts)).any():
-            values[unread] = floats(pa.array(pd.to_datetime(texts[unread], format=form, errors="coerce")))
+        if (unread := which & np.isnan(values)).any():
+            values[unread] = floats(pa.array(pd.to_datetime(strings[unread], format=form, errors="coerce")))
     return values
-
-
-def _sorted(values: Floats) -> bool:
-    return bool((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all())
 
 
 def _fills_a_month(text: pa.Array, pattern: str) -> bool:

@@ -21,12 +21,11 @@ SHAPE = (
     rf"(?i){CLOCK}|{_TWO_PARTS}|-?(?:\d+ ?(?:d|days?),? \+?)?\d+:[0-5]\d:{_SECONDS}|\d+h[0-5]\d"
     rf"|-?{_AMOUNT}(?:,? ?{_AMOUNT})*|p(?:\d+d)?t(?:[\d.]+[hms])+|p\d+d"
 )
-# Spellings that pandas does not know, as those that it does.
+# Spellings that pandas does not know or misreads (it takes 1,5h for 15 hours, and PT1.5H for 5).
 _RESPELL = (
-    (r"^(\d\d?)\.(\d\d)(?:\.(\d\d))?( ?[ap]|$)", r"\1:\2:0\3\4"),
-    (r"^(\d\d?)( ?[ap])", r"\1:00:00\2"),
-    (r"^(\d+):(\d\d)( ?[ap])", r"\1:\2:00\3"),
-    (rf"{_HALF}$|^pt?|t(\d)", r"\1"),
+    (rf"^(\d\d?)(?:[:.](\d\d))?(?:[:.]({_SECONDS}))?{_HALF}$", r"\1:0\2:0\3"),
+    (r"^(\d\d?)\.(\d\d)\.", r"\1:\2:"),
+    (r"^pt?|t(\d)", r"\1"),
     (r"(\d),(\d)", r"\1.\2"),
     (r"(hr|hour|min|sec)s", r"\1"),
     (r"(\d) ?d([^a]|$)", r"\1 days\2"),
@@ -48,8 +47,7 @@ def seconds(text: pa.Array, lead: str = "hours") -> Floats:
     two_parts = (r"^(-?)(\d+:[\d.]+)$", r"\1\2:00" if lead == "hours" else r"\10:\2")
     spelt = rewrite(text, *_RESPELL, two_parts).to_numpy(zero_copy_only=False)
     values = np.asarray(pd.to_timedelta(spelt, errors="coerce") / pd.Timedelta(seconds=1))
-    noon = SECONDS_A_DAY / 2
-    afternoon = matching(text, r".*p\.?m\.?")
+    noon, afternoon = SECONDS_A_DAY / 2, matching(text, r".*p\.?m\.?")
     return np.where(matching(text, _TWELVE_HOURS), values % noon + noon * afternoon, values)[rows]
 
 

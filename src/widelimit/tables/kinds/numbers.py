@@ -14,6 +14,7 @@ from widelimit.runtime.arrays import Floats
 from widelimit.tables.arrow import Mask, distinct, floats, groups, mask, matching, rewrite
 from widelimit.tables.cells import Cells
 from widelimit.tables.column import Column
+from widelimit.tables.kinds.dates import looks_like_dates
 from widelimit.tables.names import quote
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
@@ -29,6 +30,7 @@ _DECORATED = (
 _MULTIPLES = {"k": 1e3, "K": 1e3, "m": 1e6, "M": 1e6, "mn": 1e6, "B": 1e9, "bn": 1e9}
 _MULTIPLES |= {"thousand": 1e3, "million": 1e6, "Million": 1e6, "billion": 1e9, "Billion": 1e9}
 _ALSO_UNITS = ("K", "m", "M", "mn", "B")
+_UNCLEAR = r"[^\d.,]*[1-9]\d{0,2}[.,]\d{3}(?:[^\d.,].*)?"
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -51,9 +53,10 @@ class Amounts(NamedTuple):
         return self.point | self.comma
 
     @property
-    def marks(self) -> set[str]:
-        """The decimal marks of the cells that can be read in one way only."""
-        return {mark for mark, only in ((".", ~self.comma), (",", ~self.point)) if (only & self.valid).any()}
+    def mark(self) -> str | None:
+        """The decimal mark of most of the cells that can be read in one way only, if there are any."""
+        telling = self.point[self.point != self.comma]
+        return ("point" if telling.mean() >= 0.5 else "comma") if len(telling) else None
 
 
 def amounts(text: pa.Array) -> Amounts:
@@ -113,33 +116,31 @@ def judge_numbers(text: pa.Array) -> tuple[Mask, str, dict[str, str]]:
 
 def read_numbers(cells: Cells, column: Column, remedy: str) -> Floats:
     """The column's values, with NaN where one is missing. `remedy` ends the error for a stray word."""
-    if (values := _plain(cells, column)) is not None:
-        return in_units(cells, values, column, remedy)
-    parts = amounts(cells.text)
-    cells.refuse(cells.filled & ~parts.valid, f"is not a number; correct or empty the cell{remedy}.")
-    mark = _decimal_mark(cells, parts, column)
-    digits = parts.digits
-    for old, new in (("," if mark == "." else ".", ""), (" ", ""), ("'", ""), (",", ".")):
-        digits = pc.replace_substring(digits, old, new)
-    values = floats(digits.cast(pa.float64()))
-    cells.refuse(np.abs(values) > _LARGEST, "is too large; rescale the column.")
-    return in_units(cells, values, column, remedy, parts.units)
+    comma = (cells.style.get("decimal") or _decimal_mark(cells, column)) == "comma"
+    values, units = _bare(cells.text, comma), None
+    if values is None:
+        parts = amounts(cells.text)
+        if (stray := cells.filled & ~parts.valid).any():
+            if looks_like_dates(cells.text.filter(stray)[:1]).any():
+                remedy = ", or if training has a spreadsheet's serial numbers for dates, format them as dates"
+            cells.refuse(stray, f"is not a number; correct or empty the cell{remedy}.")
+        odd = cells.filled & ~(parts.comma if comma else parts.point)
+        cells.refuse(odd, f"does not have the decimal mark ({',' if comma else '.'}) of the other cells.")
+        if not comma and _holding(parts.digits, ",").any():
+            cells.style["decimal"] = "grouped"
+        digits = rewrite(parts.digits, ("[. ']" if comma else "[, ']", ""), (",", "."))
+        values, units = floats(digits.cast("f8")), parts.units
+    cells.refuse(np.abs(values) > _LARGEST, f"is infinite or too large; correct or empty the cell{remedy}.")
+    return in_units(cells, values, column, remedy, units)
 
 
-def _plain(cells: Cells, column: Column) -> Floats | None:
+def _bare(text: pa.Array, comma: bool) -> Floats | None:
     """The values, ten times as fast, if the cells are bare digits whose only mark is the decimal one."""
-    earlier = dict(cells.style)
-    with suppress(ValueError):
-        pc.replace_substring(cells.text[:64], ",", ".").cast("f8")  # Failing is slow, so fail on a few.
-        if "decimal" not in earlier and len(marked := np.flatnonzero(matching(cells.text, r".*[.,].*"))):
-            some = cells[np.r_[marked[:128], : min(128, len(cells.text))]]
-            _decimal_mark(some, amounts(some.text), column)
-        comma = cells.style.get("decimal") == "comma"
-        if not (comma and _holding(cells.text, ".").any()):
-            values = floats((pc.replace_substring(cells.text, ",", ".") if comma else cells.text).cast("f8"))
-            if not (np.abs(values) > _LARGEST).any():
-                return values
-    cells.origin.styles[cells.position] = earlier  # The other cells may yet speak against these few.
+    with suppress(pa.ArrowInvalid):
+        if not (comma and _holding(text, ".").any()):
+            text = pc.replace_substring(text, ",", ".") if comma else text
+            text[:64].cast("f8")  # Failing is slow, so fail on a few.
+            return floats(text.cast("f8"))
     return None
 
 
@@ -147,47 +148,40 @@ def _holding(text: pa.Array, sign: str) -> Mask:
     return mask(pc.match_substring(text, sign))
 
 
-def _decimal_mark(cells: Cells, parts: Amounts, column: Column) -> str:
-    marks = {"point": ".", "grouped": ".", "comma": ",", None: ""}
-    earlier = marks[cells.style.get("decimal")]
-    shown = parts.marks | set(earlier)
-    if len(shown) > 1:
-        mark = earlier or ("." if parts.point.sum() >= parts.comma.sum() else ",")
-        odd = cells.filled & ~(parts.point if mark == "." else parts.comma)
-        cells.refuse(odd, f"does not have the decimal mark ({mark}) of the column's other cells.")
-    # 1.234 and 1,234 are each valid with both marks, and a thousand times larger with one of them.
-    dotted, commas = (_holding(parts.digits, sign) for sign in ".,")
-    unclear = (dotted | commas) & parts.point & parts.comma
-    if not shown and unclear.any():
-        trained = marks[column.style.get("decimal")] if column.style.get("decimal") != "point" else ""
-        shown = _settle(cells, parts, bool(dotted.any()), trained)
-        advice = cells.origin.advice("give --decimal point or comma", "convert the column to numbers")
-        cells.refuse(unclear & (len(shown) != 1), f"may hold decimals or thousands; {advice}.")
-    if shown:
-        cells.style["decimal"] = "comma" if shown == {","} else "grouped" if commas.any() else "point"
-    return "," if shown == {","} else "."
+def _decimal_mark(cells: Cells, column: Column) -> str | None:
+    """Settle the column's decimal mark, once it has a cell that needs one."""
+    marked = cells.text.filter(matching(cells.text, r".*[.,].*"))
+    if not len(marked):
+        return None
+    mark = amounts(marked[:128]).mark or amounts(marked.filter(~matching(marked, _UNCLEAR))).mark
+    if not mark and (unclear := matching(cells.text, _UNCLEAR)).any():
+        mark = cells.origin.settings.decimal or _hinted_mark(cells, unclear, column)
+    return mark and cells.style.setdefault("decimal", mark)
 
 
-def _settle(cells: Cells, parts: Amounts, dotted: bool, trained: str) -> set[str]:
-    """The decimal marks that anything speaks for, when no cell of the column does."""
+def _hinted_mark(cells: Cells, unclear: Mask, column: Column) -> str:
+    """The one mark that anything speaks for, when no cell does: 1.234 and 1,234 are valid with either."""
     origin = cells.origin
-    if origin.settings.decimal:
-        return {"." if origin.settings.decimal == "point" else ","}
+    parts = amounts(cells.text.take(np.r_[np.flatnonzero(unclear)[:1000], np.flatnonzero(~unclear)[:1000]]))
+    dotted = _holding(parts.digits, ".").any()
+    trained = {"comma": {"comma"}, "grouped": {"point"}}.get(column.style.get("decimal", ""), set())
     # A program that writes 1.200 for 1.2 would not write 15 for 15.000.
     grouped = all(matching(parts.digits, form).any() for form in (r".*[.,]\d\d0", r"[-+]?[1-9]\d*"))
-    marks = {"," if dotted else "."} if grouped else set()
+    marks = {"comma" if dotted else "point"} if grouped else set()
     if dotted and not (origin.separator or grouped or trained):
-        return {"."}
+        return "point"
     # Whoever writes decimal commas separates cells with semicolons or tabs.
-    if dotted and origin.separator and (origin.separator not in ";\t" or len(origin.header) == 1):
-        marks.add(".")
-    if not dotted and matching(parts.units, "[$£]").any():
-        marks.add(".")
+    by_commas = origin.separator and (origin.separator not in ";\t" or len(origin.header) == 1)
+    if by_commas if dotted else matching(parts.units, "[$£]").any():
+        marks.add("point")
     if origin.marks is None:
         columns = (Cells.of(cells.frame, at)[:1000] for at in range(len(origin.header)))
         others = (amounts(it.text.drop_null()) for it in columns if it.stored_as == "text")
-        origin.marks = set().union(*(other.marks for other in others if other.valid.all()))
-    return marks | (origin.marks or set(trained))
+        origin.marks = {other.mark for other in others if other.mark and other.valid.all()}
+    marks |= origin.marks or trained
+    advice = origin.advice("give --decimal point or comma", "convert the column to numbers")
+    cells.refuse(unclear & (len(marks) != 1), f"may hold decimals or thousands; {advice}.")
+    return marks.pop()
 
 
 def in_units(
