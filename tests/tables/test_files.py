@@ -129,6 +129,13 @@ def test_workbook_dates_and_errors(read, tmp_path):
         read(tmp_path / "t.xlsx")
 
 
+def test_thousands_points_in_a_workbooks_text(read, tmp_path):
+    pd.DataFrame({"x": [1, 2], "y": ["215.000", "31.770"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(ValueError, match=r"row 2, column 'y'.*--decimal"):
+        read(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx", decimal="comma").target.tolist() == [215_000, 31_770]
+
+
 def test_merged_cells(read, tmp_path):
     index = pd.MultiIndex.from_product([["north", "south"], ["a", "b", "c"]], names=["region", "shop"])
     pd.DataFrame({"y": range(6)}, index).to_excel(tmp_path / "t.xlsx", startrow=2, startcol=1)

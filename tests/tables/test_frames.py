@@ -108,6 +108,7 @@ def test_rows_of_mixed_values():
         (pd.DataFrame({"a": ["1", "2", "x"]}), "row 2, column 'a': 'x' is not a number.*category type"),
         (pd.DataFrame({"a": ["01/02/2024", "03/04/2024"]}), "pandas.to_datetime"),
         (pd.DataFrame({"a": [*pd.date_range("2024-01-10", periods=3), "13/01/2024"]}), "row 3.*look swapped"),
+        (pd.DataFrame({"a": ["43.113", "8.231"], "b": ["0,5", 2]}), "column 'a'.*decimals or thousands"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "2 columns called 'a'"),
         (pd.DataFrame({"id": [1, 2, 3]}), "'id' was left out: it is an identifier"),
     ],

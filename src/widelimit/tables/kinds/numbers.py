@@ -168,14 +168,13 @@ def _hinted_mark(cells: Cells, unclear: Mask, column: Column) -> str:
     # A program that writes 1.200 for 1.2 would not write 15 for 15.000.
     grouped = all(matching(parts.digits, form).any() for form in (r".*[.,]\d\d0", r"[-+]?[1-9]\d*"))
     marks = {"comma" if dotted else "point"} if grouped else set()
-    if dotted and not (origin.separator or grouped or trained):
-        return "point"
-    # Whoever writes decimal commas separates cells with semicolons or tabs.
-    by_commas = origin.separator and (origin.separator not in ";\t" or len(origin.header) == 1)
-    if by_commas if dotted else matching(parts.units, "[$£]").any():
+    # Whoever writes decimal commas parts cells with semicolons or tabs. A sheet holds 1.234 as a number.
+    by_commas = origin.separator not in (";", "\t") or len(origin.header) == 1
+    usual = by_commas if origin.separator else not (origin.is_file or grouped or trained)
+    if usual if dotted else matching(parts.units, "[$£]").any():
         marks.add("point")
     if origin.marks is None:
-        columns = (Cells.of(cells.frame, at)[:1000] for at in range(len(origin.header)))
+        columns = (it[:1000] for at in range(len(origin.header)) for it in Cells.of(cells.frame, at).parts)
         others = (amounts(it.text.drop_null()) for it in columns if it.stored_as == "text")
         origin.marks = {other.mark for other in others if other.mark and other.valid.all()}
     marks |= origin.marks or trained
