@@ -34,6 +34,7 @@ def test_every_kernel_matches_finite_differences(neuron, formula, inputs):
     rng = np.random.default_rng(0)
     x, weights = rng.normal(size=(14, inputs)) / np.sqrt(inputs), rng.normal(size=14)
     theta = rng.normal(size=(neuron.parameters(inputs), 5))
+    moves, pulls = rng.normal(size=(3, *theta.shape)), rng.normal(size=(3, 14))
 
     def jacobian(at):
         return differences(lambda t: formula(x, t), at, 1e-4)
@@ -41,7 +42,8 @@ def test_every_kernel_matches_finite_differences(neuron, formula, inputs):
     def kernels(x, theta):
         at = neuron.at(x, theta)
         first = at.values(), at.output(), at.jacobian(), at.gradient(weights), at.kernel(at)
-        return *first, at.hessian(weights), at.sharpening(weights)
+        products = at.push(moves), at.push(moves[:1]), at.pull(pulls), at.pull(pulls[:1])
+        return *first, at.hessian(weights), at.sharpening(weights), *products
 
     expected = (
         formula(x, theta),
@@ -51,6 +53,8 @@ def test_every_kernel_matches_finite_differences(neuron, formula, inputs):
         np.einsum("npj,mpj->nm", jacobian(theta), jacobian(theta)) / 5,
         differences(lambda t: np.tensordot(weights, jacobian(t), 1), theta, 1e-4),
         differences(lambda t: weights @ (jacobian(t) ** 2).sum(axis=1), theta, 1e-4),
+        *(np.einsum("npj,qpj->qn", jacobian(theta), some) / 5 for some in (moves, moves[:1])),
+        *(np.tensordot(some, jacobian(theta), 1) for some in (pulls, pulls[:1])),
     )
     with jax.enable_x64(True):
         for found, wanted in zip(jax.jit(kernels)(x, theta), expected, strict=True):

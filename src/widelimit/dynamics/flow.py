@@ -17,7 +17,6 @@ from numpy.typing import ArrayLike
 from widelimit.numerics import multistep
 from widelimit.numerics.stiff import LEADING_MODES, MOST_EXACT_ROWS, StiffPart
 from widelimit.problem.data import Rule
-from widelimit.problem.features import Features
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats, bucket
 from widelimit.runtime.compilation import compiled, precision
@@ -90,12 +89,6 @@ class Path:
         return np.average(thetas, axis=0, weights=np.repeat(np.diff(knots), 2)).astype(thetas.dtype)
 
 
-def stiff_part(features: Features, rule: Rule, basis: Array | None) -> StiffPart:
-    """The coupling through the residual. Its multipliers carry a factor √weight, to keep it symmetric."""
-    jacobian = features.jacobian() * jnp.sqrt(rule.weights)[:, None, None]
-    return StiffPart(jacobian.reshape(len(jacobian), -1), features.neurons, basis)
-
-
 def own_force(neuron: AnyNeuron, forces: Forces, residual: Array, theta: Array) -> Array:
     """The forces on each particle besides E[r∇σ] and injected noise."""
     rule = forces.rule
@@ -124,7 +117,7 @@ def _attempt(
     tolerance: Array,
 ) -> tuple[_State, Array]:
     """Try one step; return the next state, and the size of the step or 0 if it was rejected."""
-    rule, root = forces.rule, jnp.sqrt(forces.rule.weights)
+    rule, root = forces.rule, jnp.sqrt(forces.rule.weights)  # Multipliers carry it, to keep K symmetric.
     size = jnp.where(
         state.remaining <= state.sizes[0], state.remaining, jnp.minimum(state.sizes[0], state.remaining / 2)
     )
@@ -142,14 +135,14 @@ def _attempt(
         angle = jnp.arccos(jnp.clip(1 - 2 * (state.remaining - size) / duration, -1, 1))
         force += jnp.tensordot(jnp.cos(angle * jnp.arange(len(forces.noise))), forces.noise, 1)
     known = multistep.combine(step.known, state.history) + step.length * force
-    stiff = stiff_part(features, rule, state.basis)
+    stiff = StiffPart(features, root, state.basis)
     top_rate = stiff.top_rate()
     # An unstable step size has no lag to speak of. Go on without one, so that the caller can report it.
     lag = jnp.where(forces.finite.lag * top_rate < 1, forces.finite.lag, 0)
     # The residual lags behind the whole motion, so that the fixed points stay those of the flow.
-    lagging = (known - lag * force).reshape(1, -1)
-    excess = stiff.solve(step.length - lag, -(root * guessed_residual)[None], guess.reshape(1, -1), lagging)
-    theta = known - step.length * stiff.pull(excess).reshape(known.shape)
+    lagging = known - lag * force
+    excess = stiff.solve(step.length - lag, -(root * guessed_residual)[None], guess[None], lagging[None])
+    theta = known - step.length * stiff.pull(excess)[0]
     residual = jnp.where(root > 0, -excess[0] / root, guessed_residual)
 
     # The explicit terms limit the step, whatever the error estimate says.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from widelimit.runtime.arrays import Floats
 
@@ -67,14 +68,13 @@ def interpolate(times: Floats, values: Floats, wanted: Floats) -> Floats:
     """The cubic through the four `values` (first axis) nearest in time to each of `wanted`."""
     points = min(4, len(times))
     first = np.clip(np.searchsorted(times, wanted) - 2, 0, len(times) - points)
-    near = times[first[:, None] + np.arange(points)]
-    result = base = values[first]
-    for point in range(1, points):
-        others = np.delete(near, point, axis=1)
-        weight = np.prod((wanted[:, None] - others) / (near[:, point, None] - others), axis=1)
-        weight = weight.astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
-        result = result + weight * (values[first + point] - base)
-    return result
+    near = first[:, None] + np.arange(points)
+    knots, own = times[near], np.eye(points, dtype=bool)
+    gaps = np.where(own, 1, knots[:, :, None] - knots[:, None])
+    weights = np.where(own, 1, (wanted[:, None] - knots)[:, None] / gaps).prod(axis=2)
+    rows = weights.astype(values.dtype).ravel(), near.ravel(), points * np.arange(len(wanted) + 1)
+    matrix = sparse.csr_array(rows, shape=(len(wanted), len(times)))
+    return (matrix @ values.reshape(len(times), -1)).reshape(len(wanted), *values.shape[1:])
 
 
 def defects(steps: Step, integrals: Floats, rates: Floats) -> Floats:

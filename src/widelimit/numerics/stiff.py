@@ -1,5 +1,7 @@
 """The implicit part of a step of dy/ds = −Jᵀg + …, where g is linear in y and J has few stiff rows."""
 
+from typing import Any, Protocol
+
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
@@ -9,31 +11,44 @@ MOST_EXACT_ROWS = 32
 LEADING_MODES = 16
 
 
-def _against(states: Array, matrix: Array) -> Array:
-    # For one state XLA would transpose the whole matrix, unless it is asked for a matrix-vector product.
-    return (matrix @ states[0])[None] if len(states) == 1 else states @ matrix.T
+class Jacobian(Protocol):
+    """A matrix J of (rows, *a state's shape), which is never stored."""
+
+    neurons: int
+
+    def push(self, moves: Array) -> Array:
+        """J y/neurons, for each state y along the first axis."""
+
+    def pull(self, coefficients: Array) -> Array:
+        """Jᵀg, for each g along the first axis."""
+
+    def kernel(self, other: Any) -> Array:
+        """J Jᵀ/neurons."""
 
 
 class StiffPart:
-    """The matrix J (rows, size), with g = J y/count + constant, and an orthonormal `basis` (rows, modes)
-    near the leading eigenvectors of K = J Jᵀ/count. With no basis, every row is implicit.
+    """A `Jacobian` with each row times its `scale`, where g = J y/neurons + constant, and an orthonormal
+    `basis` (rows, modes) near the leading eigenvectors of its kernel K. With no basis, every row is implicit.
 
-    States y and multipliers g are rows of their arrays.
+    States y and multipliers g lie along the first axis of their arrays.
     """
 
-    def __init__(self, jacobian: Array, count: int, basis: Array | None) -> None:
-        self._jacobian, self._count, self.basis = jacobian, count, basis
-        self._leading = jacobian if basis is None else basis.T @ jacobian
-        self._cross = self._leading @ jacobian.T / count
-        self.reduced = self._cross if basis is None else self._cross @ basis
+    def __init__(self, jacobian: Jacobian, scale: Array, basis: Array | None) -> None:
+        self._jacobian, self._scale, self.basis = jacobian, scale, basis
+        if basis is None:
+            self.reduced = self._cross = jacobian.kernel(jacobian) * jnp.outer(scale, scale)
+        else:
+            self._leading = self.pull(basis.T)
+            self._cross = self.push(self._leading)
+            self.reduced = self._cross @ basis
 
     def push(self, states: Array) -> Array:
-        """J y/count."""
-        return _against(states, self._jacobian) / self._count
+        """J y/neurons."""
+        return self._jacobian.push(states) * self._scale
 
     def pull(self, multipliers: Array) -> Array:
         """Jᵀg."""
-        return multipliers @ self._jacobian
+        return self._jacobian.pull(multipliers * self._scale)
 
     def solve(
         self, length: Array, at_guess: Array | None, guess: Array, known: Array, kick: Array | None = None
@@ -52,9 +67,8 @@ class StiffPart:
         at_guess = self.push(guess) if at_guess is None else at_guess
         inside = at_guess @ self.basis
         outside = at_guess - inside @ self.basis.T
-        free = (
-            inside + _against(known - guess, self._leading) / self._count - length * outside @ self._cross.T
-        )
+        moved = jnp.tensordot(known - guess, self._leading, ([1, 2], [1, 2])) / self._jacobian.neurons
+        free = inside + moved - length * outside @ self._cross.T
         return outside + (free - kicked) @ inverse @ self.basis.T
 
     def refreshed_basis(self) -> tuple[Array | None, Array]:

@@ -26,6 +26,12 @@ def _thin_product(left: Array, right: Array, most_terms: int) -> Array:
     return sum((left[:, term, None] * right[term] for term in range(1, len(right))), left[:, :1] * right[0])
 
 
+def _against(left: Array, right: Array) -> Array:
+    """`left @ right.T`."""
+    # For one row XLA would transpose the whole matrix, unless it is asked for a matrix-vector product.
+    return (right @ left[0])[None] if len(left) == 1 else left @ right.T
+
+
 class Features(ABC):
     """σ(x, θ) and its derivatives in θ, for rows `x` (rows, inputs) and `theta` (parameters, neurons).
 
@@ -71,6 +77,16 @@ class Features(ABC):
     def force(self, weights: Array, residual: Array) -> Array:
         """The force E[r∇σ] of rows with these weights on each neuron, of shape (parameters, neurons)."""
         return self.gradient(weights * residual)
+
+    def push(self, moves: Array) -> Array:
+        """How `moves` (count, parameters, neurons) of the weights change the `output`: (count, rows)."""
+        return (
+            _against(moves.reshape(len(moves), -1), self.jacobian().reshape(len(self.x), -1)) / self.neurons
+        )
+
+    def pull(self, coefficients: Array) -> Array:
+        """The `gradient` for each row of `coefficients` (count, rows): (count, parameters, neurons)."""
+        return jnp.tensordot(coefficients, self.jacobian(), 1)
 
     def kernel(self, other: "Features") -> Array:
         """The tangent kernel meanⱼ ∇σ(x, θⱼ)·∇σ(x', θⱼ), of shape (rows, other's rows)."""
@@ -124,6 +140,25 @@ class DenseFeatures(Features):
         if not self._has_amplitude:
             return hidden
         return jnp.concatenate([(coefficients @ self._activity)[None], hidden])
+
+    def push(self, moves: Array) -> Array:
+        hidden, slopes = moves[:, self._has_amplitude :], self._slope * self._amplitudes
+        if len(moves) == 1:
+            total = (slopes * _thin_product(self._augmented, hidden[0], self._most_terms)).sum(axis=1)[None]
+        else:
+            by_weight = (hidden.reshape(-1, self.neurons) @ slopes.T).reshape(*hidden.shape[:2], -1)
+            total = (by_weight * self._augmented.T).sum(axis=1)
+        if self._has_amplitude:
+            total += _against(moves[:, 0], self._activity)
+        return total / self.neurons
+
+    def pull(self, coefficients: Array) -> Array:
+        if len(coefficients) == 1:
+            return self.gradient(coefficients[0])[None]
+        hidden = jnp.tensordot(coefficients[:, None] * self._augmented.T, self._slope * self._amplitudes, 1)
+        if not self._has_amplitude:
+            return hidden
+        return jnp.concatenate([(coefficients @ self._activity)[:, None], hidden], axis=1)
 
     def sharpening(self, coefficients: Array) -> Array:
         # |∇σ|² = act² + a²·act'²·|(x, 1)|², without its first term if there is no amplitude.

@@ -12,11 +12,12 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from widelimit.dynamics.flow import Forces, Path, stiff_part
+from widelimit.dynamics.flow import Forces, Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.fluctuation.adjoint.sweep import each_particle
 from widelimit.fluctuation.observables import Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.multistep import interpolate
+from widelimit.numerics.stiff import StiffPart
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import whole_number
 from widelimit.problem.neurons import AnyNeuron
@@ -43,19 +44,18 @@ def _step(
     displacements: Array,
 ) -> Array:
     """One step of the midpoint rule. `draws` (2, paths, rows) are normal increments for rows and labels."""
-    rule, root, paths = forces.rule, jnp.sqrt(forces.rule.weights), len(masses)
+    rule, root = forces.rule, jnp.sqrt(forces.rule.weights)
     features = neuron.at(rule.x, theta)
-    stiff = stiff_part(features, rule, basis)
+    stiff = StiffPart(features, root, basis)
     hessian = features.hessian(rule.weights * residual) - jnp.eye(len(theta))[..., None] * forces.decay
     # These increments of the G-process have the covariance (3.4).
     kick = residual * (draws[0] - jnp.outer(draws[0] @ root, root)) + jnp.sqrt(rule.noise_variance) * draws[1]
     by_masses = root * (masses @ features.values().T) / features.neurons
     middle = displacements
     for _ in range(2):  # The curvature is explicit, so it needs a second look at the middle.
-        guess = middle.reshape(paths, -1)
-        known = (displacements + size / 2 * each_particle(hessian, middle)).reshape(paths, -1)
-        excess = stiff.solve(size / 2, stiff.push(guess) + by_masses, guess, known, kick / 2)
-        middle = (known - stiff.pull((size * excess + kick) / 2)).reshape(middle.shape)
+        known = displacements + size / 2 * each_particle(hessian, middle)
+        excess = stiff.solve(size / 2, stiff.push(middle) + by_masses, middle, known, kick / 2)
+        middle = known - stiff.pull((size * excess + kick) / 2)
     return 2 * middle - displacements
 
 

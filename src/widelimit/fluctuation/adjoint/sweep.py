@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from widelimit.dynamics.flow import Forces, Path, stiff_part
+from widelimit.dynamics.flow import Forces, Path
 from widelimit.fluctuation.observables import Probe
 from widelimit.numerics import multistep
 from widelimit.numerics.spectral import relaxation
+from widelimit.numerics.stiff import StiffPart
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import compiled, loop_over, precision
@@ -44,8 +45,8 @@ def each_particle(matrices: Array, vectors: Array) -> Any:
 
 @compiled("neuron")
 def _frozen(neuron: AnyNeuron, forces: Forces, theta: Array, basis: Array | None, gradients: Array) -> Any:
-    stiff = stiff_part(neuron.at(forces.rule.x, theta), forces.rule, basis)
-    return stiff.reduced, stiff.push(gradients.reshape(len(gradients), -1))
+    stiff = StiffPart(neuron.at(forces.rule.x, theta), jnp.sqrt(forces.rule.weights), basis)
+    return stiff.reduced, stiff.push(gradients)
 
 
 @compiled("neuron")
@@ -65,11 +66,10 @@ def _step_back(
         hessian = features.hessian(rule.weights * residual) - jnp.eye(len(theta))[..., None] * forces.decay
         force = each_particle(hessian, guess)
         known += length * (force if source is None else force + source)
-        stiff, kick = stiff_part(features, rule, basis), (amplitudes * defect) @ modes.T
-        flat = guess.reshape(len(values), -1), known.reshape(len(values), -1)
-        response = stiff.solve(length - forces.finite.lag, None, *flat, kick)
+        stiff, kick = StiffPart(features, root, basis), (amplitudes * defect) @ modes.T
+        response = stiff.solve(length - forces.finite.lag, None, guess, known, kick)
         total = length * response + kick
-        ring = ring.at[index % 3].set(known - stiff.pull(total).reshape(known.shape))
+        ring = ring.at[index % 3].set(known - stiff.pull(total))
         values -= (reach * root * total) @ features.values()
         velocity = features.force(rule.weights, residual) - forces.decay * theta
         drift -= forces.finite.lag * reach * length * (force * velocity).mean(axis=2).sum(axis=1)
