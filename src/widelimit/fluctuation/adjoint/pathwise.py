@@ -19,7 +19,7 @@ from widelimit.fluctuation.adjoint.steps import (
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, row_seconds, run_seconds
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Observables
-from widelimit.fluctuation.runs import PlainRuns, RunDetails
+from widelimit.fluctuation.runs import PlainRuns, RunDetails, usual_runs
 from widelimit.fluctuation.variances import Variance
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Rule, Table
@@ -34,7 +34,9 @@ _COUNTED_TWICE, _INTERACTION_ERROR = 0.6, 0.35
 _SCATTER_ERROR, _WIDTH_ERROR, _LEAST_ERROR = 0.25, 1.0, 0.005
 _CONTRADICTION = 3.5  # Standard errors between the derivatives and the runs' own sample variance.
 _USUAL_ERROR, _BIAS_SHARE, _FEWEST_RUNS = 0.06, 1.3, 4
-_MARGIN = 0.9  # Further runs are risked only if they promise this much less than the error that they need.
+_LEAST_SHARE = (
+    0.25  # Of the wanted precision, 1/error², that derivatives must give. Plain runs give the rest.
+)
 _WORST_JACKKNIFE = 0.2  # Past this error, bootstrap runs give the variance from the data.
 _ROWS_PER_PASS = 256
 
@@ -90,7 +92,8 @@ class _Derivatives:
         self.init_share = ratio(np.maximum(neurons - stacked("injected"), 0).mean(axis=0), total)
         scatter = ratio(each.var(axis=0, ddof=1), total**2)
         # A few runs often agree by chance at one query, but seldom at all; and neurons are never all alike.
-        scatter = np.maximum(scatter, scatter.mean(axis=-1, keepdims=True)) * (1 + 2 / (len(each) - 1))
+        scatter = np.maximum(scatter, scatter.mean(axis=-1, keepdims=True))
+        scatter *= 1 + 2 / (max(len(each), _FEWEST_RUNS) - 1)
         self.scatter = np.maximum(scatter, 2 * ratio(neurons.mean(axis=0), total) ** 2 / width)
         self.bias = _INTERACTION_ERROR * interactions + _SCATTER_ERROR * self.scatter + _WIDTH_ERROR / width
         self.bias = np.where(np.isfinite(each).all(axis=0), np.hypot(self.bias, _LEAST_ERROR), np.inf)
@@ -114,48 +117,57 @@ def _blend(theory: Variance, sample: Variance) -> Variance:
     return Variance(trust * theory.value + (1 - trust) * sample.value, theory.error * np.sqrt(trust))
 
 
-def _groups_needed(
-    found: _Derivatives, sample: Variance, counts: Floats, rtol: float | None, acceptable: float
-) -> int:
-    """The least of these `counts` of groups that should reach the goal, after a blend with the `sample`."""
+def _plan(
+    found: _Derivatives, runs: PlainRuns, counts: Floats, rtol: float | None, acceptable: float
+) -> tuple[int, int]:
+    """One of these `counts` of groups, and a number of plain runs, that reach the goal in the least time."""
     judge, worst, counts = np.max if rtol else np.median, rtol or acceptable, counts.round()
-    errors = np.array(
-        [judge(ratio(e * sample.error, np.hypot(e, sample.error))) for e in map(found.error, counts)]
-    )
-    if not (errors[0] <= worst or errors[-1] <= _MARGIN * worst) or not found.bias.max() < 1:
+    own, sample = np.array([found.error(count).ravel() for count in counts]), runs.variance().error.ravel()
+    missing = np.maximum(1 - (worst / own) ** 2, 0)
+    plain = np.maximum(len(runs) * judge(missing * (sample / worst) ** 2, axis=1), len(runs))
+    errors = judge(ratio(own * sample, np.hypot(own, sample)), axis=1)
+    useful = (errors <= worst) | (judge(missing, axis=1) <= 1 - _LEAST_SHARE)
+    useful &= plain <= max(usual_runs(runs.problem, runs.size, rtol), len(runs))
+    if not useful.any() or not found.bias.max() < 1:
         raise UnresolvedError(
             "The adjoint explodes here, or the network is too narrow or its steps too noisy for it: a linear "
             f"law may be {min(found.bias.max(), 9.99):.0%} off. Leave method='auto', or raise rtol."
         )
-    # More runs cannot remove the bias, so by default they stop once it takes over.
-    goal = rtol or min(acceptable, max(_USUAL_ERROR, _BIAS_SHARE * judge(found.bias), errors[-1]))
-    return int(counts[np.argmax(errors <= goal)])
+    seconds = counts * group_seconds(runs.problem, runs.observables) + plain * runs.seconds
+    best = np.argmin(np.where(useful, seconds, np.inf))
+    if plain[best] == len(runs) and not rtol:
+        # Derivatives are cheap here, so by default they go on until their bias takes over.
+        best = max(best, np.argmax(errors <= max(_USUAL_ERROR, _BIAS_SHARE * judge(found.bias), errors[-1])))
+    return int(counts[best]), math.ceil(plain[best])
 
 
 def solve_pathwise(runs: PlainRuns, *, rtol: float | None, acceptable: float, seconds: float) -> Law:
-    """The law that the derivatives of new runs give, blended with the variance of the given `runs`.
+    """The law that the derivatives of new runs give, blended with the variance of plain `runs`.
 
     Args:
-        runs: A few plain runs.
+        runs: A few plain runs. More are added where they buy precision for less than derivatives do.
         rtol: The wanted error at every query.
         acceptable: Without `rtol`, the largest error at a typical query that is worth returning.
-        seconds: The most nominal time to spend, after the first group.
+        seconds: The most nominal time to spend on derivatives, after the first group.
 
     Raises:
         UnresolvedError: As soon as such an error is out of reach.
     """
-    problem, sample = runs.problem, runs.variance()
-    most = max(int(seconds / group_seconds(problem, runs.observables)), _fewest_groups(problem))
+    problem, fewest = runs.problem, _fewest_groups(runs.problem)
+    most = max(int(seconds / group_seconds(problem, runs.observables)), fewest)
     groups: list[Terms] = []
-    wanted = 1
+    wanted, plain = 1, len(runs)
     with np.errstate(over="ignore", invalid="ignore"):
-        while wanted > len(groups):
-            groups += _groups(runs, range(len(groups), wanted))
+        while wanted > len(groups) or plain > len(runs):
+            if wanted > len(groups):
+                groups += _groups(runs, range(len(groups), min(wanted, max(3 * len(groups), 1))))
+            else:
+                runs.extend(max(plain, math.ceil(1.1 * len(runs))))
             found = _Derivatives(runs, groups)
-            needed = _groups_needed(found, sample, np.geomspace(len(groups), most, 32), rtol, acceptable)
-            wanted = min(max(needed, _fewest_groups(problem)), 3 * len(groups))
+            counts = np.geomspace(max(len(groups), fewest), most, 32)
+            wanted, plain = _plan(found, runs, counts, rtol, acceptable)
     alone = found.error(len(groups))
-    value, error = _blend(Variance(found.value, alone), sample)
+    value, error = _blend(Variance(found.value, alone), runs.variance())
     readings = np.concatenate([found.readings, runs.samples[:, 0]])
     mean, mean_error = readings.mean(axis=0), np.sqrt(value / len(readings))
     details = _PathwiseDetails(runs, value, len(groups), found.init_share, alone)
