@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
+from widelimit.fluctuation.variances import with_nearby
 
 RNG = np.random.default_rng(0)
 Y = RNG.normal(size=6)
@@ -42,6 +43,16 @@ def test_nearby_iterates_save_runs_and_keep_the_error_honest():
     scores = np.array([(law.variance[0] / sgd - 1) / law.error[0] for law in laws])
     assert abs(scores.mean()) < 1
     assert 0.5 < scores.std() < 1.6
+
+
+def test_nearby_iterates_do_not_flatten_a_peak_at_the_last_step():
+    offsets = np.r_[0, np.arange(1, 9), -np.arange(1, 9)] / 40
+    variance = np.exp(2 * offsets - 12 * offsets**2)  # Its logarithm averages 0.18 below the peak.
+    draws = np.random.default_rng(1).normal(size=(40, 128, 17, 5)) * np.sqrt(variance)[:, None]
+    value, error = np.transpose([with_nearby(samples, offsets) for samples in draws], (1, 0, 2))
+    assert abs(np.log(value).mean()) < 0.03
+    assert 0.7 < np.sqrt(np.mean((np.log(value) / error) ** 2)) < 1.4
+    assert error.mean() < 0.06  # The last step alone gives 0.125.
 
 
 def test_times_and_test_functions_come_from_the_nearest_steps():

@@ -163,7 +163,7 @@ class PlainRuns:
         numbers = range(len(self), lanes * math.ceil(until / lanes))
         if not numbers:
             return
-        if len(self) and self._gain(with_nearby(self.samples)) < _LEAST_NEARBY_GAIN:
+        if len(self) and self._gain(with_nearby(self.samples, self._offsets)) < _LEAST_NEARBY_GAIN:
             self._forget_nearby()
         try:
             more = self.train(numbers, extra=True)
@@ -183,7 +183,7 @@ class PlainRuns:
 
     def variance(self) -> Variance:
         """The estimate from the runs so far."""
-        nearby = with_nearby(self.samples)
+        nearby = with_nearby(self.samples, self._offsets)
         if self._starts is None or not _MOST_PILOT_RUNS <= len(self) < _MOST_RUNS_WITH_START:
             return nearby
         inherited = inherited_share(self.samples[:, 0], self._starts) >= _LEAST_INHERITED
@@ -213,7 +213,7 @@ class PlainRuns:
         usual = usual_runs(self.problem, self.size, rtol)
         # By default, the steps past the end that nearby iterates need count towards the cap.
         most = min(_MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
-        if self._gain(with_nearby(self.samples)) >= _LEAST_NEARBY_GAIN:
+        if self._gain(with_nearby(self.samples, self._offsets)) >= _LEAST_NEARBY_GAIN:
             most = int(most / (1 + _NEARBY_SHARE + _READING_SHARE))
         most = _MOST_TAIL_COST * usual if rtol else most
         first = max(math.ceil(usual / self._gain(self.variance())), min(usual, _LEAST_USUAL_RUNS))

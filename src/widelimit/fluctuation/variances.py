@@ -13,6 +13,7 @@ from widelimit.runtime.arrays import Floats, chunks, pad, ratio
 from widelimit.runtime.compilation import precision
 
 _NEARBY_DISAGREEMENT = 3.0  # Standard errors past which nearby iterates describe other times, not this one.
+_CHANCE_BEND = 2.0  # Squared standard errors of the parabola that are put down to chance.
 INITIAL_NEURONS, _QUERIES_PER_CALL = 8192, 8
 _SECONDS_PER_QUERY = 3e-4
 
@@ -34,24 +35,31 @@ class Variance(NamedTuple):
         return Variance(*(np.where(better, theirs, ours) for ours, theirs in zip(self, other, strict=True)))
 
 
-def with_nearby(samples: Floats) -> Variance:
-    """The variance at the first offset of `samples` (runs, offsets, ...), helped by others that agree.
+def with_nearby(samples: Floats, offsets: Floats) -> Variance:
+    """The variance at the first of the `offsets` of `samples` (runs, offsets, ...), helped by the others.
 
     The last batches shake a prediction afresh at every few steps, so nearby iterates are further samples.
+    The offsets are symmetric, so a mean of logarithms cancels steady growth or decay. A peak or a trough
+    would bias it, so it moves to the middle of a fitted parabola as far as the runs show one.
     """
-    (runs, offsets), alone = samples.shape[:2], Variance.of(samples[:, 0])
-    if offsets == 1:
+    runs, alone = len(samples), Variance.of(samples[:, 0])
+    if len(offsets) == 1:
         return alone
     squares = (samples - samples.mean(axis=0)) ** 2 * (runs / (runs - 1))
     each = squares.mean(axis=0)
-    shares = ratio(squares, each)
-    pooled = shares.mean(axis=1)
-    # The offsets are symmetric, so a geometric mean cancels steady growth or decay. The rest is its bias.
-    with np.errstate(divide="ignore"):
-        value = np.exp(np.log(each).mean(axis=0) + shares.var(axis=1).mean(axis=0) / (2 * runs))
-    error, noise = (part.std(axis=0, ddof=1) / runs**0.5 for part in (pooled, pooled - shares[:, 0]))
-    agree = (value > 0) & (np.abs(ratio(alone.value, value) - 1) <= _NEARBY_DISAGREEMENT * noise)
-    return alone.where(agree, Variance(value, np.maximum(error, alone.error / offsets**0.5)))
+    shares, varies = ratio(squares, each), each.min(axis=0) > 0
+    logs = np.log(np.where(varies, each, 1)) + shares.var(axis=1).mean(axis=0) / (2 * runs)
+
+    def noise(weights: Floats) -> Floats:
+        return np.tensordot(weights, shares, (0, 1)).std(axis=0, ddof=1) / runs**0.5
+
+    flat = np.full(len(offsets), 1 / len(offsets))
+    bend = np.linalg.pinv(np.column_stack([np.ones_like(offsets), offsets**2]))[0] - flat
+    seen = float(np.mean(ratio(np.tensordot(bend, logs, 1) ** 2, noise(bend) ** 2)))
+    weights = flat + bend * (1 - _CHANCE_BEND / max(seen, _CHANCE_BEND))
+    value, apart = np.exp(np.tensordot(weights, logs, 1)), noise(weights - (offsets == 0))
+    agree = varies & (np.abs(ratio(alone.value, value) - 1) <= _NEARBY_DISAGREEMENT * apart)
+    return alone.where(agree, Variance(value, np.maximum(noise(weights), alone.error / len(offsets) ** 0.5)))
 
 
 def start_is_cheap(problem: Problem, observables: Observables) -> bool:
