@@ -4,6 +4,9 @@ NEWEST_PYTHON ?= 3.15
 BIN := .venv/bin
 PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 
+# Packages are installed without bytecode. Each of the many test processes would otherwise compile them again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-oldest test-newest lint docs wheel
 
 demo: .venv/package
