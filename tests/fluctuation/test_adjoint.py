@@ -226,3 +226,6 @@ def test_a_feature_of_the_target_between_the_nodes_is_found():
     variance = 0.02 / 8 * 1.5 * np.mean(x**2 * ((y - slope * x) ** 2 + 0.01))
     assert abs(variance / law.variance[0] - 1) < 3 * law.error[0] < 0.1
     assert law.mean[0] == pytest.approx(slope, rel=1e-3)
+    assert wl.flow(wl.Problem(network, data, wl.SGD(0.02, 2000, 8)), particles=16).predict(
+        [1.0]
+    ) == pytest.approx(slope, rel=1e-3)

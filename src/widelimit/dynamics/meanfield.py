@@ -14,16 +14,19 @@ from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import finite_array, real_number, whole_number
 from widelimit.problem.data import Data, Table
 from widelimit.problem.distributions import Independent, Normal
+from widelimit.problem.rules import resolving_rule
 from widelimit.problem.spec import SGD, Problem, checked_problem
 from widelimit.runtime.arrays import Floats, bucket
 from widelimit.runtime.errors import DivergenceError
+
+_RULE_TOLERANCE = 1e-3
 
 
 class Resolution(NamedTuple):
     """How finely parameters, data and time are resolved."""
 
     particles: int
-    nodes: int
+    nodes: int | None  # None: as many as the target needs, for a lone cloud that no other can check.
     tolerance: float
     double: bool  # float32 is twice as fast, and its rounding is far below the error of a loose tolerance.
 
@@ -86,9 +89,13 @@ def follow(
         noise = _noise_paths(training, rng, theta.shape, resolution.tolerance)
         theta, noise = np.concatenate([theta, theta], axis=-1), np.concatenate([noise, -noise], axis=-1)
     step = 0.0 if limit else training.step_size
+    if resolution.nodes is None:
+        rule = resolving_rule(problem.data, usual_nodes(problem.data, level=1), rng, _RULE_TOLERANCE)
+    else:
+        rule = problem.data.rule(resolution.nodes, rng, variant)
     path = integrate_flow(
         problem.network.neuron,
-        problem.data.rule(resolution.nodes, rng, variant),
+        rule,
         np.ascontiguousarray(theta, np.float64 if resolution.double else np.float32),
         training.weight_decay,
         training.duration,
@@ -163,7 +170,7 @@ def flow(
         problem: Its width, batch size, injected noise and averaging play no part in that equation.
         seed: Scrambles the particles. The gap between two seeds shows the error.
         particles: How many stand for the law of a neuron; a power of two is best.
-        nodes: The rows of the quadrature rule for a `Population`.
+        nodes: The rows of the quadrature rule for a `Population`; by default, as many as its target needs.
         tolerance: The relative error allowed in one time step.
 
     Raises:
@@ -174,7 +181,7 @@ def flow(
     problem.require_mean_field("flow")
     resolution = Resolution(
         whole_number("particles", particles),
-        usual_nodes(problem.data, level=1) if nodes is None else whole_number("nodes", nodes),
+        None if nodes is None else whole_number("nodes", nodes),
         real_number("tolerance", tolerance, positive=True, most=0.1),
         double=True,
     )

@@ -17,16 +17,16 @@ from widelimit.equilibrium.dual import Dual, Expansion
 from widelimit.equilibrium.objective import Decays, Form, Potential, prior_draw, starting_point
 from widelimit.equilibrium.relaxation import relaxed
 from widelimit.problem.checks import input_rows, real_number, whole_number
-from widelimit.problem.data import Data, Rule, Table
+from widelimit.problem.data import Data, Rule
 from widelimit.problem.neurons import AnyNeuron
+from widelimit.problem.rules import MOST_NODES, resolving_rule
 from widelimit.runtime.arrays import Floats, bucket, pad
 from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError, UnresolvedError
 from widelimit.runtime.memory import require_memory
 
 _NUMBERS_PER_BLOCK = 2**18
-_NODES_PER_INPUT, _MOST_NODES = 32, 1024
-_RULE_TOLERANCE = 1e-3  # Relative to the root mean square of the target.
+_NODES_PER_INPUT, _RULE_TOLERANCE = 32, 1e-4
 _BATCHES = 8
 _SNAPSHOT_NEURONS, _FEWEST_SNAPSHOTS, _MOST_SNAPSHOTS = 2**14, 8, 64
 _SETTLED_STEPS, _FORGETTING = 100, 0.98  # Of the test for instability.
@@ -146,20 +146,6 @@ def _require_stable(chain: _Chain, step_size: float) -> None:
         )
 
 
-def _rules(data: Data, rng: np.random.Generator) -> tuple[Rule, Rule]:
-    """The rows to train on, enough for a population's target; and denser ones, to judge the result by."""
-    nodes = min(_NODES_PER_INPUT**data.dim, _MOST_NODES)
-    rule = data.rule(nodes, rng)
-    if isinstance(data, Table):
-        return rule, rule
-    densest = data.rule(2 * _MOST_NODES, np.random.default_rng(0))
-    tolerance = _RULE_TOLERANCE * np.sqrt(densest.weights @ densest.target**2)
-    while nodes < _MOST_NODES and rule.gap_to(densest) > tolerance:
-        nodes *= 2
-        rule = data.rule(nodes, rng)
-    return rule, densest if nodes == _MOST_NODES else data.rule(2 * nodes, np.random.default_rng(0))
-
-
 def langevin(
     data: Data,
     x: ArrayLike,
@@ -214,7 +200,7 @@ def langevin(
     rng = np.random.default_rng([whole_number("seed", seed, least=0), 1])
     if start is None:
         theta = prior_draw(objective, temperature, theta.shape[1], rng)
-    rule, denser = _rules(objective.data, rng)
+    rule = resolving_rule(objective.data, min(_NODES_PER_INPUT**data.dim, MOST_NODES), rng, _RULE_TOLERANCE)
     needed = 12 * (steps // every) * len(x) + 24 * (len(rule.x) + len(x)) * theta.shape[1]
     require_memory(needed, "Langevin dynamics", "raise record_every, or use fewer rows, queries or neurons")
 
@@ -238,6 +224,7 @@ def langevin(
             records.append(np.asarray(predictions)[due, : len(x)])
             if until in snapshot_steps:
                 snapshots.append(np.asarray(chain.theta))
+    denser = resolving_rule(objective.data, 2 * len(rule.x), rng, _RULE_TOLERANCE)  # To judge the result by.
     dual = Dual.on(objective, denser, temperature)
     return LangevinRun(
         objective.network(snapshots[-1]), np.concatenate(records), dual, x, np.array(snapshots)

@@ -19,6 +19,7 @@ from widelimit.equilibrium.objective import Objective
 from widelimit.equilibrium.relaxation import relaxed, solve_on_draws
 from widelimit.equilibrium.solution import GibbsSolution
 from widelimit.equilibrium.swarm import Swarm
+from widelimit.problem.rules import resolving_rule
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.executors import ordered_map
@@ -98,7 +99,8 @@ def solve_with_particles(
     """The minimiser, to `tolerance` relative to the scale of y."""
 
     def attempt(effort: int) -> tuple[Dual, list[_Annealed], Tilt]:
-        dual = Dual.on(objective, objective.data.rule(_POPULATION_ROWS * effort, rng), temperature)
+        rule = resolving_rule(objective.data, _POPULATION_ROWS * effort, rng, tolerance / 100)
+        dual = Dual.on(objective, rule, temperature)
         if len(dual.x) > _MOST_ROWS:
             raise UnresolvedError(
                 f"Particles serve at most {_MOST_ROWS:,} rows; got {len(dual.x):,}. Use a sample."

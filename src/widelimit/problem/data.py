@@ -249,7 +249,8 @@ class Population:
         """The number of inputs."""
         return self.inputs.dim or 1
 
-    def _labels(self, x: Floats) -> Floats:
+    def labels(self, x: Floats) -> Floats:
+        """The target at each row of `x`, without noise."""
         target = pin_scalar("target", self.target, (self.dim,))
         with precision(x.dtype):
             labels = np.asarray(_targets(target, pad(x, bucket(len(x), 256), repeat=True)))[: len(x)]
@@ -273,7 +274,7 @@ class Population:
         for rng in rngs if of > count else ():
             rng.bit_generator.advance((of - count) * self.dim)  # type: ignore[attr-defined]
         noise = np.array([rng.standard_normal(count, np.float32) for rng in rngs])
-        return x, self._labels(x.reshape(-1, self.dim)).reshape(noise.shape) + self.noise * noise
+        return x, self.labels(x.reshape(-1, self.dim)).reshape(noise.shape) + self.noise * noise
 
     def rule(self, nodes: int, rng: np.random.Generator, variant: int = 0) -> Rule:
         """A quadrature rule of at most `nodes` rows: a product rule, or Sobol points for many inputs.
@@ -287,7 +288,7 @@ class Population:
         else:
             x = match_moments(self.inputs.from_uniform(sobol(rng, nodes, self.dim)), *self.inputs.moments())
             weights = np.full(nodes, 1 / nodes)
-        return Rule(x, self._labels(x), weights, self.noise**2)
+        return Rule(x, self.labels(x), weights, self.noise**2)
 
 
 Data = Table | Population

@@ -9,7 +9,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.flow import Forces, Path, own_force
-from widelimit.dynamics.meanfield import Resolution, follow, training_time, usual_nodes
+from widelimit.dynamics.meanfield import Resolution, follow, training_time
 from widelimit.fluctuation.adjoint.noise import BatchNoise
 from widelimit.fluctuation.adjoint.sweep import Sweep
 from widelimit.fluctuation.observables import Observables, Queries, evaluate, observe, require_differentiable
@@ -112,9 +112,7 @@ def backward(
         )
     observables = observe(problem, x, None)
     require_differentiable(problem, observables)
-    resolution = Resolution(
-        whole_number("particles", particles), usual_nodes(problem.data, 1), _TOLERANCE, double=False
-    )
+    resolution = Resolution(whole_number("particles", particles), None, _TOLERANCE, double=False)
     with single_blas_thread():
         path = follow(
             problem, np.random.default_rng(whole_number("seed", seed, least=0)), resolution, limit=limit

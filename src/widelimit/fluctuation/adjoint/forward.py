@@ -13,7 +13,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.flow import Forces, Path
-from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
+from widelimit.dynamics.meanfield import Resolution, follow
 from widelimit.fluctuation.adjoint.sweep import each_particle
 from widelimit.fluctuation.observables import Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.multistep import interpolate
@@ -99,7 +99,7 @@ def forward(
     result = np.empty((paths, *observables.shape))
     strength = problem.network.width * training.step_size / training.batch_size
     with single_blas_thread(), precision(np.float32):
-        resolution = Resolution(particles, usual_nodes(problem.data), _TOLERANCE, double=False)
+        resolution = Resolution(particles, None, _TOLERANCE, double=False)
         path = follow(problem, rng, resolution, limit=True, injected=False)
         knots, probes = _knots(path, when), [evaluate(observables, path.at(time)) for time in when]
         for part in chunks(paths, _PATHS_PER_CALL):
