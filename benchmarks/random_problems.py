@@ -69,7 +69,7 @@ def _stable_step(network, data, batch, rng):
     return 2 / worst
 
 
-def draw(seed):
+def draw(seed, most_work=MOST_WORK):
     """A problem and its queries. Its step may lie past the edge of stability; see `with_smaller_step`."""
     shapes, rng = np.random.default_rng([0, seed // SHARING]), np.random.default_rng([1, seed])
     most_steps = 0
@@ -77,7 +77,7 @@ def draw(seed):
         width, batch, inputs = _count(shapes, 1, 5000), _count(shapes, 1, 128), _count(shapes, 1, 30)
         activation = str(shapes.choice(["tanh", "tanh", "tanh", "sigmoid", "softplus", "gelu", "erf"]))
         slow = activation in ("softplus", "gelu")
-        most_steps = MOST_WORK / (batch * (width * (inputs + 10 + 30 * slow) + 400 * inputs))
+        most_steps = most_work / (batch * (width * (inputs + 10 + 30 * slow) + 400 * inputs))
     neuron, steps = wl.Dense(activation, bool(shapes.random() < 0.85)), _count(rng, 3, min(most_steps, 3000))
     data, queries = _data(rng, inputs)
     init = None if rng.random() < 0.4 else wl.Normal(_spread(rng, 1e-3, 3))
@@ -105,10 +105,10 @@ class Truth(NamedTuple):
     mean_error: np.ndarray
 
 
-def checked(seed, cache=None):
+def checked(seed, cache=None, most_work=MOST_WORK):
     """A problem that trains without diverging, its queries, and the `Truth`, which a folder may `cache`."""
-    drawn, x = draw(seed)
-    file = cache and Path(cache) / f"{seed}.npz"
+    drawn, x = draw(seed, most_work)
+    file = cache and Path(cache) / f"{seed}-{most_work:g}.npz"
     if file and file.exists():
         truth = Truth(**np.load(file))
         return with_smaller_step(drawn, int(truth.cuts)), x, truth

@@ -1,20 +1,24 @@
 """Whether `solve` states its errors honestly, and what it costs beside an ensemble that is as accurate."""
 
 import argparse
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import count, islice
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from common import print_table
-from random_problems import MEMBERS, Truth, checked, misses
+from random_problems import MEMBERS, MOST_WORK, Truth, checked, draw, misses
 
 import widelimit as wl
 from widelimit.fluctuation.adjoint.solve import solve_adjoint
 from widelimit.fluctuation.cost import run_seconds
 from widelimit.fluctuation.observables import observe
+
+COSTLY = 0.01, 0.08  # Nominal seconds of a run: enough for the tangent method to pay.
 
 
 class Case(NamedTuple):
@@ -111,14 +115,20 @@ def figures(name, cases):
 
 def cases_of(arguments):
     solver = flow_alone if arguments.part == "flow" else default_solve
-    for seed in range(arguments.first, arguments.first + arguments.problems):
-        drawn = checked(seed, arguments.cache)
+    seeds, most_work = count(arguments.first), MOST_WORK
+    if arguments.part == "costly":
+        most_work = np.inf
+        seeds = (seed for seed in seeds if COSTLY[0] < run_seconds(draw(seed, most_work)[0]) < COSTLY[1])
+    for done, seed in enumerate(islice(seeds, arguments.problems), 1):
+        drawn = checked(seed, arguments.cache, most_work)
         try:
             if case := solver(seed, *drawn):
+                cost, miss = case.seconds / case.ensemble, np.max(misses(case.law, case.truth))
+                print(f"{seed}, {case.way}: cost {cost:.2f}, {miss:.1f} errors off", file=sys.stderr)
                 yield case
         except wl.DivergenceError:  # At the edge of stability, a run can diverge although 500 others did not.
             print(f"Problem {seed} was refused: one of its runs diverged.", flush=True)
-        if seed % 30 == 29:
+        if done % 30 == 0:
             jax.clear_caches()
 
 
@@ -156,9 +166,14 @@ def teacher():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["random", "flow", "teacher"], default="random")
+    parser.add_argument("part", nargs="?", choices=["random", "costly", "flow", "teacher"], default="random")
     parser.add_argument("--problems", type=int, default=200)
-    parser.add_argument("--first", type=int, default=0, help="the first seed; fit constants from 1000 on")
+    parser.add_argument(
+        "--first",
+        type=int,
+        default=200,
+        help="the first seed; choices were made on 0 to 199 and from 1000 on",
+    )
     parser.add_argument("--cache", help="a folder that keeps the real runs' moments")
     arguments = parser.parse_args()
     if arguments.part == "teacher":
