@@ -89,7 +89,6 @@ def test_arrays_lose_no_column(convert):
     np.testing.assert_array_equal(values, matrix)
     np.testing.assert_array_equal(schema.values(convert(matrix)), matrix)
     assert schema.source.tolist() == [0, 1, 2, 2, 3]
-    assert schema.indicator.tolist() == [False, False, False, True, False]
 
 
 def test_rows_of_mixed_values():

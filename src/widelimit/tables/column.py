@@ -69,16 +69,11 @@ class Column:
     stand_ins: list[float] = field(default_factory=list)
 
     @property
-    def indicators(self) -> list[bool]:
-        """For each of its inputs, whether that is 0 or 1."""
-        if self.kind == "category":
-            return [True] * (self.own_levels + self.shares_input)
-        return [self.kind == "boolean"] + [False] * 2 * len(self.cycles) + [True] * self.marks_gaps
-
-    @property
     def width(self) -> int:
         """How many inputs it becomes."""
-        return len(self.indicators)
+        if self.kind == "category":
+            return self.own_levels + self.shares_input
+        return 1 + 2 * len(self.cycles) + self.marks_gaps
 
     def encode(self, values: Floats, inputs: Floats) -> None:
         """Write the inputs for `values` into `inputs`, which is (rows, width) and holds zeros."""

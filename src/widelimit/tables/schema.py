@@ -60,11 +60,6 @@ class Schema:
         return len(self.source)
 
     @cached_property
-    def indicator(self) -> Mask:
-        """Which numeric inputs are 0 or 1: levels, booleans and the marks of gaps."""
-        return np.array([it for column in self.inputs for it in column.indicators])
-
-    @cached_property
     def positions(self) -> list[int]:
         """For each of `inputs`, its position in `names`."""
         origin = Origin("The training table", self.names)
