@@ -53,6 +53,17 @@ def test_it_recovers_the_law_of_the_labels(calibrated, name):
     assert -0.01 < np.mean(truth.logpdf(y) - law.log_density(y)) < 0.03
 
 
+@pytest.mark.parametrize("noisy", [lambda u: u > 1.1, lambda u: np.abs(u - 0.2) < 0.3], ids=["jump", "band"])
+def test_a_sharp_change_in_the_noise_is_covered_on_both_sides(calibrated, noisy):
+    def labels(X, seed):
+        return stats.norm(X[:, 0], np.where(noisy(X[:, 1]), 1.0, 0.07)).rvs(random_state=seed)
+
+    X, new = inputs(0, 1200), inputs(1, 6000)
+    inside = covered(calibrated(X, labels(X, 0), lambda x: x[:, 0]).at(new), labels(new, 1))
+    assert 0.85 < inside[noisy(new[:, 1])].mean() < 0.94
+    assert 0.87 < inside[~noisy(new[:, 1])].mean() < 0.94
+
+
 def test_two_modes_leave_a_valley_between_them(calibrated):
     rng, X = np.random.default_rng(0), inputs(0, 2000)
     y = X[:, 0] + rng.choice([-1, 1], 2000) + 0.15 * rng.normal(size=2000)

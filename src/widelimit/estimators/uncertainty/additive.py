@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,9 @@ _ITERATIONS = 8
 # Fitted constants; benchmarks/error_bars.py scores a change to them.
 _INPUT_WEIGHTS = (0.15, 0.7)
 _DEGREES_OF_FREEDOM = 5.0
+# A term that spans this much is tried with fine knots, and keeps them if the held-out loss falls clearly.
+_STRONG_RANGE, _CLEAR_GAIN, _MOST_REFINED = 0.7, 10.0, 3
+_ROWS_PER_FINE_KNOT, _MOST_FINE_KNOTS, _FINE_GAIN = 25, 48, 4.0
 
 
 def knots(values: Floats, count: int) -> Floats:
@@ -81,42 +86,70 @@ class Additive:
             total += np.interp(features[:, index], self.knots[index], self.heights[index])
         return np.clip(total, *self.limits)
 
-    @classmethod
+    @staticmethod
     def fit(
-        cls, features: Floats, leading: int, likelihood: Likelihood, weights: Floats, part: Indices
-    ) -> tuple[Self, Floats]:
+        features: Floats, leading: int, likelihood: Likelihood, weights: Floats, part: Indices
+    ) -> tuple["Additive", Floats]:
         """The sum, and its value at each row when fitted without that row's `part`.
 
-        The parts choose the penalty, and how much heavier it is on all but the `leading` features.
+        The parts choose the penalty, how much heavier it is on all but the `leading` features, and whether
+        the strongest terms get many more knots, as a jump or a narrow band needs.
         """
-        count = 4 if len(features) < 1500 else 8
-        places = [knots(column, count) for column in features.T]
+        places = [knots(column, 4 if len(features) < 1500 else 8) for column in features.T]
         for index in np.flatnonzero([len(each) > 2 for each in places])[_MOST_BENT:]:
             places[index] = places[index][[0, -1]]
-        bases = [_basis(each, column) for each, column in zip(places, features.T, strict=True)]
-        design = np.hstack([_at(*term) for term in zip(features.T, places, bases, strict=True)])
         weights = weights * effective_count(weights) / weights.sum()
-        centre = weights @ design / weights.sum()
-        design -= centre
-        owner = np.repeat(np.arange(len(bases)), [basis.shape[1] for basis in bases])
-        gram, fits = design.T * weights @ design, []
-        for input_weight in _INPUT_WEIGHTS:
-            gains = np.where(owner < leading, 1, input_weight)
-            values, vectors = np.linalg.eigh(gram * np.outer(gains, gains))
-            rotation = gains[:, None] * vectors
-            rotated = np.column_stack([np.ones(len(design)), design @ rotation]).astype(np.float32)
-            solutions, held = _cross_fitted(rotated, np.r_[weights.sum(), values], likelihood, weights, part)
-            losses = weights @ likelihood.loss(held)
-            best = int(losses.argmin())
-            fits.append((losses[best], solutions[0, best], rotation @ solutions[1:, best], held[:, best]))
-        _, constant, slopes, held = min(fits, key=lambda fit: fit[0])
-        heights = [basis @ slopes[owner == index] for index, basis in enumerate(bases)]
-        heights[0] += constant - centre @ slopes
-        places, heights = (
-            [np.pad(a, (0, count - len(a)), "edge") for a in each] for each in (places, heights)
-        )
-        limits = knots(constant + design @ slopes, 2)[[0, -1]]
-        return cls(np.array(places), np.array(heights), limits), np.clip(held.astype(np.float64), *limits)
+        fitted = partial(_fitted, features, likelihood, weights, part)
+        gains = (np.where(np.arange(len(places)) < leading, 1, weight) for weight in _INPUT_WEIGHTS)
+        best = min((fitted(places, each) for each in gains), key=attrgetter("loss"))
+        count = min(len(features) // _ROWS_PER_FINE_KNOT, _MOST_FINE_KNOTS)
+        ranges = np.ptp(best.sum.heights, axis=1) * [len(each) > 2 for each in places]
+        for index in np.argsort(-ranges)[:_MOST_REFINED]:
+            if ranges[index] < _STRONG_RANGE or count <= len(places[index]):
+                break
+            finer, gain = best.places.copy(), best.gains.copy()
+            finer[index], gain[index] = knots(features[:, index], count), _FINE_GAIN
+            if (trial := fitted(finer, gain)).loss < best.loss - _CLEAR_GAIN:
+                best = trial
+        return best.sum, np.clip(best.held.astype(np.float64), *best.sum.limits)
+
+
+class _Fit(NamedTuple):
+    """A sum at the penalty that suits held-out rows best. A term's penalty is that over its gain squared."""
+
+    places: list[Floats]
+    gains: Floats
+    sum: Additive
+    held: Floats
+    loss: float
+
+
+def _fitted(
+    features: Floats,
+    likelihood: Likelihood,
+    weights: Floats,
+    part: Indices,
+    places: list[Floats],
+    gains: Floats,
+) -> _Fit:
+    bases = [_basis(each, column) for each, column in zip(places, features.T, strict=True)]
+    design = np.hstack([_at(*term) for term in zip(features.T, places, bases, strict=True)])
+    centre = weights @ design / weights.sum()
+    design -= centre
+    owner = np.repeat(np.arange(len(bases)), [basis.shape[1] for basis in bases])
+    values, vectors = np.linalg.eigh(design.T * weights @ design * np.outer(gains[owner], gains[owner]))
+    rotation = gains[owner, None] * vectors
+    rotated = np.column_stack([np.ones(len(design)), design @ rotation]).astype(np.float32)
+    solutions, held = _cross_fitted(rotated, np.r_[weights.sum(), values], likelihood, weights, part)
+    losses = weights @ likelihood.loss(held)
+    best = int(losses.argmin())
+    constant, slopes = solutions[0, best], rotation @ solutions[1:, best]
+    heights = [basis @ slopes[owner == index] for index, basis in enumerate(bases)]
+    heights[0] += constant - centre @ slopes
+    count = max(2, *map(len, places))
+    padded = (np.array([np.pad(a, (0, count - len(a)), "edge") for a in each]) for each in (places, heights))
+    total = Additive(next(padded), next(padded), knots(constant + design @ slopes, 2)[[0, -1]])
+    return _Fit(places, gains, total, held[:, best], float(losses[best]))
 
 
 def _basis(places: Floats, column: Floats) -> Floats:
