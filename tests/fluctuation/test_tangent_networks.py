@@ -12,6 +12,8 @@ import widelimit as wl
 from widelimit.fluctuation.tangent import layers
 from widelimit.fluctuation.tangent.accuracy import Accuracy
 from widelimit.fluctuation.tangent.agreement import contradiction
+from widelimit.fluctuation.tangent.calibration import _effective_modes
+from widelimit.fluctuation.tangent.runs import train_runs
 from widelimit.fluctuation.tangent.sites import Sites, split_loss
 from widelimit.runtime.archive import read_archive, write_archive
 
@@ -35,6 +37,17 @@ PROBLEMS = {
 PROBLEM = PROBLEMS["cosine"]
 
 
+@pytest.fixture(autouse=True)
+def no_other_activations(monkeypatch):
+    """Trying each one on the given weights compiles a program for it. The tests of `interop` do that."""
+    monkeypatch.setattr("widelimit.interop.fit.ACTIVATIONS", ())
+
+
+def members(problem, count, seed=0):
+    """Through the program that `ensemble` and `solve` use; `train` would compile another."""
+    return [run[0] for run in train_runs(problem, seed, range(count), [], None)]
+
+
 @cache
 def truth(name):
     return wl.ensemble(PROBLEMS[name], QUERIES, members=160, seed=100)
@@ -42,7 +55,11 @@ def truth(name):
 
 @cache
 def three(name, seed=0):
-    return [wl.train(PROBLEMS[name], seed=seed, member=member) for member in range(3)]
+    return members(PROBLEMS[name], 3, seed)
+
+
+def sample_variance(networks, x):
+    return np.var([network.predict(x) for network in networks], axis=0, ddof=1)
 
 
 def ratios(law, name):
@@ -71,15 +88,52 @@ def test_three_networks_give_the_law_without_settings(name):
     assert 0.45 < np.median(misses) < 0.9  # 0.67 for a normal law.
 
 
+def test_the_level_of_jitter_is_that_of_many_networks():
+    """Twelve trials are held against their own plain variances, which are unbiased and share their luck."""
+    trials, real = [three("constant rate", seed) for seed in range(12)], truth("constant rate").variance
+    ours = np.mean([wl.linearise(networks, NUMBERS).law(QUERIES).variance / real for networks in trials])
+    plain = np.mean([sample_variance(networks, QUERIES) / real for networks in trials])
+    assert 0.72 < ours / plain < 1.12  # Jitter comes in bursts, of which the fit takes a little too little.
+
+
 def test_class_weights_that_we_are_not_told_of_are_neither_refused_nor_overstated():
     rare = NOISY[:, 0] > 1.2
     weighted = wl.Table(X, rare, 0.25 + 3.5 * rare)
     problem = wl.Problem(wl.MLP((96,)), weighted, wl.Adam(3e-3, 25, 32), "cross_entropy")
     real = wl.ensemble(problem, QUERIES, members=64, seed=100).variance
-    trials = ([wl.train(problem, seed=seed, member=member) for member in range(3)] for seed in range(5))
-    laws = [wl.linearise(networks, wl.Table(X, rare)).law(QUERIES) for networks in trials]
+    laws = [wl.linearise(members(problem, 3, seed), wl.Table(X, rare)).law(QUERIES) for seed in range(5)]
     assert 0.85 < np.mean([np.median(law.std / np.sqrt(real)) for law in laws]) < 1.15
     assert np.mean([np.abs(real / law.variance - 1) < 3 * law.error for law in laws]) > 0.9
+
+
+def test_networks_that_agree_by_luck_on_unscaled_inputs_get_a_wide_error():
+    """One mode carries the spread, so the luckiest quarter of the triples show a small part of it."""
+    scales, offsets = [10, 3, 1, 20, 1], [50, 0, 0, 100, 0]
+    table, x = wl.Table(X * scales + offsets, 20 + 8 * NUMBERS.y), QUERIES * scales + offsets
+    problem = replace(PROBLEM, data=table, training=wl.Adam(3e-3, 25, 32))
+    networks = members(problem, 96)
+    real = sample_variance(networks, x)
+    triples = [networks[start : start + 3] for start in range(0, 96, 3)]
+    luckiest = sorted(triples, key=lambda each: sample_variance(each, x).mean())[:8]
+    laws = [wl.linearise(each, table).law(x) for each in luckiest]
+    assert np.median([law.variance / real for law in laws]) < 0.4
+    # One triple in twenty may miss, which is a fifth of these.
+    assert np.mean([np.abs(real / law.variance - 1) < 3 * law.error for law in laws]) > 0.7
+    assert all("more networks" in law.reason for law in laws)
+    assert "more networks" not in wl.linearise(three("cosine"), NUMBERS).reason
+
+
+@pytest.mark.parametrize(("runs", "modes"), [(3, 1), (3, 4), (6, 1)])
+def test_error_allows_for_a_level_that_few_modes_set(runs, modes):
+    """The theory has the right shape, and takes its level from the runs."""
+    rng, covered = np.random.default_rng(0), []
+    factor = np.eye(modes).repeat(3, axis=0)
+    for values in rng.normal(size=(300, runs, 1, modes)) @ factor.T:
+        half = np.full(len(factor), values.var(axis=0, ddof=1).mean() / 2)
+        accuracy = Accuracy(0.02, 0.02, 0.02, modes=_effective_modes(factor, values))
+        variance, stated, _ = accuracy.blend(half, half, values)
+        covered.append(np.abs(1 / variance - 1) < 3 * stated)
+    assert 0.92 < np.mean(covered) < 0.995
 
 
 def test_jitter_is_found_only_at_a_constant_rate():
@@ -108,7 +162,7 @@ def test_covariance_and_draws_match_real_runs():
     np.testing.assert_allclose(
         np.cov(law.sample(8000).reshape(-1, 36).T) / scale, covariance / scale, atol=0.07
     )
-    real = np.array([wl.train(problem, seed=100, member=k).predict(x) for k in range(100)])
+    real = np.array([network.predict(x) for network in members(problem, 100, seed=100)])
     real = np.corrcoef((real - real.mean(axis=2, keepdims=True)).reshape(-1, 36).T)
     apart = np.arange(36) // 3 != np.arange(36)[:, None] // 3
     assert np.corrcoef((covariance / scale)[apart], real[apart])[0, 1] > 0.6
@@ -118,11 +172,11 @@ def test_covariance_and_draws_match_real_runs():
 @pytest.mark.parametrize("name", ["cosine", "classes"])
 def test_data_variance_and_influence_match_retraining(name):
     problem, rng = PROBLEMS[name], np.random.default_rng(0)
-    law = wl.linearise(three(name), problem.data).law(QUERIES)
+    law, *others = (wl.linearise(three(name, seed), problem.data).law(QUERIES) for seed in range(3))
     real = (
         wl.ensemble(problem, QUERIES, members=100, seed=100, bootstrap=True).variance - truth(name).variance
     )
-    assert 0.8 < np.median(law.data_variance / real) < 1.35
+    assert 0.8 < np.median([each.data_variance / real for each in (law, *others)]) < 1.3
     assert np.mean(np.abs(real / law.data_variance - 1) < 3 * law.data_error) > 0.9
 
     def mean(weights):
@@ -140,7 +194,7 @@ LONG = replace(PROBLEM, training=replace(COSINE, epochs=250))
 
 
 def test_true_settings_add_replays_and_false_ones_are_left_out():
-    networks = [wl.train(LONG, member=member) for member in range(3)]
+    networks = members(LONG, 3)
     bare, replayed = (wl.linearise(networks, NUMBERS, each).law(QUERIES) for each in (None, LONG.training))
     assert "replays" in replayed.reason
     assert np.median(replayed.error) < 0.85 * np.median(bare.error)
@@ -163,7 +217,7 @@ def test_solve_counts_the_users_networks_and_checks_the_recipe():
     theirs = three("cosine", 1)
     law = wl.solve(PROBLEM, QUERIES, networks=theirs)
     runs = round(np.median(law.variance / law.mean_error**2))
-    ours = [wl.train(PROBLEM, member=member) for member in range(runs - 3)]
+    ours = members(PROBLEM, runs - 3)
     np.testing.assert_allclose(
         law.mean, np.mean([each.predict(QUERIES) for each in theirs + ours], 0), atol=2e-3
     )
@@ -173,7 +227,7 @@ def test_solve_counts_the_users_networks_and_checks_the_recipe():
 
 def test_true_runs_are_not_taken_for_a_contradiction():
     problem, rng = PROBLEMS["constant rate"], np.random.default_rng(0)
-    networks = np.array([wl.train(problem, member=member) for member in range(30)])
+    networks = np.array(members(problem, 30))
     draws = (rng.permutation(networks) for _ in range(20))
     assert not any(contradiction(problem, each[:3], each[3 : rng.integers(8, 30)]) for each in draws)
 

@@ -110,6 +110,7 @@ def test_stated_error_is_honest(problem):
     assert (law.error <= 0.6).all()
     gaps = np.abs(np.log(runs.variance / law.variance)) / np.hypot(law.error, runs.error)
     assert np.mean(gaps < 3) >= 0.95
+    assert 0.75 < np.median(law.variance / runs.variance) < 1.33
 
 
 @pytest.mark.parametrize(("rows", "inputs"), [(3000, 3), (100, 70)])
@@ -139,7 +140,9 @@ def test_influence_forecasts_dropping_rows(law):
 
 
 def test_covariance_matches_an_ensemble(law):
-    predictions = np.array([wl.train(PROBLEM, seed=100, member=k).predict(QUERIES) for k in range(200)])
+    predictions = np.array(
+        [run[0].predict(QUERIES) for run in train_runs(PROBLEM, 100, range(200), [], None)]
+    )
     np.testing.assert_allclose(np.diag(law.covariance), law.variance, rtol=1e-3)
     ours = law.covariance / np.sqrt(np.outer(law.variance, law.variance))
     assert np.sqrt(np.mean((ours - np.corrcoef(predictions.T)) ** 2)) < 0.15

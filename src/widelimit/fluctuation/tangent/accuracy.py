@@ -3,24 +3,24 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import chdtri, softmax
 
 from widelimit.fluctuation.tangent.blend import TINY, Blend, blend, log_likelihood
 from widelimit.fluctuation.tangent.runs import degrees_of_freedom, sample_variance
 from widelimit.runtime.arrays import Floats
 
-# Relative errors of the variance, fitted by the `constants` of benchmarks/networks.py and tables.py.
+# Relative errors of the variance, fitted by `benchmarks/tables.py constants`.
 # Of the levels that known dynamics give: a floor, what too low a rank adds, what a high leverage adds when
 # there is one network, and that of the jitter.
 _LEVEL_ERROR, _LOW_RANK_ERROR, _OWN_NEURONS_ERROR, _JITTER_ERROR = 0.15, 0.7, 0.8, 0.25
 _SHAPE_ERROR = 0.15  # From one query to the next.
-_LOGIT_ERROR = 0.25  # What classes add to that, since confident logits grow at a rate of each run's own.
 _REMOTE_ERROR = 0.5  # Far from the rows, where no probe checks the theory.
 USELESS_WIDTH, _USELESS_SITES = 12, 6  # With so few neurons or sites, the error reaches 100%.
 # The prior of the factor by which the squared shape error differs from the usual one: its width, in logs.
 _SHAPE_SPREAD = 0.8
 
 _SHAPE_FACTORS = np.geomspace(1 / 8, 512, 25)
+_CONFIDENCE = 0.95  # That the true level lies below three stated errors, however few modes set it.
 
 
 class Accuracy(NamedTuple):
@@ -31,29 +31,24 @@ class Accuracy(NamedTuple):
         slow: That of the slow part's level.
         fast: That of the jitter's level.
         kurtosis: The usual excess kurtosis of the runs.
+        modes: How many independent modes share the variance, if the runs alone set its level.
     """
 
     shape: float
     slow: float
     fast: float
     kurtosis: float = 0.0
+    modes: float = np.inf
 
     @classmethod
-    def usual(
-        cls, width: int, sites: int, fullness: float, own_leverage: float = 0.0, *, classes: bool = False
-    ) -> Self:
+    def usual(cls, width: int, sites: int, fullness: float, own_leverage: float = 0.0) -> Self:
         """Before any run has checked the theory. The levels' errors are those of known dynamics.
 
         `own_leverage` is the rows' mean leverage if there is one network, whose neurons are then all inside
         the kernel, which cancels them too well.
         """
         level = _LEVEL_ERROR + _LOW_RANK_ERROR * fullness**3 + _OWN_NEURONS_ERROR * own_leverage
-        shape = (
-            _SHAPE_ERROR**2
-            + (USELESS_WIDTH / width) ** 2
-            + (_USELESS_SITES / sites) ** 2
-            + classes * _LOGIT_ERROR**2
-        )
+        shape = _SHAPE_ERROR**2 + (USELESS_WIDTH / width) ** 2 + (_USELESS_SITES / sites) ** 2
         return cls(shape, level**2, _JITTER_ERROR**2)
 
     def checked(self, theory: Floats, values: Floats, independent: float) -> Self:
@@ -67,4 +62,11 @@ class Accuracy(NamedTuple):
         """Blend the two parts of the theory's variance with that of the runs' `values`."""
         share = (slow + TINY) / (slow + fast + TINY)
         misfit = self.shape + share * self.slow + (1 - share) * self.fast + (_REMOTE_ERROR * remoteness) ** 2
-        return blend(slow + fast, sample_variance(values), degrees_of_freedom(values, self.kurtosis), misfit)
+        freedom = degrees_of_freedom(values, self.kurtosis)
+        blended = blend(slow + fast, sample_variance(values), freedom, misfit)
+        if np.isinf(self.modes):
+            return blended
+        # The level came from these same runs, so pooling with them cannot mend it. It is a chi-square, and
+        # with few degrees of freedom the truth can lie far above it: 19 times, for three runs and one mode.
+        highest = self.modes * freedom / chdtri(self.modes * freedom, _CONFIDENCE)
+        return blended._replace(error=np.maximum(blended.error, (highest - 1) / 3))

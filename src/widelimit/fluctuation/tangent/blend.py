@@ -12,8 +12,8 @@ from scipy.special import betaln, logsumexp, softmax
 
 from widelimit.runtime.arrays import Floats
 
-# Fitted by `benchmarks/networks.py`: the chance that the theory is as good as usual at a query, that it is
-# worth a sixth as much, and that it says nothing, which spreads the variance over 30 powers of e.
+# Fitted by `benchmarks/networks.py constants`: the chance that the theory is as good as usual at a query,
+# that it is worth a sixth as much, and that it says nothing, which spreads the variance over 30 powers of e.
 _CHANCES = np.array([0.9, 0.095, 0.005])
 _WORTHS = np.array([1, 1 / 6, 0])
 _LOG_FLAT = -np.log(30.0)

@@ -20,20 +20,16 @@ from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.runtime.arrays import Floats
 
 # Fitted by `benchmarks/networks.py constants`.
-_USUAL_RIDGE, _RIDGE_SPREAD = (
-    0.3,
-    1.7,
-)  # The prior's centre, in mean diagonals of the kernel, and its log width.
 _EVIDENCE = 100.0  # How many independent numbers the sites and probes count as, in choosing the ridge.
 _RIDGE_IN_RATES = 2.0  # With classes, the least ridge, in units of the rate at which the residuals fall.
 _TEMPERATURE_ERROR = 0.5  # Outside plain SGD, jitter comes in bursts, so each run has its own level.
 _PROBE_ERROR = 0.12  # The relative error of a level from the probes, which are not quite new rows.
 _CHANCE_GAP = 0.7  # In logs, how far the whole variance of two networks lies from the theory's by chance.
-# Fitted by `benchmarks/networks.py data`. Training follows a changed row as if with this share of the ridge
-# that fits the seeds' differences.
-_DATA_RIDGE_SHARE = 0.33
+# Training follows a changed row as if with this share of the ridge that fits the seeds' differences. With
+# classes the share is larger, since a row's pull saturates, which a linear response overstates.
+_DATA_RIDGE_SHARE, _CLASS_RIDGE_SHARE = 0.33, 0.6
 
-_RIDGES = np.geomspace(0.015, 4, 5)
+_RIDGES = np.geomspace(0.015, 4, 5)  # In mean diagonals of the kernel.
 _NEURON_SHARES = (0.2, 0.5, 0.8)  # Of the slow part; random displacements give the rest.
 _LEAST_SLOW_SHARE = 0.03  # The jitter can hide a slow part as small as this at the probes.
 _SWEEPS = 8
@@ -101,15 +97,14 @@ def _fit_shape(comparison: Comparison, seen: ModeVariances, freedom: int) -> tup
     theory = comparison.theory
     unit, grid = theory.unit, np.array(list(product(_RIDGES, _NEURON_SHARES)))
     fits = np.array([_fit_levels(comparison, seen, freedom, r * unit, s).log_likelihood for r, s in grid])
-    chances = softmax(_EVIDENCE * fits - (np.log(grid[:, 0] / _USUAL_RIDGE) / _RIDGE_SPREAD) ** 2 / 2)
+    chances = softmax(_EVIDENCE * fits)
     ridge = float(np.exp(chances @ np.log(grid[:, 0]))) * unit
     share = float(chances @ grid[:, 1])
     if not theory.problem.classifies:
         return ridge, _DATA_RIDGE_SHARE * ridge, share
-    # These residuals fall no faster than 1/time, so the rate at which they fall bounds the time. A row's pull
-    # saturates, which a linear response overstates, so only that bound is lowered for the rows' effects.
+    # These residuals fall no faster than 1/time, so the rate at which they fall bounds the time.
     least = _RIDGE_IN_RATES * theory.residual_rate
-    return max(ridge, least), max(ridge, _DATA_RIDGE_SHARE * least), share
+    return max(ridge, least), max(_CLASS_RIDGE_SHARE * ridge, _DATA_RIDGE_SHARE * least), share
 
 
 def _independent(factor: Floats) -> float:
@@ -117,15 +112,6 @@ def _independent(factor: Floats) -> float:
     lengths = np.sqrt(squares(factor))
     unit = (factor[lengths > 0] / lengths[lengths > 0, None]).astype(np.float32)
     return 1 / float(np.mean((unit @ unit.T) ** 2)) if len(unit) else 1.0
-
-
-def _unevenness(factor: Floats) -> float:
-    """The squared error of a level, judged by how unevenly the runs share it; `factor` is (sites, runs).
-
-    It is large where some runs end in another minimum, of which the theory knows nothing.
-    """
-    shares, runs = np.mean(factor**2 / (squares(factor)[:, None] + TINY), axis=0), factor.shape[1]
-    return float(np.var(runs * shares, ddof=1)) * (runs - 1) / (runs * max(runs - 2, 1))
 
 
 def _shrunk(level: float, noise: float, prior: float, part: Floats, other: Floats) -> tuple[float, float]:
@@ -140,17 +126,32 @@ def _shrunk(level: float, noise: float, prior: float, part: Floats, other: Float
     return float(np.exp(weight * gap)), weight * noise
 
 
-def _whole_level(factor: Floats, values: Floats) -> tuple[float, float]:
-    """A factor on both parts, if the runs' `values` contradict their sum, and a level's least squared error.
+def _effective_modes(factor: Floats, values: Floats) -> float:
+    """How many independent modes share the variance, by the theory's `factor` and by the runs' `values`.
+
+    The theory can lack the mode that dominates, and the runs can agree in it by luck. So what each finds of
+    the sites' mean squared correlation is added.
+    """
+    freedom, expected = len(values) - 1, 1 / _independent(factor)
+    spread = deviations(values[:, :1])[:, 0] / np.sqrt(squares(factor) + TINY)
+    gram = spread @ spread.T
+    if freedom == 1 or not gram.any():
+        return max(0.5 / expected, 1)
+    # With k equal modes, the Gram matrix is Wishart, and this has the mean (freedom + k + 1)/(freedom·k + 2).
+    purity = float(np.sum((gram / np.trace(gram)) ** 2))
+    return max(1 / (expected + (freedom * purity - 1) / (freedom + 1 - 2 * purity)), 1)
+
+
+def _whole_level(factor: Floats, values: Floats) -> float:
+    """A factor on both parts, if the runs' `values` contradict their sum.
 
     The levels are fitted to the modes one by one, which is precise while the theory has their sizes right.
     With unscaled inputs or weighted classes it has not, and the sum can be several times too large.
-    Where one mode carries most of the sum, the others say little about it, which the error allows for.
     """
     freedom = len(values) - 1
     gap = np.log(_excess(sample_variance(values[:, :1]), squares(factor), freedom) + TINY)
     weight = gap**2 / (gap**2 + _CHANCE_GAP**2 / freedom)
-    return float(np.exp(weight * gap)), 2 / (_independent(factor) * freedom)
+    return float(np.exp(weight * gap))
 
 
 def calibrate(comparison: Comparison) -> Calibration:
@@ -167,28 +168,28 @@ def calibrate(comparison: Comparison) -> Calibration:
     net, jitter = comparison.slow(ridge) * scales.astype(np.float32), comparison.fast(ridge)
 
     independent, problem = _independent(comparison.split(net)[1][probes]), theory.problem
-    slow_noise = max(2 / (independent * freedom), _unevenness(rest[probes])) + _PROBE_ERROR**2
+    slow_noise = 2 / (independent * freedom) + _PROBE_ERROR**2
     each = 2 / max(len(leading), 1) + (theory.dynamics is None) * _TEMPERATURE_ERROR**2
     fast_noise = each / (freedom * np.sqrt(iterates)) + _PROBE_ERROR**2
-    usual = Accuracy.usual(
-        problem.network.width, len(theory.sites.rows), theory.fullness(ridge), classes=problem.classifies
-    )
+    usual = Accuracy.usual(problem.network.width, len(theory.sites.rows), theory.fullness(ridge))
     if theory.dynamics:
-        modes, others = comparison.expected(ridge)
+        modes, (leaders, others) = np.inf, comparison.expected(ridge)
         slow, slow_noise = _shrunk(slow, slow_noise, usual.slow, others[0, probes], others[2, probes])
-        fast, fast_noise = _shrunk(fast, fast_noise, usual.fast, modes[2], modes[0])
+        fast, fast_noise = _shrunk(fast, fast_noise, usual.fast, leaders[2], leaders[0])
     else:
         both = np.hstack([net[probes] * np.sqrt(slow), jitter[probes] * np.sqrt(fast)], dtype=np.float64)
-        level, noise = _whole_level(both, values[:, :, probes])
-        slow, slow_noise = level * slow, max(slow_noise, noise)
-        fast, fast_noise = level * fast, max(fast_noise, noise)
+        level = _whole_level(both, values[:, :, probes])
+        # If the kernel itself has one mode, as on unscaled inputs, no luck of the runs can hide that. Its
+        # count is squared, since training spreads the variance over far more modes than an even kernel has.
+        modes = min(_effective_modes(both, values[:, :, probes]), _independent(jitter[probes]) ** 2)
+        slow, fast = level * slow, level * fast
 
     slow_part, fast_part = slow * squares(net), fast * squares(jitter)
     # A few neurons can carry most of the spread, and then these networks are a poor sample of them.
     fourths = np.sum(np.square(net[probes], dtype=np.float64) ** 2, axis=1)
     sampling = np.mean(slow * np.sqrt(fourths) / (slow_part + fast_part + TINY)[probes])
     kurtosis = float(np.mean(excess_kurtosis(values[:, :, probes])))
-    accuracy = Accuracy(usual.shape + sampling**2, slow_noise, fast_noise, kurtosis)
+    accuracy = Accuracy(usual.shape + sampling**2, slow_noise, fast_noise, kurtosis, modes)
     accuracy = accuracy.checked(slow_part + fast_part, values, independent)
     errors = accuracy.blend(slow_part[probes], fast_part[probes], values[:, :, probes]).error
     return Calibration(ridge, data_ridge, scales * np.sqrt(slow), fast, accuracy, float(np.mean(errors)))

@@ -25,10 +25,9 @@ from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.memory import require_memory
 
-# Fitted by `benchmarks/tables.py accuracy` and `benchmarks/networks.py data`: the relative error of the
-# data's part under known dynamics, what a leverage of 1 adds, and what a fitted ridge adds,
-# twice over with classes.
-_DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 0.5, 0.2
+# Fitted by the `constants` of benchmarks/tables.py and networks.py: the relative error of the data's part
+# under known dynamics, what a leverage of 1 adds, and what a fitted ridge adds, twice over with classes.
+_DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 1.0, 0.2
 # With classes, on the leverage squared: a boundary that rests on a few rows jumps when one of them is gone.
 _DATA_BOUNDARY_ERROR = 5.0
 _SITES_AT_ONCE = 1024

@@ -28,6 +28,7 @@ from widelimit.runtime.errors import DivergenceError
 _REPLAY_SHARE = 0.6  # Of the time of one run in PyTorch.
 _REPLAY_SEED = 2**40 + 1  # Not one that the user's own networks from `train` are likely to have.
 _WORST_LEVEL = 5.0  # Stated dynamics that miss a level by more than this factor are not believed.
+_LEAST_FREEDOM = 6  # A level with fewer degrees of freedom has an error of 90% or more.
 
 
 def _form(
@@ -128,4 +129,6 @@ def linearise(
         reason += f" and {len(replays)} replays of the recipe."
     else:
         reason += f" alone, since {why}." if why else "."
+    if form.accuracy.modes * (len(runs) - 1) < _LEAST_FREEDOM:
+        reason += " A few modes carry the spread, so only more networks can tell its size well."
     return replace(form, reason=reason, users=users)
