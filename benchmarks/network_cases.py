@@ -3,7 +3,9 @@
 import ast
 import json
 import pickle
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +16,13 @@ from sklearn import datasets
 
 import widelimit as wl
 
+REFERENCE = Path(__file__).parent / "reference" / "networks.json"
 TRUTH_SEED, TRUTH_RUNS, QUERIES = 1000, 200, 200
+BUNDLED = {
+    "diabetes": datasets.load_diabetes,
+    "cancer": datasets.load_breast_cancer,
+    "digits": datasets.load_digits,
+}
 ACTIVATIONS = {"relu": torch.nn.ReLU, "gelu": torch.nn.GELU, "tanh": torch.nn.Tanh, "silu": torch.nn.SiLU}
 PACKAGES = ("numpy", "scipy", "sklearn", "pandas", "matplotlib", "jax")
 
@@ -24,7 +32,16 @@ class Case:
     name: str
     problem: wl.Problem
     queries: np.ndarray
-    truth: dict  # `std`; with classes, also `flip_probability` and `churn`.
+    cache: Path | None = None
+    reference: dict | None = None
+
+    @cached_property
+    def truth(self):
+        """`std`; with classes, also `flip_probability` and `churn`. By default from our own trainer."""
+        if self.reference:
+            return {key: np.array(value) for key, value in self.reference.items()}
+        outputs = kept(self.cache, f"{self.name}-truth", lambda: trained_outputs(self.problem, self.queries))
+        return summary(self.problem, outputs)
 
 
 def kept(cache, name, make):
@@ -37,15 +54,48 @@ def kept(cache, name, make):
     return pickle.loads(path.read_bytes())
 
 
+def _reference_table(folder, name):
+    """Training inputs and targets, and test inputs."""
+    if name not in BUNDLED:
+        return uci_split(folder, name, standardise=True)[:3]
+    X, y = BUNDLED[name](return_X_y=True)
+    train = np.arange(len(y)) % 5 > 0
+    X = X / 16 if name == "digits" else (X - X[train].mean(axis=0)) / X[train].std(axis=0)
+    return X[train], _standardised(y[train]) if name == "diabetes" else y[train], X[~train]
+
+
 def reference_cases(options):
     """Those on which the method was chosen, though with other seeds than these."""
-    for name, recipe in json.loads((options.reference / "recipes.json").read_text()).items():
-        arrays = dict(np.load(options.reference / f"{name}.npz"))
-        kind = {"adamw": wl.Adam, "momentum": wl.Momentum}[recipe["optimiser"]]
+    for case in json.loads(REFERENCE.read_text())["cases"]:
+        X, y, x = _reference_table(options.data, case["table"])
+        kind = {"adamw": wl.Adam, "momentum": wl.Momentum}[case["optimiser"]]
         settings = ("learning_rate", "epochs", "batch_size", "weight_decay", "schedule")
-        network = wl.MLP(recipe["hidden"], recipe["activation"])
-        table, training = wl.Table(arrays["X"], arrays["y"]), kind(*(recipe[key] for key in settings))
-        yield Case(name, wl.Problem(network, table, training, recipe["loss"]), arrays["queries"], arrays)
+        network, training = wl.MLP(case["hidden"], case["activation"]), kind(*(case[key] for key in settings))
+        problem = wl.Problem(network, wl.Table(X, y), training, case["loss"])
+        yield Case(case["name"], problem, x[: len(case["truth"]["std"])], reference=case["truth"])
+
+
+def few_mode_cases(options):
+    """A few modes carry the spread: the columns keep their own units, or a rare class is weighted."""
+    for name, training in [
+        ("concrete", wl.Adam(1e-3, 100, 32)),
+        ("power-plant", wl.Adam(1e-3, 100, 32)),
+        ("energy", wl.Adam(1e-2, 100, 32, schedule="cosine")),
+        ("yacht", wl.Adam(1e-2, 100, 32)),
+    ]:
+        X, y, x, _ = uci_split(options.data, name)
+        problem = wl.Problem(wl.MLP((64,)), wl.Table(X[:400], y[:400]), training)
+        yield Case(f"{name}, unscaled", problem, x[:100], options.cache)
+
+    rng = np.random.default_rng(11)
+    X = rng.normal(size=(500, 6))
+    y = (np.tanh(2 * X[:, 0]) + X[:, 1] * X[:, 2] / 2 + 0.3 * rng.normal(size=500))[100:]
+    raw = X * [10, 3, 1, 20, 1, 5] + [50, 0, 0, 100, 0, 0]
+    problem = wl.Problem(wl.MLP((64,)), wl.Table(raw[100:], 20 + 8 * y), wl.Adam(3e-3, 25, 32))
+    yield Case("offset columns", problem, raw[:100], options.cache)
+    weighted = wl.Table(X[100:], y > 1.2, 0.25 + 3.5 * (y > 1.2))
+    problem = wl.Problem(wl.MLP((64,)), weighted, wl.Adam(3e-3, 25, 32), "cross_entropy")
+    yield Case("weighted classes", problem, X[:100], options.cache)
 
 
 def docstring_embeddings():
@@ -93,8 +143,9 @@ def _held_out_problems(options):
     training = wl.Momentum(0.03, 60, 32, 1e-4, "cosine")
     yield "noisy classes", X, labels, wl.MLP((100,)), training, "cross_entropy"
 
-    X, labels = kept(options.cache, "embeddings", docstring_embeddings)
-    yield "head on embeddings", X, labels, wl.MLP((128,)), wl.Adam(1e-3, 15, 32, 0.01), "cross_entropy"
+    if re.search(options.only, name := "head on embeddings"):  # No other case needs `transformers`.
+        X, labels = kept(options.cache, "embeddings", docstring_embeddings)
+        yield name, X, labels, wl.MLP((128,)), wl.Adam(1e-3, 15, 32, 0.01), "cross_entropy"
 
     targets = np.column_stack([tip.real, tip.imag, np.angle(tip)]) + 0.1 * rng.normal(size=(len(tip), 3))
     training = wl.Adam(3e-3, 80, 32, 0.05, "cosine")
@@ -131,9 +182,8 @@ def held_out_cases(options):
     """Nothing was chosen on these. Their truth is from our trainer, which has PyTorch's law."""
     for name, X, y, network, training, loss in _held_out_problems(options):
         test, train = np.split(np.random.default_rng(0).permutation(len(X)), [QUERIES])
-        case = Case(name, wl.Problem(network, wl.Table(X[train], y[train]), training, loss), X[test], {})
-        outputs = kept(options.cache, f"{name}-truth", lambda c=case: trained_outputs(c.problem, c.queries))
-        yield replace(case, truth=summary(case.problem, outputs))
+        problem = wl.Problem(network, wl.Table(X[train], y[train]), training, loss)
+        yield Case(name, problem, X[test], options.cache)
 
 
 def _module(problem, seed):

@@ -1,6 +1,6 @@
 """The law of ordinary networks, against real PyTorch seeds, plain ensembles and a kernel baseline.
 
-python benchmarks/networks.py --reference DIR --data DIR [--cache DIR] [--only PATTERN] [PART ...]
+python benchmarks/networks.py --data DIR [--cache DIR] [--only PATTERN] [PART ...]
 """
 
 import argparse
@@ -13,33 +13,36 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
+from ablation import Trial, covered, print_ablation, std_error
 from common import cpu_seconds, print_table
-from network_cases import TRUTH_SEED, held_out_cases, kept, pytorch_run, pytorch_trials, reference_cases
+from network_cases import (
+    TRUTH_SEED,
+    few_mode_cases,
+    held_out_cases,
+    kept,
+    pytorch_run,
+    pytorch_trials,
+    reference_cases,
+)
 from scipy.linalg import cholesky, solve_triangular
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 
 import widelimit as wl
-from widelimit.fluctuation.tangent import accuracy as trust
-from widelimit.fluctuation.tangent import calibration
+from widelimit.fluctuation.tangent import blend, calibration, form
+from widelimit.fluctuation.tangent.effort import usual_rank
+from widelimit.interop.networks import read_networks
 
 BASELINE_RIDGE, BASELINE_ROWS, BASELINE_PROBES = 0.01, 1000, 256
+TRIPLES = 40
+RETRAINED = ("concrete", "concrete-short", "diabetes-constant-rate", "cancer-binary", "digits")
 
 
 def chosen(options, *makers):
     return (case for case in chain(*(make(options) for make in makers)) if re.search(options.only, case.name))
-
-
-def std_error(std, truth):
-    return np.median(np.abs(std / truth - 1))
-
-
-def covered(law, truth):
-    return np.mean(np.abs(truth**2 / law.variance - 1) <= 3 * law.error)
 
 
 def plain_std(case, models, x):
@@ -109,14 +112,14 @@ def accuracy(options):
     flips = []
 
     def row(case):
-        trials, truth = pytorch_trials(options, case)[: options.trials], case.truth["std"]
-        plain = [std_error(plain_std(case, models, case.queries), truth) for models in trials]
-        baseline = [std_error(baseline_std(case, models), truth) for models in trials]
+        trials, truth = pytorch_trials(options, case)[: options.trials], case.truth["std"] ** 2
+        plain = [std_error(plain_std(case, models, case.queries) ** 2, truth) for models in trials]
+        baseline = [std_error(baseline_std(case, models) ** 2, truth) for models in trials]
         laws = list(zip(*_laws(case, trials), strict=True))
         if case.problem.classifies:
             flips.append((case, [[(law.churn, law.flip_probability) for law in each] for each in laws]))
-        errors = [[std_error(law.std, truth) for law in each] for each in laws]
-        shares = [[covered(law, truth) for law in each] for each in laws]
+        errors = [[std_error(law.variance, truth) for law in each] for each in laws]
+        shares = [[covered(law.variance, law.error, truth) for law in each] for each in laws]
         return case.name, np.mean([plain, baseline, *errors, *shares], axis=1)
 
     ours = ["No settings", "With settings", "`solve`"]
@@ -140,6 +143,34 @@ def _print_flips(flips, ours):
         groups = [np.digitize(stated, edges[1:-1]) == k for k in range(len(edges) - 1)]
         rows.append([name, *(f"{stated[g].mean():.2%} / {real[g].mean():.2%}" for g in groups)])
     print_table(["Flips, stated / real", *(f"to {edge:g}" for edge in edges[1:])], rows)
+
+
+def _triples(case, count):
+    """From our own trainer, with another seed than the truth's."""
+    return [[wl.train(case.problem, seed=seed, member=k) for k in range(3)] for seed in range(count)]
+
+
+def _unweighted(table):
+    return wl.Table(table.X, table.labels)
+
+
+def few_modes(options):
+    """Whether the stated error holds over many triples of networks, where they can agree by luck."""
+
+    def row(case):
+        table, truth = _unweighted(case.problem.data), case.truth["std"] ** 2
+        laws = [wl.linearise(networks, table).law(case.queries) for networks in _triples(case, TRIPLES)]
+        shares = np.array([covered(law.variance, law.error, truth) for law in laws])
+        return (
+            case.name,
+            f"{np.mean([std_error(law.variance, truth) for law in laws]):.0%}",
+            f"{np.median([law.error for law in laws]):.1f}",
+            f"{shares.mean():.0%}",
+            f"{np.sum(shares < 2 / 3)} of {TRIPLES}",
+        )
+
+    header = ["Case", "Error", "Median `law.error`", "Within 3", "Trials under two thirds"]
+    print_table(header, map(row, chosen(options, few_mode_cases)))
 
 
 def timing(options):
@@ -175,12 +206,11 @@ def scikit_learn(options):
             models = kept(options.cache, f"{case.name}-scikit-learn", fitted)
         outputs, figures = np.array([model.predict(x) for model in models]), []
         for start in range(0, 3 * options.trials, 3):
-            law, truth = (
-                wl.linearise(models[start : start + 3], table).law(x),
-                outputs[15:].std(axis=0, ddof=1),
+            law, truth = wl.linearise(models[start : start + 3], table).law(x), outputs[15:].var(0, ddof=1)
+            errors = (
+                std_error(each, truth) for each in (outputs[start : start + 3].var(0, ddof=1), law.variance)
             )
-            plain = outputs[start : start + 3].std(axis=0, ddof=1)
-            figures.append([std_error(plain, truth), std_error(law.std, truth), covered(law, truth)])
+            figures.append([*errors, covered(law.variance, law.error, truth)])
         return case.name.split("-")[0], np.mean(figures, axis=0)
 
     names = ("concrete", "diabetes-constant-rate")
@@ -188,7 +218,7 @@ def scikit_learn(options):
     _print_means(["Table", "Plain", "`linearise`", "Within 3"], map(row, cases))
 
 
-def _retrained(case):
+def _retrain(case):
     """The variance of bootstrapped runs, and the mean changes when tenths of the rows are dropped."""
     problem, table, rng = case.problem, case.problem.data, np.random.default_rng(0)
     variance = wl.ensemble(problem, case.queries, members=80, seed=TRUTH_SEED, bootstrap=True).variance
@@ -202,61 +232,61 @@ def _retrained(case):
     return variance, dropped, changes - changes.mean(axis=0)
 
 
+def _retrained(options, case):
+    return kept(options.cache, f"{case.name}-retrained", lambda: _retrain(case))
+
+
 def data(options):
     """`data_variance` and `influence` from three networks and no settings, against real retraining."""
 
     def row(case):
-        variance, dropped, changes = kept(options.cache, f"{case.name}-retrained", lambda: _retrained(case))
+        variance, dropped, changes = _retrained(options, case)
         law = wl.linearise(pytorch_trials(options, case)[0], case.problem.data).law(case.queries)
         total, real = law.variance + law.data_variance, variance - case.truth["std"] ** 2
         forecast = -np.tensordot(dropped - dropped.mean(axis=0), law.influence, (1, -1)).ravel()
         return (
             case.name,
-            f"{std_error(np.sqrt(total), np.sqrt(variance)):.0%}",
+            f"{std_error(total, variance):.0%}",
             f"{np.median(np.sqrt(total / variance)):.2f}",
-            f"{np.mean(np.abs(real / law.data_variance - 1) <= 3 * law.data_error):.0%}",
+            f"{covered(law.data_variance, law.data_error, real):.0%}",
             f"{np.corrcoef(forecast, changes.ravel())[0, 1]:.2f}",
             f"{np.polyfit(forecast, changes.ravel(), 1)[0]:.2f}",
         )
 
-    names = (
-        "concrete",
-        "concrete-short",
-        "diabetes-constant-rate",
-        "cancer-binary",
-        "digits",
-        "noisy classes",
-    )
-    cases = (case for case in chosen(options, reference_cases, held_out_cases) if case.name in names)
+    cases = (case for case in chosen(options, reference_cases) if case.name in RETRAINED)
     header = ["Case", "Error with data", "Ours/real", "Within 3", "Influence: correlation", "Real/forecast"]
     print_table(header, map(row, cases))
 
 
 def constants(options):
-    """The mean error with no settings, when one fitted constant is changed."""
-    cases = list(chosen(options, reference_cases))
+    """The scores with no settings, when one fitted constant is changed. A factor of 0 removes its term."""
 
-    def row(name, factor):
-        module = calibration if hasattr(calibration, name) else trust
-        with patch.object(module, name, getattr(module, name) * factor):
-            laws = [
-                (wl.linearise(models, case.problem.data).law(case.queries), case.truth["std"])
-                for case in cases
-                for models in pytorch_trials(options, case)[: options.trials]
-            ]
-        figures = np.mean([(std_error(law.std, truth), covered(law, truth)) for law, truth in laws], axis=0)
-        return name, factor, *(f"{figure:.1%}" for figure in figures)
+    def trials(case, triples):
+        resampled = _retrained(options, case)[0] if case.name in RETRAINED else None
+        for networks in triples:
+            users = read_networks(networks, _unweighted(case.problem.data), None, None)
+            runs, truth = [(each,) for each in users.networks], case.truth["std"] ** 2
+            yield Trial(users.problem, runs, usual_rank(None), case.queries, truth, resampled)
 
-    names = (
-        "_USUAL_RIDGE",
-        "_EVIDENCE",
-        "_RIDGE_IN_RATES",
-        "_TEMPERATURE_ERROR",
-        "_PROBE_ERROR",
-        "_CHANCE_GAP",
-        "_LOGIT_ERROR",
+    fitted = [
+        (calibration, "_EVIDENCE", (0, 3)),
+        (calibration, "_RIDGE_IN_RATES", (0, 2)),
+        (calibration, "_TEMPERATURE_ERROR", (0,)),
+        (calibration, "_PROBE_ERROR", (0,)),
+        (calibration, "_CHANCE_GAP", (0.01, 100)),
+        (calibration, "_DATA_RIDGE_SHARE", (0.5, 3)),
+        (calibration, "_CLASS_RIDGE_SHARE", (0.5, 2)),
+        (blend, "_WORTHS", (0.5, 2)),
+        (form, "_DATA_RIDGE_ERROR", (0,)),
+        (form, "_DATA_BOUNDARY_ERROR", (0,)),
+    ]
+    usual = (
+        trials(c, pytorch_trials(options, c)[: options.trials]) for c in chosen(options, reference_cases)
     )
-    print_table(["Constant", "Times", "Error", "Within 3"], (row(n, f) for n in names for f in (0.5, 2)))
+    few = (trials(c, _triples(c, options.trials)) for c in chosen(options, few_mode_cases))
+    for title, groups in (("The reference cases", usual), ("Few modes", few)):
+        print(f"{title}\n")
+        print_ablation(chain.from_iterable(groups), fitted)
 
 
 def _large_head():
@@ -282,10 +312,11 @@ def scale(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (scale, timing, accuracy, scikit_learn, data, constants)}
+    parts = {
+        part.__name__: part for part in (scale, timing, accuracy, few_modes, scikit_learn, data, constants)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default")
-    parser.add_argument("--reference", type=Path, required=True, help="recipes.json, and each case's arrays")
     parser.add_argument("--data", type=Path, required=True, help="the folder of UCI tables")
     parser.add_argument("--cache", type=Path, help="where to keep the real runs")
     parser.add_argument("--only", default="", help="only the cases whose names match this pattern")

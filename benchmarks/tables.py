@@ -12,9 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
+from ablation import Trial, covered, print_ablation, std_error
 from common import cpu_seconds, print_table, uci_split
 from joblib import Memory
 from scipy.stats import chi2
@@ -23,9 +23,11 @@ from sklearn import datasets
 import widelimit as wl
 from widelimit.dynamics.members import Members
 from widelimit.fluctuation.tangent import accuracy as trust
-from widelimit.fluctuation.tangent import neurons
+from widelimit.fluctuation.tangent import form, neurons
+from widelimit.fluctuation.tangent.effort import plan
+from widelimit.fluctuation.tangent.runs import nearby_steps, train_runs
 
-SEEDS = range(5)
+SEEDS, TUNING_SEEDS = range(5), range(5, 7)
 REFERENCE = Path(__file__).parent / "reference" / "tables.json"
 REFERENCE_SEED = 1000
 QUERIES = 100
@@ -82,6 +84,16 @@ def made_cases():
     yield from tuning_cases()
 
 
+def edge_cases(options):
+    """What the other tables lack: few neurons, few rows, large steps, and queries far from the rows."""
+    problem, x = uci_case(options, "concrete", steps=2000, width=64)
+    table = problem.data
+    yield "narrow", replace(problem, network=wl.Network(8)), x
+    yield "eight rows", replace(problem, data=wl.Table(table.X[:8], table.y[:8])), table.X[:16]
+    yield "large steps", replace(problem, training=wl.SGD(0.5, 2000, 8, 1e-4)), x
+    yield "far queries", problem, 4 * x
+
+
 def ensemble_variance(problem, x, members, bootstrap=False):
     return wl.ensemble(problem, x, members=members, seed=REFERENCE_SEED, bootstrap=bootstrap).variance
 
@@ -100,18 +112,14 @@ def reference_cases(options):
             yield name, problem, x, np.square(case["std"]), np.square(case["bootstrap_std"])
 
 
-def all_cases(options):
-    yield from reference_cases(options)
-    for name, problem, x in made_cases():
+def with_truth(options, cases):
+    for name, problem, x in cases:
         yield name, problem, x, options.variance(problem, x, 250), options.variance(problem, x, 150, True)
 
 
-def std_error(variance, truth):
-    return np.median(np.abs(np.sqrt(variance / truth) - 1))
-
-
-def covered(law, truth):
-    return np.mean(np.abs(truth / law.variance - 1) <= 3 * law.error)
+def all_cases(options):
+    yield from reference_cases(options)
+    yield from with_truth(options, made_cases())
 
 
 def spread(values):
@@ -125,14 +133,14 @@ def accuracy(options):
         laws = [solve(problem, x, seed=seed) for seed in SEEDS]
         alone = wl.linearise(wl.train(problem), problem.data, problem.training).law(x)
         caution = [np.median(law.error) / np.median(np.abs(law.variance / plain - 1)) for law in laws]
-        parts = [np.abs((resampled - plain) / law.data_variance - 1) / law.data_error for law in laws]
+        parts = [covered(law.data_variance, law.data_error, resampled - plain) for law in laws]
         return (
             name,
             spread([std_error(law.variance, plain) for law in laws]),
             spread([std_error(law.variance + law.data_variance, resampled) for law in laws]),
-            f"{np.mean([covered(law, plain) for law in laws]):.0%}",
+            f"{np.mean([covered(law.variance, law.error, plain) for law in laws]):.0%}",
             f"{np.mean(caution):.1f}",
-            f"{np.mean(np.less(parts, 3)):.0%}",
+            f"{np.mean(parts):.0%}",
             f"{std_error(alone.variance, plain):.0%}",
         )
 
@@ -145,18 +153,34 @@ def accuracy(options):
 
 
 def constants(options):
-    """The mean error of `solve`, and the share within three stated errors, when one constant changes."""
-    cases = list(all_cases(options))
+    """The scores when one fitted constant is changed. A factor of 0 removes its term."""
 
-    def row(module, name, factor):
-        with patch.object(module, name, getattr(module, name) * factor):
-            laws = [(solve(problem, x), truth) for _, problem, x, truth, _ in cases]
-        error = np.mean([std_error(law.variance, truth) for law, truth in laws])
-        return name, factor, f"{error:.1%}", f"{np.mean([covered(law, truth) for law, truth in laws]):.1%}"
+    def trials(cases, count):
+        """With as many runs as `solve` takes, or with a `count` of networks as `linearise` gets them."""
+        for _, problem, x, plain, resampled in cases:
+            usual, rank = plan(problem, None)
+            members, nearby = (range(count), []) if count else (range(usual), nearby_steps(problem))
+            for seed in TUNING_SEEDS:
+                runs = list(train_runs(problem, seed, members, nearby, None))
+                yield Trial(problem, runs, rank, x, plain, resampled)
 
-    errors = ("_LEVEL_ERROR", "_LOW_RANK_ERROR", "_JITTER_ERROR", "_SHAPE_ERROR", "USELESS_WIDTH")
-    fitted = [(neurons, "_FREE_DURATIONS"), *((trust, name) for name in errors)]
-    print_table(["Constant", "Times", "Error", "Within 3"], (row(*c, f) for c in fitted for f in (0.5, 2)))
+    def each(module, *names):
+        return [(module, name, (0, 2)) for name in names]
+
+    levels = each(trust, "_LEVEL_ERROR", "_LOW_RANK_ERROR", "_JITTER_ERROR")
+    fitted = [(neurons, "_FREE_DURATIONS", (0.5, 2)), *levels, *each(trust, "_SHAPE_ERROR")]
+    fitted += each(form, "_DATA_ERROR", "_DATA_LEVERAGE_ERROR")
+    guards = each(trust, "USELESS_WIDTH", "_USELESS_SITES", "_REMOTE_ERROR", "_JITTER_ERROR")
+    guards += [(trust, "_SHAPE_SPREAD", (0.1, 2))]
+    tables, edges = list(all_cases(options)), list(with_truth(options, edge_cases(options)))
+    for title, cases, count, changed in [
+        ("`solve`", tables, None, fitted),
+        ("One network", tables, 1, levels + each(trust, "_OWN_NEURONS_ERROR")),
+        ("Edge cases, `solve`", edges, None, guards),
+        ("Edge cases, one network", edges, 1, guards),
+    ]:
+        print(f"{title}\n")
+        print_ablation(trials(cases, count), changed)
 
 
 def timing(options):
@@ -180,6 +204,7 @@ def convergence(options):
         squares = [np.mean((law.variance / truth - 1) ** 2) - 2 / 399 for law in laws]
         return (
             str(rtol),
+            ", ".join(f"{law.variance[0] / law.mean_error[0] ** 2:.0f}" for law in laws),
             round(runs),
             spread(np.sqrt(np.maximum(squares, 0))),
             f"{np.sqrt(2 / (runs - 1)):.0%}",
@@ -187,7 +212,8 @@ def convergence(options):
 
     solve(problem, x)
     print_table(
-        ["rtol", "Cost in runs", "Error of variance", "Ensemble of that cost"], map(row, (None, 0.2, 0.1))
+        ["rtol", "Runs", "Cost in runs", "Error of variance", "Ensemble of that cost"],
+        map(row, (None, 0.2, 0.1)),
     )
 
 

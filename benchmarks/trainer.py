@@ -1,11 +1,14 @@
 """What one real run costs, beside a bare vmapped JAX loop and eager PyTorch."""
 
 import time
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from common import print_table
+from network_cases import pytorch_run
 
 import widelimit as wl
 
@@ -46,38 +49,24 @@ def bare_loop(width, steps, batch, members):
     return lambda: run(keys).block_until_ready()
 
 
-def eager_pytorch(hidden, epochs, batch):
-    layers = []
-    for inputs, outputs in zip((INPUTS, *hidden), (*hidden, 1), strict=True):
-        layers += [torch.nn.Linear(inputs, outputs), torch.nn.ReLU()]
-    model, x, y = torch.nn.Sequential(*layers[:-1]), torch.tensor(X), torch.tensor(Y)
-    optimiser = torch.optim.AdamW(model.parameters(), 3e-3)
-    for _ in range(epochs):
-        for rows in torch.randperm(ROWS).split(batch):
-            optimiser.zero_grad()
-            torch.nn.functional.mse_loss(model(x[rows])[:, 0], y[rows]).backward()
-            optimiser.step()
-
-
 def ours(problem, members):
     return seconds_each(lambda: wl.ensemble(problem, X[:5], members=members), members)
 
 
-def main():
-    torch.set_num_threads(1)
+def rows():
     table = wl.Table(X, Y)
-    print("| Member | Ours, CPU ms | Peer | Its CPU ms | Ours over the peer |\n|---|---|---|---|---|")
     for width, steps, batch, members in [(64, 100, 8, 1024), (256, 1000, 32, 16)]:
         mine = ours(wl.Problem(wl.Network(width), table, wl.SGD(0.1, steps, batch)), members)
         peer = seconds_each(bare_loop(width, steps, batch, members), members)
         name = f"Width {width}, {steps:,} steps, batches of {batch}"
-        print(f"| {name} | {1e3 * mine:.3g} | Bare vmapped JAX | {1e3 * peer:.3g} | {mine / peer:.2g} |")
+        yield name, 1e3 * mine, "Bare vmapped JAX", 1e3 * peer, f"{mine / peer:.2g}"
     for hidden, epochs, batch in [((128,), 50, 32), ((64, 64), 50, 32), ((100,), 200, 200)]:
-        mine = ours(wl.Problem(wl.MLP(hidden), table, wl.Adam(3e-3, epochs, batch, 0.01)), 16)
-        peer = seconds_each(lambda job=(hidden, epochs, batch): eager_pytorch(*job), 1)
+        problem = wl.Problem(wl.MLP(hidden), table, wl.Adam(3e-3, epochs, batch, 0.01))
+        mine, peer = ours(problem, 16), seconds_each(partial(pytorch_run, problem), 1)
         name = f"MLP {hidden}, Adam, {epochs} epochs, batches of {batch}"
-        print(f"| {name} | {1e3 * mine:.3g} | Eager PyTorch | {1e3 * peer:.3g} | {mine / peer:.2g} |")
+        yield name, 1e3 * mine, "Eager PyTorch", 1e3 * peer, f"{mine / peer:.2g}"
 
 
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(1)
+    print_table(["Member", "Ours, CPU ms", "Peer", "Its CPU ms", "Ours over the peer"], rows())
