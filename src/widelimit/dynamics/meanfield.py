@@ -144,7 +144,8 @@ class Flow:
     def network(self, time: float | None = None) -> TrainedNetwork:
         """The particles at `time`, or at the end, as a network; its `weights` sample the law of a neuron."""
         when = self.duration if time is None else training_time(time, self.problem.training)
-        return TrainedNetwork(self.path.at(when).T, self.problem.network.neuron, self.problem.data.dim)
+        data = self.problem.data
+        return TrainedNetwork(self.path.at(when).T, self.path.neuron, data.dim, columns=data.columns)
 
     def predict(self, x: ArrayLike, time: float | None = None) -> Floats:
         """The limiting prediction at each row of `x`, at `time` or at the end."""

@@ -252,7 +252,8 @@ class Members:
         """Each member's `weights`, or else its current ones, as a network."""
         weights = self.weights if weights is None else weights
         each = (jax.tree.map(itemgetter(lane), weights) for lane in range(len(self.numbers)))
-        return [trained(self.problem.model, one, self.problem.data.dim) for one in each]
+        data = self.problem.data
+        return [trained(self.problem.model, one, data.dim, data.columns) for one in each]
 
 
 def _add_block(steps: int, total: Floats, first: Floats, offsets: Floats) -> Floats:

@@ -10,7 +10,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.problem.activations import Activation
-from widelimit.problem.checks import finite_array, input_rows, settle
+from widelimit.problem.checks import Columns, finite_array, input_rows, settle
 from widelimit.problem.networks import MLP, Layer, Model
 from widelimit.problem.neurons import AnyNeuron, Dense, require_neuron
 from widelimit.runtime.arrays import Floats, chunks, pad
@@ -52,14 +52,21 @@ class TrainedNetwork:
         weights: One row θᵢ per neuron, of shape (width, parameters): (a, w, b) for `Dense`.
         neuron: What σ is; `Dense("tanh")` by default.
         inputs: The number of inputs, to check queries against. For `Dense` it follows from the weights.
+        columns: The inputs' names, by which data frames of queries are then read.
     """
 
     weights: Floats
     neuron: AnyNeuron
     inputs: int | None
+    columns: Columns = ()
 
     def __init__(
-        self, weights: ArrayLike, neuron: AnyNeuron | None = None, inputs: int | None = None
+        self,
+        weights: ArrayLike,
+        neuron: AnyNeuron | None = None,
+        inputs: int | None = None,
+        *,
+        columns: Sequence[str] = (),
     ) -> None:
         require_neuron(neuron := neuron or Dense())
         array = finite_array("weights", weights)
@@ -70,7 +77,8 @@ class TrainedNetwork:
             raise ValueError(
                 f"weights must have shape (width, {size}), one row per neuron; got {array.shape}."
             )
-        settle(self, weights=array, neuron=neuron.pinned(inputs) if inputs else neuron, inputs=inputs)
+        neuron = neuron.pinned(inputs) if inputs else neuron
+        settle(self, weights=array, neuron=neuron, inputs=inputs, columns=tuple(columns))
 
     def __repr__(self) -> str:
         return f"TrainedNetwork(width={self.width}, neuron={self.neuron})"
@@ -82,7 +90,7 @@ class TrainedNetwork:
 
     def predict(self, x: ArrayLike) -> Floats:
         """ŷ at each row of `x` (queries, inputs): of shape (queries,), or (queries, outputs)."""
-        rows = input_rows("x", x, self.inputs)
+        rows = input_rows("x", x, self.inputs, self.columns)
         return outputs(self.neuron.pinned(rows.shape[1]), np.ascontiguousarray(self.weights.T), rows)
 
 
@@ -94,6 +102,7 @@ class TrainedMLP:
         layers: For each linear layer, a weight of shape (inputs, outputs) and a bias of shape (outputs,).
             PyTorch stores the transpose of that weight.
         activation: As for `MLP`.
+        columns: As for `TrainedNetwork`.
 
     Attributes:
         architecture: The `MLP` that these weights belong to.
@@ -101,11 +110,14 @@ class TrainedMLP:
 
     layers: tuple[Layer, ...]
     architecture: MLP
+    columns: Columns = ()
 
     def __init__(
         self,
         layers: Sequence[tuple[ArrayLike, ArrayLike]],
         activation: Activation | Sequence[Activation] = "relu",
+        *,
+        columns: Sequence[str] = (),
     ) -> None:
         checked = tuple(Layer(finite_array("A weight", w), finite_array("A bias", b)) for w, b in layers)
         shapes, sizes = [layer.weight.shape for layer in checked], [layer.bias.size for layer in checked]
@@ -117,7 +129,7 @@ class TrainedMLP:
                 "Each layer needs a weight of shape (inputs, outputs) and a bias of shape (outputs,), and "
                 f"must take the outputs of the one before; got weights {shapes} and biases of sizes {sizes}."
             )
-        settle(self, layers=checked, architecture=architecture)
+        settle(self, layers=checked, architecture=architecture, columns=tuple(columns))
 
     def __repr__(self) -> str:
         return f"TrainedMLP({self.inputs} inputs, {self.architecture})"
@@ -134,14 +146,14 @@ class TrainedMLP:
 
     def predict(self, x: ArrayLike) -> Floats:
         """The outputs or logits at each row of `x` (queries, inputs): (queries,), or (queries, outputs)."""
-        return outputs(self.architecture, self.layers, input_rows("x", x, self.inputs))
+        return outputs(self.architecture, self.layers, input_rows("x", x, self.inputs, self.columns))
 
 
 Trained = TrainedNetwork | TrainedMLP
 
 
-def trained(model: Model, weights: Any, inputs: int) -> Trained:
+def trained(model: Model, weights: Any, inputs: int, columns: Columns = ()) -> Trained:
     """The network that has the trainer's `weights`."""
     if isinstance(model, MLP):
-        return TrainedMLP(weights, model.activation)
-    return TrainedNetwork(weights.T, model, inputs)
+        return TrainedMLP(weights, model.activation, columns=columns)
+    return TrainedNetwork(weights.T, model, inputs, columns=columns)

@@ -100,7 +100,7 @@ def certify(
     data = require_table(data)
     network = as_network(network, neuron, data.dim)
     objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)
-    queries = data.X if x is None else input_rows("x", x, data.dim)
+    queries = data.X if x is None else input_rows("x", x, data.dim, data.columns)
     theta, decay = np.ascontiguousarray(network.weights.T), objective.amplitude_decay
     require_memory(
         32 * min(network.width, 2 * len(data.y)) * network.width, "The ridge solve", "use fewer rows"

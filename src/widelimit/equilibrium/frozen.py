@@ -128,7 +128,7 @@ class FrozenFlow:
     def network(self, time: float = np.inf) -> TrainedNetwork:
         """The network at this time."""
         weights = np.column_stack([self.amplitudes(time), self.start.weights[:, 1:]])
-        return TrainedNetwork(weights, self.start.neuron, self.start.inputs)
+        return TrainedNetwork(weights, self.start.neuron, self.start.inputs, columns=self._data.columns)
 
     def ridgelet(self, z: ArrayLike) -> Floats:
         """The empirical ridgelet transform S*(SS* + λ)⁻¹y at any rows z = (w, b) of act(w·x + b).

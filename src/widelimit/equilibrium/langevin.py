@@ -196,7 +196,7 @@ def langevin(
     step_size = real_number("step_size", step_size, positive=True)
     every = whole_number("record_every", record_every)
     steps = whole_number("steps", steps, least=2 * _BATCHES * every)
-    x = input_rows("x", x, data.dim)
+    x = input_rows("x", x, data.dim, data.columns)
     rng = np.random.default_rng([whole_number("seed", seed, least=0), 1])
     if start is None:
         theta = prior_draw(objective, temperature, theta.shape[1], rng)

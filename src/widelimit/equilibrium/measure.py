@@ -58,7 +58,8 @@ class Gibbs:
         return cls(tilt.loss, tilt.free_energy, tilt.log_partition, *errors, method, solution)
 
     def _inputs(self, x: ArrayLike, name: str = "x") -> Floats:
-        return input_rows(name, x, self._solution.dual.objective.data.dim)
+        data = self._solution.dual.objective.data
+        return input_rows(name, x, data.dim, data.columns)
 
     def _hidden(self, z: ArrayLike) -> Floats:
         return input_rows("z", z, self._solution.dual.objective.hidden_size).T

@@ -108,7 +108,7 @@ class Objective:
 
     def network(self, theta: Floats) -> TrainedNetwork:
         """The network of weights (parameters, neurons)."""
-        return TrainedNetwork(theta.T, self.form.neuron, self.data.dim)
+        return TrainedNetwork(theta.T, self.form.neuron, self.data.dim, columns=self.data.columns)
 
 
 def checked_data(data: Data) -> Data:

@@ -68,8 +68,8 @@ def _copy(number: int, model: Any, x: Floats) -> ModelCopy:
             if model.inputs not in (None, x.shape[1]):
                 raise ValueError(f"it takes {model.inputs} inputs, but data has {x.shape[1]}")
             if isinstance(model, TrainedNetwork):
-                model = TrainedNetwork(model.weights, model.neuron, x.shape[1])
-            return ModelCopy(model)
+                model = TrainedNetwork(model.weights, model.neuron, x.shape[1], columns=model.columns)
+            return ModelCopy(model, columns=model.columns)
         if _is_from("torch.nn", "Module", model):
             from widelimit.interop.pytorch import copy_module
 
