@@ -12,7 +12,6 @@ PENALTIES = {"amplitude_decay": 1.0, "hidden_decay": 1.0}
 RESULTS = {
     "network": lambda: wl.train(wl.Problem(wl.Network(8), TABLE, UNTRAINED)),
     "MLP": lambda: wl.train(wl.Problem(wl.MLP((8,)), TABLE, UNTRAINED)),
-    "flow": lambda: wl.flow(wl.Problem(wl.Network(8), TABLE, UNTRAINED), particles=8),
     "frozen flow": lambda: wl.frozen_flow(np.random.default_rng(0).normal(size=(8, 4)), TABLE).network(),
     "gibbs": lambda: wl.gibbs(TABLE, temperature=0.1, tolerance=0.01, **PENALTIES),
     "its sample": lambda: RESULTS["gibbs"]().sample(8),

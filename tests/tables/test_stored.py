@@ -41,8 +41,8 @@ def test_what_is_stored_comes_back(read):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda it: it.update(schema_version=3), "m.model .* newer format"),
-        (lambda it: it.pop("names"), "m.model is damaged"),
+        (lambda it: it.update(schema_version=3), "The model file .* newer format"),
+        (lambda it: it.pop("names"), "The model file is damaged"),
         (lambda it: it["inputs"][0].update(kind="colour"), "damaged"),
         (lambda it: it["inputs"][0].update(median=float("nan")), "damaged"),
         (lambda it: it["inputs"][0].update(own_levels=3), "damaged"),
@@ -52,4 +52,4 @@ def test_damage_is_named(change, message):
     written = through_json(stored.schema_to_json(stored.from_version_1(RECORDED["metadata"])[0]))
     change(written)
     with pytest.raises(ValueError, match=message):
-        stored.schema_from_json(written, "m.model")
+        stored.schema_from_json(written)

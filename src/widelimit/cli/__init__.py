@@ -1,4 +1,4 @@
-"""The `widelimit` command, and the reading of users' table files."""
+"""The `widelimit` command: arguments, reports and output files."""
 
 from widelimit.cli.app import main
 

@@ -34,7 +34,7 @@ def evaluate(
         )
     schema, classes = file.model.schema, file.model.classes
     with open_rows(file, rows, settings) as table:
-        weight = source.weight if source.weight and table.matches(source.weight) else None
+        weight = source.weight_in(table)
         for batch in table.batches:
             target = source.targets(batch)
             labelled = np.flatnonzero(~np.isnan(target) if classes is None else target != "")

@@ -1,6 +1,5 @@
 """Where results go: checks on output paths, JSON, and remarks on standard error."""
 
-import errno
 import io
 import json
 import os
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from widelimit.cli.interrupts import stop_if_interrupted
-from widelimit.runtime.files import atomic_write
+from widelimit.runtime.files import NO_ROOM, atomic_write
 
 Result = TypeVar("Result")
 _FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
@@ -77,7 +76,7 @@ def open_output(path: Path | None) -> Iterator[BinaryIO]:
             yield file
             file.flush()
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+        if error.errno in NO_ROOM and not error.filename:
             error.filename = "standard output"
         raise
 

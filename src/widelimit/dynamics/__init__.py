@@ -1,1 +1,1 @@
-"""How weights move: SGD, Langevin dynamics and the mean-field flow."""
+"""How weights move: training runs, ensembles of them, and the mean-field flow."""

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widelimit.problem.data import Data, Population, Table
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 
 
 class Stream(IntEnum):
@@ -56,7 +55,7 @@ def shuffled_rows(
         yield x, y, shares
 
 
-def _epochs(table: Table, rng: np.random.Generator, steps: int, size: int) -> Iterator[NDArray[np.intp]]:
+def _epochs(table: Table, rng: np.random.Generator, steps: int, size: int) -> Iterator[Indices]:
     """Row numbers (steps, size), where −1 pads the last batch of an epoch."""
     count, waiting = len(table.epoch), np.empty((0, size), np.intp)
     batches = -(-count // size)

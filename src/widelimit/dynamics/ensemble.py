@@ -15,7 +15,7 @@ from widelimit.dynamics.identity import Question
 from widelimit.dynamics.members import Members, map_members
 from widelimit.dynamics.moments import Moments
 from widelimit.dynamics.summary import printed, to_frame
-from widelimit.problem.checks import input_rows, whole_number
+from widelimit.problem.checks import checked_seed, input_rows, whole_number
 from widelimit.problem.labels import chosen_classes
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats
@@ -117,9 +117,8 @@ def final_predictions(x: Floats, members: Members) -> Floats:
 def _counted(problem: Problem, tally: Tally | None, predictions: Floats) -> Tally:
     votes = np.zeros((predictions.shape[1], 0), np.int64)
     if problem.classifies:
-        votes = (chosen_classes(predictions, axis=2)[..., None] == np.arange(len(problem.classes))).sum(
-            axis=0
-        )
+        chosen = chosen_classes(predictions, axis=2)
+        votes = (chosen[..., None] == np.arange(len(problem.classes))).sum(axis=0)
     if tally is None:
         return Tally(Moments.of(predictions), votes)
     return Tally(tally.moments.extended(predictions), tally.votes + votes)
@@ -149,6 +148,9 @@ def ensemble(
             `members` extends it.
         progress: Show a progress bar.
 
+    Returns:
+        The mean and the variance at each query, with their errors, and with classes the members' votes.
+
     Raises:
         DivergenceError: The step size is too large.
 
@@ -160,14 +162,11 @@ def ensemble(
     """
     problem = checked_problem(problem)
     queries = input_rows("x", x, problem.data.dim, problem.data.columns)
-    members, seed = whole_number("members", members, least=2), whole_number("seed", seed, least=0)
+    members, seed = whole_number("members", members, least=2), checked_seed(seed)
     size = len(queries) * problem.outputs
     require_memory(2000 * size, "The moments", "use fewer queries")
-    store = (
-        None
-        if checkpoint is None
-        else Checkpoint(checkpoint, Question(problem, queries, seed, bool(bootstrap)))
-    )
+    question = Question(problem, queries, seed, bool(bootstrap))
+    store = None if checkpoint is None else Checkpoint(checkpoint, question)
     tally = store.load() if store else None
     left = range(tally.moments.count if tally else 0, members)
     if left.start > members:

@@ -74,9 +74,21 @@ class Path:
         """The largest eigenvalue that the tangent kernel reached."""
         return float(self.rates[:, 0].max(initial=0))
 
+    def thetas_at(self, times: Floats) -> Floats:
+        """The particles at any times."""
+        return multistep.interpolate(self.times, self.thetas, times)
+
+    def residuals_at(self, times: Floats) -> Floats:
+        """The residuals at any times."""
+        return multistep.interpolate(self.times, self.residuals, times)
+
+    def bases_at(self, times: Floats | float) -> Floats | None:
+        """The stiff modes of the steps in which these times, or this one, fall."""
+        return None if self.bases is None else self.bases[np.searchsorted(self.times[:-1], times)]
+
     def at(self, time: float) -> Floats:
         """The particles at one time, of shape (parameters, particles)."""
-        return multistep.interpolate(self.times, self.thetas, np.array([time]))[0]
+        return self.thetas_at(np.array([time]))[0]
 
     def average(self, start: float, end: float) -> Floats:
         """The particles averaged over time from `start` to `end`."""
@@ -85,7 +97,7 @@ class Path:
         knots = np.concatenate([[start], self.times[(self.times > start) & (self.times < end)], [end]])
         # Two Gauss points integrate each cubic piece exactly.
         points = knots[:-1, None] + np.diff(knots)[:, None] * (0.5 + np.array([-1, 1]) / np.sqrt(12))
-        thetas = multistep.interpolate(self.times, self.thetas, points.ravel())
+        thetas = self.thetas_at(points.ravel())
         return np.average(thetas, axis=0, weights=np.repeat(np.diff(knots), 2)).astype(thetas.dtype)
 
 
@@ -106,6 +118,25 @@ class _State(NamedTuple):
     direction: Any  # Power iteration for each particle's own curvature.
     stable: Any
     rates: Any
+
+
+def _first_state(theta: Floats, rows: int, duration: float, tolerance: float) -> _State:
+    dtype, rng = theta.dtype.type, np.random.default_rng(0)
+    basis = None
+    if rows > MOST_EXACT_ROWS:
+        basis = np.linalg.qr(rng.standard_normal((rows, LEADING_MODES)))[0].astype(dtype)
+    direction = rng.standard_normal(theta.shape).astype(dtype)
+    return _State(
+        (theta, theta, theta),
+        theta.mean(axis=1, keepdims=True),
+        np.array([min(duration, 1.0) * tolerance, multistep.LONG_AGO, multistep.LONG_AGO], dtype),
+        dtype(duration),
+        np.zeros(rows, dtype),
+        basis,
+        direction / np.linalg.norm(direction, axis=0),
+        dtype(0),
+        np.zeros(len(Rates._fields), dtype),
+    )
 
 
 def _attempt(
@@ -237,33 +268,9 @@ def integrate_flow(
         None if noise is None else noise.astype(dtype),
     )
     if duration == 0:
-        return Path(
-            neuron,
-            forces,
-            tolerance,
-            np.zeros(1),
-            np.zeros(0),
-            theta[None],
-            np.zeros((1, rows), dtype),
-            None,
-            np.zeros((0, len(Rates._fields))),
-        )
-    rng = np.random.default_rng(0)
-    basis = None
-    if rows > MOST_EXACT_ROWS:
-        basis = np.linalg.qr(rng.standard_normal((rows, LEADING_MODES)))[0].astype(dtype)
-    direction = rng.standard_normal(theta.shape).astype(dtype)
-    state: Any = _State(
-        (theta, theta, theta),
-        theta.mean(axis=1, keepdims=True),
-        np.array([min(duration, 1.0) * tolerance, multistep.LONG_AGO, multistep.LONG_AGO], dtype),
-        dtype(duration),
-        np.zeros(rows, dtype),
-        basis,
-        direction / np.linalg.norm(direction, axis=0),
-        dtype(0),
-        np.zeros(len(Rates._fields), dtype),
-    )
+        residuals, rates = np.zeros((1, rows), dtype), np.zeros((0, len(Rates._fields)))
+        return Path(neuron, forces, tolerance, np.zeros(1), np.zeros(0), theta[None], residuals, None, rates)
+    state = _first_state(theta, rows, duration, tolerance)
     pieces: list[Any] = []
     with precision(dtype):
         while state.remaining > 0:

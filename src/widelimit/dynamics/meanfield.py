@@ -11,7 +11,7 @@ from widelimit.dynamics.flow import FiniteSteps, Path, integrate_flow
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.numerics.quadrature import match_moments, sobol
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import finite_array, real_number, whole_number
+from widelimit.problem.checks import checked_seed, finite_array, real_number, whole_number
 from widelimit.problem.data import Data, Table
 from widelimit.problem.distributions import Independent, Normal
 from widelimit.problem.rules import resolving_rule
@@ -174,6 +174,9 @@ def flow(
         nodes: The rows of the quadrature rule for a `Population`; by default, as many as its target needs.
         tolerance: The relative error allowed in one time step.
 
+    Returns:
+        The flow, whose predictions, loss and neurons can be read at any time.
+
     Raises:
         DivergenceError: Real steps of this size would diverge.
         UnresolvedError: The flow blows up.
@@ -186,6 +189,6 @@ def flow(
         real_number("tolerance", tolerance, positive=True, most=0.1),
         double=True,
     )
-    rng = np.random.default_rng(whole_number("seed", seed, least=0))
+    rng = np.random.default_rng(checked_seed(seed))
     with single_blas_thread():
         return Flow(problem, follow(problem, rng, resolution, limit=True, injected=False))

@@ -15,7 +15,7 @@ from widelimit.dynamics.batches import Stream, independent_rows, shuffled_rows
 from widelimit.dynamics.divergence import diverged, require_stable
 from widelimit.dynamics.network import Trained, member_outputs, trained
 from widelimit.dynamics.step import Batch, Trainer, TrainingState
-from widelimit.problem.checks import whole_number
+from widelimit.problem.checks import checked_seed, whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.losses import Loss
 from widelimit.problem.networks import MLP, Model
@@ -112,7 +112,7 @@ class Members:
         lanes: int | None = None,
     ) -> None:
         self.problem = problem = problem.pinned()
-        self.step, self.numbers, self._seed = 0, members, whole_number("seed", seed, least=0)
+        self.step, self.numbers, self._seed = 0, members, checked_seed(seed)
         self._lanes, self._order = lanes or lanes_for(problem), order
         self.data = [problem.data] * len(members)
         if bootstrap:

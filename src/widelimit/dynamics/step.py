@@ -34,16 +34,6 @@ class TrainingState(NamedTuple):
     optimiser: Any
 
 
-def differentiated(output: Callable[[Any, Any], Array]) -> Forward:
-    """The `Forward` of `output(weights, x)`, by automatic differentiation."""
-
-    def forward(weights: Any, x: Any) -> tuple[Array, Callable[[Array], Any]]:
-        outputs, pullback = jax.vjp(lambda weights: output(weights, x), weights)
-        return outputs, lambda coefficients: pullback(coefficients)[0]
-
-    return forward
-
-
 class Trainer(NamedTuple):
     """A model, a loss and an optax update."""
 

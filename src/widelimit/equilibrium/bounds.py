@@ -23,7 +23,7 @@ class Bound(NamedTuple):
 def amplitude_moments(solution: GibbsSolution) -> tuple[float, float]:
     """E|a| and E a²."""
     weights, means = solution.tilt.weights, solution.tilt.amplitudes
-    variance = solution.dual.temperature / solution.dual.decay
+    variance = solution.dual.amplitude_variance
     scaled = means / np.sqrt(2 * variance)
     folded = means * erf(scaled) + np.sqrt(2 * variance / np.pi) * np.exp(-(scaled**2))
     return float(weights @ folded), float(weights @ means**2 + variance)
@@ -44,7 +44,7 @@ def _largest_field(dual: Dual, tilt: Tilt) -> float:
 def gibbs_bounds(solution: GibbsSolution) -> dict[str, Bound]:
     """The bounds that hold for any bounded field, and for the minimiser those in terms of ‖y‖ too."""
     dual, tilt = solution.dual, solution.tilt
-    decay, variance, most_field = dual.decay, dual.temperature / dual.decay, _largest_field(dual, tilt)
+    decay, variance, most_field = dual.decay, dual.amplitude_variance, _largest_field(dual, tilt)
     most_log, most_mean = dual.gain * most_field**2, most_field / decay
     largest = float(np.abs(tilt.amplitudes).max())
     mean_absolute, mean_square = amplitude_moments(solution)

@@ -97,6 +97,15 @@ class Dual:
         return 0.5 / self.decay / self.temperature
 
     @property
+    def amplitude_variance(self) -> float:
+        """β/λ, the variance of a given z."""
+        return self.temperature / self.decay
+
+    def square_masses(self, tilt: Tilt) -> Floats:
+        """Each node's part of E a²."""
+        return tilt.weights * (tilt.amplitudes**2 + self.amplitude_variance)
+
+    @property
     def scale(self) -> float:
         """The size of y that tolerances refer to: its deviation, or a tenth of its size if that is more."""
         spread = np.linalg.norm(self.target - self.root * (self.root @ self.target))
@@ -208,7 +217,7 @@ class _Newton:
 
     def _factor(self, tilt: Tilt, fitted: Floats) -> Floats:
         dual = self._dual
-        spread = self._features * np.sqrt(tilt.weights * (tilt.amplitudes**2 + dual.temperature / dual.decay))
+        spread = self._features * np.sqrt(dual.square_masses(tilt))
         hessian = spread @ spread.T - fitted[:, None] * fitted
         hessian.flat[:: len(hessian) + 1] += dual.temperature
         factor, failure = dpotrf(hessian.T, lower=True, overwrite_a=True)

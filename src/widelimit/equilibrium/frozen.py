@@ -186,10 +186,8 @@ def frozen_flow(
     data = require_table(data)
     network = as_network(network, neuron, data.dim)
     form = Form(with_amplitude(network.neuron, data.dim), half_square)
-    decay, cutoff = (
-        real_number("amplitude_decay", amplitude_decay),
-        real_number("cutoff", cutoff, positive=True, most=1.0),
-    )
+    decay = real_number("amplitude_decay", amplitude_decay)
+    cutoff = real_number("cutoff", cutoff, positive=True, most=1.0)
     require_memory(40 * len(data.y) * network.width, "The frozen flow", "use fewer rows or neurons")
     root = np.sqrt(data.rule().weights)
     with double_precision():

@@ -11,7 +11,7 @@ from widelimit.equilibrium.lattice import MOST_HIDDEN, solve_on_lattice
 from widelimit.equilibrium.measure import Gibbs
 from widelimit.equilibrium.objective import Objective, Potential
 from widelimit.equilibrium.particles import solve_with_particles
-from widelimit.problem.checks import real_number, whole_number
+from widelimit.problem.checks import checked_seed, real_number
 from widelimit.problem.data import Data, Rule
 from widelimit.problem.functions import Watched
 from widelimit.problem.neurons import AnyNeuron
@@ -71,7 +71,7 @@ def gibbs(
     """
     objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential)
     temperature = real_number("temperature", temperature, positive=True)
-    seed, size = whole_number("seed", seed, least=0), objective.hidden_size
+    seed, size = checked_seed(seed), objective.hidden_size
     if tolerance is not None and (tolerance := real_number("tolerance", tolerance, most=1.0)) < _TIGHTEST:
         raise ValueError(f"tolerance must be at least {_TIGHTEST:g}, for rounding's sake; got {tolerance!r}.")
     if method not in ("auto", "lattice", "particles"):

@@ -112,9 +112,8 @@ def _replicate(given: GivenField, count: int, rng: np.random.Generator) -> tuple
     )
     z, log_mass = sample(lambda z: log_prior(z) + given.gain * given.field(None, z) ** 2)
     log_prior_mass = sample(log_prior)[1] if given.log_prior_mass is None else given.log_prior_mass
-    return given.measure(
-        z, np.full(count, 1 / count), given.field(None, z), log_mass - log_prior_mass
-    ), log_prior_mass
+    tilt = given.measure(z, np.full(count, 1 / count), given.field(None, z), log_mass - log_prior_mass)
+    return tilt, log_prior_mass
 
 
 def sample_given_field(given: GivenField, tolerance: float, rng: np.random.Generator) -> GibbsSolution:
@@ -124,10 +123,8 @@ def sample_given_field(given: GivenField, tolerance: float, rng: np.random.Gener
         tilts, log_prior_masses = zip(
             *(_replicate(given, count, one) for one in rng.spawn(_REPLICATES)), strict=True
         )
-        z, log_partitions = (
-            np.hstack([one.nodes for one in tilts]),
-            np.array([one.log_partition for one in tilts]),
-        )
+        z = np.hstack([one.nodes for one in tilts])
+        log_partitions = np.array([one.log_partition for one in tilts])
         # A replicate that missed a well has less mass, so weighing them by mass shows a bias that they share.
         field, by_mass = given.field(None, z), np.exp(log_partitions - log_sum_exp(log_partitions))
         tilt, other = (

@@ -16,7 +16,7 @@ from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.dual import Dual, Expansion
 from widelimit.equilibrium.objective import Decays, Form, Potential, prior_draw, starting_point
 from widelimit.equilibrium.relaxation import relaxed
-from widelimit.problem.checks import input_rows, real_number, whole_number
+from widelimit.problem.checks import checked_seed, input_rows, real_number, whole_number
 from widelimit.problem.data import Data, Rule
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.rules import MOST_NODES, resolving_rule
@@ -129,9 +129,8 @@ def _advance(
         )
         product = _FORGETTING * chain.force_product + jnp.vdot(force, chain.force)
         square = _FORGETTING * chain.force_square + jnp.vdot(force, force)
-        return _Chain(chain.step + 1, theta, normals[index], force, product, square), records.at[index].set(
-            prediction
-        )
+        chain = _Chain(chain.step + 1, theta, normals[index], force, product, square)
+        return chain, records.at[index].set(prediction)
 
     return jax.lax.fori_loop(chain.step - first, until - first, step, (chain, jnp.zeros((block, len(x)))))
 
@@ -144,6 +143,33 @@ def _require_stable(chain: _Chain, step_size: float) -> None:
             f"Langevin dynamics was unstable within {steps} steps at step_size={step_size:g}; "
             "lower step_size, or scale the inputs and targets to about unit variance."
         )
+
+
+def _simulate(
+    form: Form, rule: Rule, x: Floats, scheme: _Scheme, theta: Floats, steps: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """The recorded predictions at `x`, and snapshots of the weights from halfway to the last step."""
+    block = int(np.clip(_NUMBERS_PER_BLOCK // (theta.size + bucket(len(x), 4)), 1, 1024))
+    every = scheme.record_every
+    theta, zero = theta.astype(np.float32), np.float32(0)
+    chain = _Chain(np.int32(0), theta, rng.standard_normal(theta.shape, np.float32), 0 * theta, zero, zero)
+    count = np.clip(_SNAPSHOT_NEURONS // theta.shape[1], _FEWEST_SNAPSHOTS, _MOST_SNAPSHOTS)
+    snapshot_steps = set(np.linspace(steps // 2, steps, count).round().astype(int).tolist())
+    records, snapshots = [], []
+    with precision(np.float32):
+        padded = (
+            rule.padded(bucket(len(rule.x)), np.float32),
+            pad(x.astype(np.float32), bucket(len(x), 4), repeat=True),
+        )
+        fixed = jax.device_put((*padded, jax.random.key(int(rng.integers(2**31))), scheme))
+        for done, until in pairwise(sorted({*range(0, steps, block), *snapshot_steps})):
+            chain, predictions = _advance(form, block, *fixed, chain, np.int32(until))
+            _require_stable(chain, scheme.step_size)
+            due = np.arange(done + -(done + 1) % every, until, every) % block
+            records.append(np.asarray(predictions)[due, : len(x)])
+            if until in snapshot_steps:
+                snapshots.append(np.asarray(chain.theta))
+    return np.concatenate(records), np.array(snapshots)
 
 
 def langevin(
@@ -197,35 +223,15 @@ def langevin(
     every = whole_number("record_every", record_every)
     steps = whole_number("steps", steps, least=2 * _BATCHES * every)
     x = input_rows("x", x, data.dim, data.columns)
-    rng = np.random.default_rng([whole_number("seed", seed, least=0), 1])
+    rng = np.random.default_rng([checked_seed(seed), 1])
     if start is None:
         theta = prior_draw(objective, temperature, theta.shape[1], rng)
     rule = resolving_rule(objective.data, min(_NODES_PER_INPUT**data.dim, MOST_NODES), rng, _RULE_TOLERANCE)
     needed = 12 * (steps // every) * len(x) + 24 * (len(rule.x) + len(x)) * theta.shape[1]
     require_memory(needed, "Langevin dynamics", "raise record_every, or use fewer rows, queries or neurons")
 
-    block = int(np.clip(_NUMBERS_PER_BLOCK // (theta.size + bucket(len(x), 4)), 1, 1024))
     scheme = _Scheme(step_size, (temperature * step_size / 2) ** 0.5, objective.decays, every)
-    theta, zero = theta.astype(np.float32), np.float32(0)
-    chain = _Chain(np.int32(0), theta, rng.standard_normal(theta.shape, np.float32), 0 * theta, zero, zero)
-    count = np.clip(_SNAPSHOT_NEURONS // theta.shape[1], _FEWEST_SNAPSHOTS, _MOST_SNAPSHOTS)
-    snapshot_steps = set(np.linspace(steps // 2, steps, count).round().astype(int).tolist())
-    records, snapshots = [], []
-    with precision(np.float32):
-        padded = (
-            rule.padded(bucket(len(rule.x)), np.float32),
-            pad(x.astype(np.float32), bucket(len(x), 4), repeat=True),
-        )
-        fixed = jax.device_put((*padded, jax.random.key(int(rng.integers(2**31))), scheme))
-        for done, until in pairwise(sorted({*range(0, steps, block), *snapshot_steps})):
-            chain, predictions = _advance(objective.form, block, *fixed, chain, np.int32(until))
-            _require_stable(chain, step_size)
-            due = np.arange(done + -(done + 1) % every, until, every) % block
-            records.append(np.asarray(predictions)[due, : len(x)])
-            if until in snapshot_steps:
-                snapshots.append(np.asarray(chain.theta))
+    predictions, snapshots = _simulate(objective.form, rule, x, scheme, theta, steps, rng)
     denser = resolving_rule(objective.data, 2 * len(rule.x), rng, _RULE_TOLERANCE)  # To judge the result by.
     dual = Dual.on(objective, denser, temperature)
-    return LangevinRun(
-        objective.network(snapshots[-1]), np.concatenate(records), dual, x, np.array(snapshots)
-    )
+    return LangevinRun(objective.network(snapshots[-1]), predictions, dual, x, snapshots)

@@ -14,7 +14,7 @@ from widelimit.equilibrium.design import DesignMatrix, double_precision, potenti
 from widelimit.equilibrium.dual import Expansion
 from widelimit.equilibrium.given import GivenField
 from widelimit.equilibrium.solution import GibbsSolution
-from widelimit.problem.checks import input_rows, whole_number
+from widelimit.problem.checks import checked_seed, input_rows, whole_number
 from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.memory import require_memory
 
@@ -102,7 +102,7 @@ class Gibbs:
     def amplitude_law(self, z: ArrayLike) -> tuple[Floats, float]:
         """The mean −s*(z)/λ, which is the ridgelet transform of y, and the variance β/λ of a given z."""
         dual = self._solution.dual
-        return -self.field(z) / dual.decay, dual.temperature / dual.decay
+        return -self.field(z) / dual.decay, dual.amplitude_variance
 
     def log_density_ratio(self, z: ArrayLike) -> Floats:
         """log dν*/dν₀ = s*²/(2λβ) − log Z*."""
@@ -189,7 +189,7 @@ class Gibbs:
         dual, tilt = self._solution.dual, self._solution.tilt
         if isinstance(dual, GivenField):
             raise ValueError("Networks fluctuate round the minimiser only; call gibbs without field.")
-        masses = tilt.weights * (tilt.amplitudes**2 + dual.temperature / dual.decay)
+        masses = dual.square_masses(tilt)
         mean, form = self.predict(queries), dual.objective.form
         own = self._products(queries, queries, masses) - np.outer(mean, mean)
         basis, fitted, factor = self._feedback
@@ -205,15 +205,15 @@ class Gibbs:
     def _feedback(self) -> tuple[Floats, Floats, Floats]:
         """Weighted directions in the rows; the mean of a·φ along them; the Cholesky factor of C + β there."""
         dual, tilt = self._solution.dual, self._solution.tilt
+        coefficients, masses = Expansion.of(tilt).coefficients, dual.square_masses(tilt)
         with double_precision():
             exact = len(dual.x) <= _EXACT_ROWS
             basis = (np.eye(len(dual.x)) if exact else dual.stiff_directions(tilt, 2048, 1e-6)) * dual.root
             fitted, gram = np.zeros(len(basis)), dual.temperature * np.eye(len(basis))
             for part in chunks(len(tilt.weights), _NODES_PER_CHUNK):
                 rows = DesignMatrix(dual.objective.form, dual.x, tilt.nodes[:, part]).over_rows(basis)
-                weights, means = tilt.weights[part], tilt.amplitudes[part]
-                fitted += rows @ (weights * means)
-                rows *= np.sqrt(weights * (means**2 + dual.temperature / dual.decay))
+                fitted += rows @ coefficients[part]
+                rows *= np.sqrt(masses[part])
                 gram += rows @ rows.T
             return basis, fitted, cho_factor(gram - np.outer(fitted, fitted), lower=True)[0]
 
@@ -222,7 +222,7 @@ class Gibbs:
 
         Its error falls as 1/√width. Being independent, the neurons scatter ŷ more than `covariance` says.
         """
-        width, rng = whole_number("width", width), np.random.default_rng(whole_number("seed", seed, least=0))
+        width, rng = whole_number("width", width), np.random.default_rng(checked_seed(seed))
         require_memory(40 * width * (self.nodes.shape[1] + 1), "The sampled network", "reduce width")
         distinct, drawn = np.unique(rng.choice(len(self.weights), width, p=self.weights), return_inverse=True)
         means, variance = self.amplitude_law(self.nodes[distinct])

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 
 from widelimit.dynamics.network import TrainedNetwork, outputs
-from widelimit.problem.checks import real_number, whole_number
-from widelimit.problem.data import Data, Population, Table
+from widelimit.problem.checks import checked_seed, real_number, whole_number
+from widelimit.problem.data import Data, Table, require_data
 from widelimit.problem.features import Features
 from widelimit.problem.functions import pin_scalar
 from widelimit.problem.neurons import AnyNeuron, Dense, Neuron, require_neuron
@@ -113,8 +113,7 @@ class Objective:
 
 def checked_data(data: Data) -> Data:
     """A user's data, with one number as the target of each row."""
-    if not isinstance(data, Table | Population):
-        raise ValueError(f"data must be Table(X, y) or a Population; got {type(data).__name__}.")
+    require_data(data)
     return data.one_target() if isinstance(data, Table) else data.pinned()
 
 
@@ -163,7 +162,7 @@ def starting_point(
         if width is None:
             raise ValueError("Give the width of a new network, or a network to start from.")
         objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential)
-        rng = np.random.default_rng(whole_number("seed", seed, least=0))
+        rng = np.random.default_rng(checked_seed(seed))
         init = objective.form.neuron.default_init(data.dim)
         weights = init.sample(rng, whole_number("width", width), objective.hidden_size + 1)
     else:

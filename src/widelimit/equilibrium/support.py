@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from widelimit.equilibrium.design import potential_at
 from widelimit.equilibrium.dual import TOO_COLD, Dual
 from widelimit.equilibrium.objective import Form
 from widelimit.numerics.resampling import log_sum_exp, systematic_sample
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Mask
 from widelimit.runtime.compilation import compiled
 
 _FIRST_REACH = 11.0  # In deviations of the prior.
@@ -117,13 +116,13 @@ class _Box:
         energies = np.minimum(potential_at(dual.objective, z) / dual.temperature, 1e100)
         self.log_prior = np.log(spacing.prod() * (1 + mirrored)) - energies
 
-    def holding(self, points: Floats) -> NDArray[np.bool_]:
+    def holding(self, points: Floats) -> Mask:
         """Which cells hold one of these points."""
         cells = np.zeros(np.subtract(self.shape, 2), bool)
         cells[tuple(np.floor(points / self.spacing[:, None]).astype(np.intp) - self.first)] = True
         return cells
 
-    def extent(self, cells: NDArray[np.bool_]) -> Floats:
+    def extent(self, cells: Mask) -> Floats:
         """How far a box must reach along each axis to hold these cells with a margin."""
         return (
             np.abs(np.array(np.nonzero(cells)) + (self.first + 0.5)).max(axis=1, initial=0) + 1

@@ -59,9 +59,8 @@ def _tune(
     gram = flat @ flat.T / theta.shape[1]
     square = gram @ gram
     collective = jnp.sum((square @ square) ** 2) ** (1 / 8)
-    own = (curvature - features.hessian(loss_weight * residual / len(x))) * (scale[:, None] * scale)[
-        ..., None
-    ]
+    own = curvature - features.hessian(loss_weight * residual / len(x))
+    own *= (scale[:, None] * scale)[..., None]
     own = jnp.maximum(jnp.sqrt((own**2).sum(axis=(0, 1))).max(), (confining / masses).max())
     step = (collective / _COLLECTIVE_PHASE**2 + own / _OWN_PHASE**2) ** -0.5
     friction = _FRICTION * jnp.sqrt((confining / masses).mean())

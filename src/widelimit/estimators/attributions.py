@@ -8,8 +8,8 @@ import numpy as np
 
 from widelimit.estimators.networks.committee import Committee
 from widelimit.estimators.uncertainty.classes import softmax
-from widelimit.estimators.uncertainty.rows import Indices, without_strays
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.estimators.uncertainty.rows import without_strays
+from widelimit.runtime.arrays import Floats, Indices, chunks
 
 _MOST_REFERENCES = 32
 _LEAST_ROWS_PER_REFERENCE = 5

@@ -20,9 +20,8 @@ from widelimit.estimators.model import TableModel
 from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.estimators.model_file.layout import read_model, write_model
 from widelimit.estimators.training_rows import GivenRows, TrainingRows
-from widelimit.estimators.uncertainty.rows import Indices
 from widelimit.problem.checks import whole_number
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 
 
 class TableEstimator(BaseEstimator, metaclass=ABCMeta):
@@ -245,7 +244,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         `findings` says in words what was stated or found. `scores` has the error and the coverage for each
         way of holding rows out: "random", "new subject" or "later". The first is that of `validation_`.
         """
-        found = [{"findings": it.bars.findings, "scores": it.scores} for it in self._model.targets]
+        found = [{"findings": it.findings, "scores": it.scores} for it in self._model.targets]
         return found if self._model.target_axis else found[0]
 
     def save(self, path: str | os.PathLike[str], metadata: Any = None, *, store_rows: bool = False) -> None:

@@ -76,7 +76,7 @@ def fit_model(
             bars, validation = (
                 fit_class_bars(rows, learnt) if units is None else fit_error_bars(rows, learnt, units, bounds)
             )
-            model, held = assemble(
+            model, held = target_model(
                 rows, target, units, classes, learnt, bars, validation, references, given.distinct
             )
             targets.append(model)
@@ -102,7 +102,7 @@ def _learner(
     return partial(learn, members=parameters.get("members", MEMBERS), seed=seed, executor=executor, **shared)
 
 
-def assemble(
+def target_model(
     rows: Rows,
     target: Floats,
     units: Scaling | None,

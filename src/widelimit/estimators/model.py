@@ -5,7 +5,7 @@ It imports neither JAX nor scikit-learn, so that a short prediction starts quick
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,13 @@ from widelimit.estimators.networks.committee import Committee
 from widelimit.estimators.uncertainty.bars import ErrorBars
 from widelimit.estimators.uncertainty.classes import ClassBars
 from widelimit.estimators.uncertainty.distribution import UNKNOWN_PART
-from widelimit.estimators.uncertainty.rows import Indices, Scaling
+from widelimit.estimators.uncertainty.rows import Scaling
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.arrays import Arrays, Floats, Indices, Mask, chunks
 from widelimit.tables.column import STAND_INS
 from widelimit.tables.frame import Frame
 from widelimit.tables.schema import Schema
 
-Answers = dict[str, NDArray[Any]]
 _ROWS_AT_ONCE, _ENTRIES_AT_ONCE = 4096, 2**21
 
 
@@ -72,6 +71,15 @@ class TargetModel:
     def unit(self) -> float:
         """Turns a change of the committee's prediction into the target's units."""
         return 1.0 if self.scaling is None else float(self.scaling.scale)
+
+    @property
+    def findings(self) -> list[str]:
+        """What the fit found about the rows' dependence, in sentences."""
+        return list(self.bars.dependence.findings.values())
+
+    def shareable(self) -> Self:
+        """With nothing that is about fewer than several rows."""
+        return replace(self, bars=replace(self.bars, dependence=self.bars.dependence.shareable()))
 
     def mean(self, x: Floats, values: Floats) -> Floats:
         """The prediction in the target's units, (rows,), or the probabilities, (rows, classes)."""
@@ -132,9 +140,9 @@ class TableModel:
     def standardised(self, values: Floats) -> Floats:
         return self.scaling(self.schema.encode(values))
 
-    def answers(self, X: Frame | Floats, ask: Callable[[int, Queries], Answers]) -> list[Answers]:
+    def answers(self, X: Frame | Floats, ask: Callable[[int, Queries], Arrays]) -> list[Arrays]:
         """`ask(target's number, queries)` for all rows of `X`, joined in their order."""
-        results: list[Answers] = [{} for _ in self.targets]
+        results: list[Arrays] = [{} for _ in self.targets]
         with single_blas_thread():
             for queries in self.queries(X):
                 for target, result in enumerate(results):
@@ -160,13 +168,13 @@ class TableModel:
     ) -> list[pd.DataFrame]:
         """The `account` of each row. `y` is (rows, targets), and holds numbers, or labels for classes."""
 
-        def ask(target: int, queries: Queries) -> Answers:
+        def ask(target: int, queries: Queries) -> Arrays:
             truth = None if y is None else y[queries.rows, target]
             return account(self.targets[target].distribution(queries), self.classes, level, quantiles, truth)
 
         return [pd.DataFrame(result, copy=False) for result in self.answers(X, ask)]
 
-    def sample_accounts(self, level: float = 0.9, quantiles: Sequence[float] = ()) -> list[Answers]:
+    def sample_accounts(self, level: float = 0.9, quantiles: Sequence[float] = ()) -> list[Arrays]:
         """The `account` of one made-up row, which shows its columns, and that the model's parts work."""
         values = self.schema.stand_in(np.full((1, len(self.schema.inputs)), np.nan))[:1]
         row = Queries(np.arange(1), values, self.standardised(values), 1)
@@ -213,7 +221,7 @@ def account(
     level: float,
     quantiles: Sequence[float] = (),
     truth: NDArray[Any] | None = None,
-) -> Answers:
+) -> Arrays:
     """The columns of `explain`, with those that judge the prediction if the `truth` is known."""
     if classes is None:
         lower, upper, *others = distribution.quantiles([(1 - level) / 2, (1 + level) / 2, *quantiles]).T
@@ -233,14 +241,14 @@ def account(
     if classes is None:
         covering, log_density = distribution.covering_level(truth), distribution.log_density(truth)
     else:
-        codes = class_numbers(classes, truth)
+        codes = class_positions(classes, truth)
         covering = np.where(codes < 0, 1, distribution.covering_level(codes.clip(0)))
         with np.errstate(divide="ignore"):
             log_density = np.log(chances[np.arange(len(codes)), codes] * (codes >= 0))
     return {"target": truth, **columns, "covering_level": covering, "log_density": log_density}
 
 
-def class_numbers(classes: NDArray[Any], labels: NDArray[Any]) -> Indices:
+def class_positions(classes: NDArray[Any], labels: NDArray[Any]) -> Indices:
     """Each label's place among `classes`, or −1 if it is not one of them."""
     return pd.Index(classes).get_indexer(labels)
 
@@ -249,7 +257,7 @@ def quantile_name(level: float) -> str:
     return f"quantile_{level:.12g}"
 
 
-def _label_sets(members: NDArray[np.bool_], classes: NDArray[Any]) -> NDArray[np.object_]:
+def _label_sets(members: Mask, classes: NDArray[Any]) -> NDArray[np.object_]:
     patterns, which = np.unique(np.packbits(members, axis=1), axis=0, return_inverse=True)
     chosen = np.unpackbits(patterns, axis=1, count=len(classes)).astype(bool)
     return np.fromiter((tuple(classes[each].tolist()) for each in chosen), object)[which.ravel()]

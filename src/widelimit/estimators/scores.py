@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from widelimit.estimators.uncertainty.distribution import PARTS, UNKNOWN_PART
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Mask
 
 VALIDATION_LEVEL = 0.9
 Scores = dict[str, Any]
@@ -30,7 +29,7 @@ def score(results: pd.DataFrame, weights: Floats, level: float) -> Scores:
     }
 
 
-def covered(results: pd.DataFrame) -> NDArray[np.bool_]:
+def covered(results: pd.DataFrame) -> Mask:
     """Whether each row's interval, or set of labels, holds its target."""
     if "set" in results:
         return np.array(

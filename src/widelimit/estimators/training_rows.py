@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from widelimit.estimators.model import Answers, Queries, TableModel, class_numbers
+from widelimit.estimators.model import Queries, TableModel, class_positions
 from widelimit.estimators.uncertainty.copies import DistinctRows, distinct_rows
-from widelimit.estimators.uncertainty.rows import Indices, Scaling
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.estimators.uncertainty.rows import Scaling
+from widelimit.runtime.arrays import Arrays, Floats, Indices, chunks
 from widelimit.tables.inference import fit_schema
 from widelimit.tables.schema import Schema
 
@@ -54,7 +54,7 @@ class GivenRows:
     ) -> Self:
         """`y` holds `labels`, or else numbers."""
         classes = _classes(y[weights > 0]) if labels else None
-        numbers = y if classes is None else class_numbers(classes, y)
+        numbers = y if classes is None else class_positions(classes, y)
         numbers = numbers.astype(np.float64).reshape(len(y), -1)
         if (largest := np.abs(numbers).max()) > _LARGEST_TARGET:
             raise ValueError(
@@ -111,7 +111,7 @@ class HeldOutResults:
     """
 
     rows: Indices
-    columns: Answers
+    columns: Arrays
     odd: Indices
     heavy: Indices
 
@@ -163,7 +163,7 @@ class TrainingRows:
 
         count = min(count, len(self.x))
 
-        def ask(target: int, queries: Queries) -> Answers:
+        def ask(target: int, queries: Queries) -> Arrays:
             part, y = model.targets[target], self.y[:, target]
             y = y.astype(np.intp) if part.scaling is None else part.scaling(y)
             wanted = count if queries.copies == 1 else min(count + _EXTRA_CANDIDATES, len(y))

@@ -26,10 +26,8 @@ def _log_orthant(mean: Floats, covariance: Floats) -> Floats:
         std = np.sqrt(np.maximum(covariance[:, index, index], _TINY))
         lead = np.clip(mean[:, index] / std, -_SURE, _SURE)
         total += (chance := log_ndtr(lead))
-        mills, slope = (
-            np.exp(-(lead**2) / 2 - chance) / np.sqrt(2 * np.pi),
-            covariance[:, index] / std[:, None],
-        )
+        mills = np.exp(-(lead**2) / 2 - chance) / np.sqrt(2 * np.pi)
+        slope = covariance[:, index] / std[:, None]
         mean = mean + slope * mills[:, None]
         covariance = covariance - slope[:, :, None] * slope[:, None] * (mills * (mills + lead))[:, None, None]
     return total
@@ -59,11 +57,9 @@ class LeadingLogits:
         error = np.take_along_axis(error, mean.argmax(axis=1)[:, None], 1)
         doubt = np.sqrt(np.log1p(np.fmin(error, 1) ** 2)) / 2
         if mean.shape[1] == 1:
-            mean, std, mean_error = (
-                np.hstack([mean, -mean]) / 2,
-                std.repeat(2, 1) / 2,
-                mean_error.repeat(2, 1) / 2,
-            )
+            mean = np.hstack([mean, -mean]) / 2
+            std = std.repeat(2, 1) / 2
+            mean_error = mean_error.repeat(2, 1) / 2
         order = np.argsort(-mean, axis=1)[:, :_CLASSES]
         correlation = np.array([[1.0, -1], [-1, 1]])
         if mean.shape[1] > 2:

@@ -14,13 +14,13 @@ from widelimit.dynamics.summary import printed, to_frame
 from widelimit.fluctuation.flips import LeadingLogits
 from widelimit.fluctuation.metrics import Metric, Spread, scorer
 from widelimit.fluctuation.what_if import WhatIf, count_for, least_count
-from widelimit.problem.checks import real_number, whole_number
+from widelimit.problem.checks import checked_seed, real_number, whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.labels import chosen_classes
 from widelimit.problem.networks import Network
 from widelimit.problem.recipes import SGD
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.arrays import Floats, chunks, ratio
 from widelimit.runtime.memory import require_memory
 
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ class Details(ABC):
     @abstractmethod
     def data_variance(self) -> Floats: ...
 
-    def data_error(self) -> Floats:
-        raise NotImplementedError
+    @abstractmethod
+    def data_error(self) -> Floats: ...
 
     @abstractmethod
     def influence(self) -> Floats: ...
@@ -157,9 +157,7 @@ class Law:
         """Joint draws from the Gaussian law, one row each: ensemble members that nobody trained."""
         members = whole_number("members", members)
         require_memory(24 * members * self.mean.size, "Sampling", "draw fewer members")
-        return self.mean + np.concatenate(
-            list(self._deviations(members, whole_number("seed", seed, least=0)))
-        )
+        return self.mean + np.concatenate(list(self._deviations(members, checked_seed(seed))))
 
     @property
     def _query_shape(self) -> tuple[int, ...]:
@@ -204,14 +202,10 @@ class Law:
         """
         if len(self._query_shape) > 1:
             raise ValueError("spread is about one time; solve again without times.")
-        score, share = (
-            scorer(self.problem, metric, y, self.mean.shape),
-            1 / whole_number("networks", networks),
-        )
+        score = scorer(self.problem, metric, y, self.mean.shape)
+        share = 1 / whole_number("networks", networks)
         # The mean is itself off by mean_error, which is spread that the metric's level has already met.
-        met = np.divide(
-            self.mean_error**2, self.variance, out=np.zeros_like(self.mean), where=self.variance > 0
-        )
+        met = ratio(self.mean_error**2, self.variance)
         scales = np.sqrt(np.maximum(share - met, 0)), np.sqrt(share)
         blocks = self._deviations(_DRAWS)
         scores = np.array(

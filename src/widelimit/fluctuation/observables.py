@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from widelimit.dynamics.meanfield import training_times
 from widelimit.dynamics.network import member_outputs
@@ -19,7 +19,7 @@ from widelimit.problem.neurons import AnyNeuron, Neuron
 from widelimit.problem.recipes import SGD
 from widelimit.problem.smoothness import has_jump, require_smooth
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.arrays import Floats, Indices, chunks, pad
 from widelimit.runtime.compilation import compiled, precision
 
 _QUERIES_PER_CALL = 32
@@ -52,7 +52,7 @@ class Observables(NamedTuple):
         outputs = (self.neuron.outputs,) if self.neuron.outputs > 1 else ()
         return (*(() if self.times is None else self.times.shape), len(self.queries), *outputs)
 
-    def windows(self, problem: Problem) -> NDArray[np.intp]:
+    def windows(self, problem: Problem) -> Indices:
         """For each reading, the first and the last step whose weights it averages."""
         steps = problem.schedule.steps
         if self.times is None:

@@ -16,7 +16,7 @@ from widelimit.fluctuation.planner import Planner
 from widelimit.fluctuation.runs import PlainRuns
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.interop.networks import runs_of
-from widelimit.problem.checks import real_number, whole_number
+from widelimit.problem.checks import checked_seed, real_number
 from widelimit.problem.spec import Problem, checked_problem
 
 _METHODS = ("auto", "adjoint", "tangent", "runs", "grid")
@@ -74,7 +74,7 @@ def solve(
     problem = checked_problem(problem)
     if method not in _METHODS:
         raise ValueError(f"method must be one of {', '.join(_METHODS)}; got {method!r}.")
-    seed = whole_number("seed", seed, least=0)
+    seed = checked_seed(seed)
     rtol = None if rtol is None else real_number("rtol", rtol, positive=True)
     observables = observe(problem, x, times, limit=limit)
     if networks is not None:
@@ -92,10 +92,8 @@ def solve(
         problem.require_mean_field("limit=True" if limit else f"method={method!r}")
         require_differentiable(problem, observables)
 
-    planner, reason = (
-        Planner(PlainRuns(problem, observables, seed, executor, progress), rtol),
-        "It was asked for.",
-    )
+    planner = Planner(PlainRuns(problem, observables, seed, executor, progress), rtol)
+    reason = "It was asked for."
     if method == "grid":
         law = solve_grid(problem, observables.queries, seed=seed, rtol=rtol, progress=bool(progress))
     elif limit:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widelimit.problem.checks import finite_array
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, ratio
 
 _MOST_NETWORKS = 10**6
 _ROUNDING = 1e-9  # So that a spread which a count just meets does not ask for one more.
@@ -46,11 +46,7 @@ def least_count(falling: Callable[[int], float], wanted: float) -> float:
         if enough > _MOST_NETWORKS:
             return math.inf
         enough *= 2
-    return (
-        bisect_left(range(enough), True, enough // 2 + 1, key=lambda k: falling(k) <= wanted)
-        if enough > 1
-        else 1
-    )
+    return bisect_left(range(enough), True, enough // 2 + 1, key=lambda k: falling(k) <= wanted)
 
 
 def count_for(std: ArrayLike | None, falling: Floats, fixed: Floats | float) -> Floats:
@@ -60,6 +56,5 @@ def count_for(std: ArrayLike | None, falling: Floats, fixed: Floats | float) -> 
         raise ValueError(
             f"std must be one number above 0, or one per query ({falling.shape[-1]}); got {std!r}."
         )
-    room = wanted**2 - fixed
-    counts = np.divide(falling, room, out=np.full(falling.shape, np.inf), where=room > 0)
+    counts = ratio(falling, wanted**2 - fixed, np.inf)
     return np.maximum(np.ceil(counts * (1 - _ROUNDING)), 1)

@@ -15,7 +15,7 @@ from widelimit.dynamics.network import Trained, TrainedMLP, TrainedNetwork
 from widelimit.interop.copy import ModelCopy
 from widelimit.interop.fit import ROWS, Fit, fits_as_numbers
 from widelimit.problem.checks import Columns, input_rows
-from widelimit.problem.data import Data, Population, Table
+from widelimit.problem.data import Data, Population, Table, require_data
 from widelimit.problem.labels import class_numbers, holds_text
 from widelimit.problem.networks import MLP, Network
 from widelimit.problem.recipes import Recipe
@@ -189,8 +189,7 @@ def read_networks(
     """
     if not (models := as_list(models)):
         raise ValueError("networks is empty; give two or more, trained alike from different seeds.")
-    if not isinstance(data, Data):
-        raise ValueError(f"data must be Table(X, y) or a Population; got {type(data).__name__}.")
+    require_data(data)
     x = data.draw(np.random.default_rng(0), _CHECKED_ROWS)[0].astype(np.float64)
     first, *_ = copies = [_copy(number, model, x) for number, model in enumerate(models)]
     network = _architecture(first.network)

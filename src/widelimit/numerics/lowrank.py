@@ -1,13 +1,12 @@
 """Standing a few rows of a matrix in for all of them."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack, solve_triangular
 
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 
 
-def spanning_rows(matrix: Floats, tolerance: float) -> tuple[NDArray[np.intp], Floats]:
+def spanning_rows(matrix: Floats, tolerance: float) -> tuple[Indices, Floats]:
     """Rows `chosen` and `mix` such that mix @ matrix[chosen] is within `tolerance` of each row's length."""
     rows = matrix.astype(np.float64)
     gram = rows @ rows.T

@@ -1,9 +1,8 @@
 """Sums of weights, and draws by weight."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 
 
 def log_sum_exp(values: Floats) -> float:
@@ -12,7 +11,7 @@ def log_sum_exp(values: Floats) -> float:
     return float(top + np.log(np.exp(np.maximum(values - top, -200.0)).sum()))
 
 
-def systematic_sample(weights: Floats, count: int, offset: float) -> NDArray[np.intp]:
+def systematic_sample(weights: Floats, count: int, offset: float) -> Indices:
     """`count` indices, each within one copy of its share of `weights`. A uniform `offset` is unbiased."""
     total = np.cumsum(weights)
     return np.searchsorted(total[:-1], (np.arange(count) + offset) * (total[-1] / count), side="right")

@@ -70,8 +70,8 @@ def plot_variance(
             raise ValueError(f"{name} must have the {law.mean.size} queries of law; got {other.mean.shape}.")
     order = np.argsort(position := _axis(x, law.mean.size))
     position, width = position[order], law.problem.network.width
-    figure = Figure(figsize=(9.6, 3.8))
-    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.13, top=0.91, wspace=0.24)
+    figure = Figure(figsize=(9.6, 4.4))
+    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.24, top=0.93, wspace=0.24)
     total, parts = figure.subplots(1, 2)
     if runs is not None:
         band = width * _two_errors(runs.variance, runs.error)[:, order]
@@ -95,7 +95,7 @@ def plot_variance(
     parts.set(title="Where it comes from")
     for axes in (total, parts):
         axes.set(xlabel="input x", ylabel="width × variance")
-        axes.legend(loc="upper center", frameon=False)
+        axes.legend(loc="upper left", bbox_to_anchor=(-0.1, -0.17), ncols=2, frameon=False, fontsize=9)
         axes.locator_params(axis="x", nbins=5)
     return figure
 

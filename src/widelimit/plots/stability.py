@@ -22,6 +22,9 @@ def plot_stability(law: Law | Ensemble, *, rows: int = 20, names: Sequence[Any] 
         law: A law or an ensemble, at one time. With several outputs, a query shows its least stable one.
         rows: How many queries to show, at most 200.
         names: What to call each query. By default, its number.
+
+    Returns:
+        A figure that pyplot does not know of; save it with `savefig`.
     """
     table, count = law.to_frame(), min(whole_number("rows", rows), _MOST_ROWS)
     if "time" in table.index.names:

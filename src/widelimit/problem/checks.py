@@ -22,6 +22,11 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def checked_seed(seed: Any) -> int:
+    """A user's `seed`."""
+    return whole_number("seed", seed, least=0)
+
+
 def real_number(name: str, value: Any, *, positive: bool = False, most: float = math.inf) -> float:
     """`value` as a finite float that is not negative."""
     scalar = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "fiu"

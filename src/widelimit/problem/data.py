@@ -15,7 +15,7 @@ from widelimit.problem.checks import Columns, column_names, finite_array, input_
 from widelimit.problem.distributions import Independent, Uniform
 from widelimit.problem.functions import pin_scalar
 from widelimit.problem.labels import class_numbers, holds_text
-from widelimit.runtime.arrays import Floats, bucket, pad
+from widelimit.runtime.arrays import Floats, Indices, bucket, pad
 from widelimit.runtime.compilation import compiled, precision
 
 # Up to this many copies a row, listing the copies is the fastest way to draw from whole-number weights.
@@ -152,7 +152,7 @@ class Table:
         return (1, 2) if len(self.classes) == 2 else (len(self.classes),)
 
     @cached_property
-    def epoch(self) -> NDArray[np.intp]:
+    def epoch(self) -> Indices:
         """The rows of one pass: whole-number weights as copies, or else each row of any weight once."""
         return np.flatnonzero(self.weights) if self._copies is None else self._copies
 
@@ -161,7 +161,7 @@ class Table:
         """For each row, the factor on its loss in a pass, which is 1 where `epoch` lists copies."""
         return self.weights * (len(self.epoch) / self.count) if self._copies is None else np.ones(len(self.y))
 
-    def take(self, rows: NDArray[np.intp]) -> tuple[Floats, Floats]:
+    def take(self, rows: Indices) -> tuple[Floats, Floats]:
         """The inputs and targets of these rows, in float32."""
         return self._single[0].take(rows, axis=0), self._single[1].take(rows, axis=0)
 
@@ -170,7 +170,7 @@ class Table:
         return self.X.astype(np.float32), self.y.astype(np.float32)
 
     @cached_property
-    def _copies(self) -> NDArray[np.intp] | None:
+    def _copies(self) -> Indices | None:
         if (self.weights % 1).any() or self.weights.mean() > _MOST_LISTED_COPIES:
             return None
         return np.repeat(np.arange(len(self.y)), self.weights.astype(np.intp))
@@ -292,3 +292,9 @@ class Population:
 
 
 Data = Table | Population
+
+
+def require_data(data: object) -> None:
+    """Raise `ValueError` unless a user's argument is a `Table` or a `Population`."""
+    if not isinstance(data, Data):
+        raise ValueError(f"data must be Table(X, y) or a Population; got {type(data).__name__}.")

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from widelimit.runtime.arrays import Indices
+
 _MOST_CLASSES = 100_000
 
 
@@ -21,7 +23,7 @@ def holds_text(values: ArrayLike) -> bool:
 
 def class_numbers(
     name: str, labels: ArrayLike, classes: ArrayLike | None = None
-) -> tuple[NDArray[Any], NDArray[np.intp]]:
+) -> tuple[NDArray[Any], Indices]:
     """The `classes`, which are by default the sorted distinct labels, and each label's position in them."""
     array = np.asarray(labels)
     if array.ndim == 2 and array.shape[1] == 1:
@@ -54,6 +56,6 @@ def class_numbers(
     return known, np.array([position[label] for label in distinct.tolist()], np.intp)[numbers]
 
 
-def chosen_classes(logits: NDArray[Any], axis: int) -> NDArray[np.intp]:
+def chosen_classes(logits: NDArray[Any], axis: int) -> Indices:
     """The class that logits choose, where the classes lie along `axis` if there is more than one logit."""
     return logits.argmax(axis=axis) if logits.ndim > axis else (logits > 0).astype(np.intp)

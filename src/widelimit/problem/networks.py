@@ -13,7 +13,7 @@ from jax import Array
 from widelimit.problem.activations import Activation, as_function, checked_activation, pinned_activation
 from widelimit.problem.checks import settle, whole_number
 from widelimit.problem.distributions import VectorDistribution
-from widelimit.problem.neurons import AnyNeuron, Dense, Pullback, require_neuron
+from widelimit.problem.neurons import AnyNeuron, Dense, Pullback, require_neuron, with_pullback
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,7 @@ class MLP:
             weight, bias = layers[-1]
             return affine(signal, layers[-1]) if len(bias) > 1 else signal @ weight[:, 0] + bias[0]
 
-        outputs, pullback = jax.vjp(output, layers)
-        return outputs, lambda coefficients: pullback(coefficients)[0]
+        return with_pullback(output, layers)
 
 
 # What turns weights into outputs: the static argument of programs.

@@ -19,6 +19,12 @@ from widelimit.runtime.compilation import compiled
 Pullback = Callable[[Array], Any]
 
 
+def with_pullback(output: Callable[[Any], Array], weights: Any) -> tuple[Array, Pullback]:
+    """`output(weights)` and its `Pullback`, by automatic differentiation."""
+    outputs, pullback = jax.vjp(output, weights)
+    return outputs, lambda coefficients: pullback(coefficients)[0]
+
+
 @dataclass(frozen=True)
 class Dense:
     """The neuron a·act(w·x + b), with parameters (a, w, b).
@@ -75,8 +81,8 @@ class Dense:
             activity = as_function(self.activation)(x @ theta[self.outputs : -1] + theta[-1])
             return activity @ theta[: self.outputs].T
 
-        sums, pullback = jax.vjp(total, theta)
-        return sums / theta.shape[1], lambda coefficients: pullback(coefficients)[0]
+        sums, pullback = with_pullback(total, theta)
+        return sums / theta.shape[1], pullback
 
 
 @dataclass(frozen=True)

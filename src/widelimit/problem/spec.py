@@ -185,7 +185,12 @@ def _cube(x: Array) -> Array:
 
 
 def paper_problem(width: int = 2000, beta: float | None = None) -> Problem:
-    """The experiment of Descours et al.: y = x³ + 0.05·N(0, 1), with α = 600, t = 10 and batches of 20."""
+    """The experiment of Descours et al.: y = x³ + 0.05·N(0, 1), with α = 600, t = 10 and batches of 20.
+
+    Args:
+        width: N, which also sets step_size = α/N and steps = N·t.
+        beta: Inject noise of N^−β into every weight at every step; by default, none.
+    """
     return Problem(
         Network(width, Dense("tanh", amplitude=False), Normal(0.1)),
         Population(_cube, Uniform(-1.0, 1.0, dim=1), noise=0.05),

@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from widelimit.runtime.arrays import Arrays
 from widelimit.runtime.files import atomic_write
 from widelimit.runtime.memory import require_memory
 
 _HEADER = "header.json"
-Arrays = dict[str, NDArray[Any]]
 
 
 def write_archive(

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 # float32 or float64. NumPy's stubs infer a union of the two differently in each release.
 Floats = NDArray[Any]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Arrays = dict[str, NDArray[Any]]
 
 
 def bucket(size: int, smallest: int = 16) -> int:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-_NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _DESCRIPTORS = Path("/proc/self/fd")
 _LONGEST_STEM = 50  # Characters, so that a partial file's name is legal whenever its target's is.
 
@@ -52,9 +52,8 @@ def _replacing(target: Path, partial: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-            if (
-                unnamed
-            ):  # Only with a folder's descriptor, which an absolute path ignores, is the link followed.
+            if unnamed:
+                # Only with a folder's descriptor, which an absolute path ignores, is the link followed.
                 os.link(written, partial, src_dir_fd=file.fileno())
             if sys.platform == "win32":
                 file.close()
@@ -84,7 +83,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except OSError as error:
         # A failed write names no file, and the user has never heard of the partial one.
         if str(partial) in (error.filename, error.filename2) or (
-            error.errno in _NO_ROOM and not error.filename
+            error.errno in NO_ROOM and not error.filename
         ):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Mask = NDArray[np.bool_]
+from widelimit.runtime.arrays import Indices, Mask
+
 _KINDS = {
     "text": pa.types.is_string,
     "number": lambda type_: pa.types.is_integer(type_) or pa.types.is_floating(type_),
@@ -178,7 +179,7 @@ def rewrite(text: pa.Array, *rules: tuple[str, str]) -> pa.Array:
     return text
 
 
-def distinct(array: pa.Array) -> tuple[NDArray[np.intp], pa.Array]:
+def distinct(array: pa.Array) -> tuple[Indices, pa.Array]:
     """For each row, its position among the different values; and those values, null included."""
     encoded = pc.dictionary_encode(array, null_encoding="encode")
     return encoded.indices.to_numpy(), encoded.dictionary

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from widelimit.tables.arrow import Mask, as_text, floats, kind_of_type, mask, members, rewrite
+from widelimit.runtime.arrays import Mask
+from widelimit.tables.arrow import as_text, floats, kind_of_type, mask, members, rewrite
 from widelimit.tables.frame import Frame, Origin
 from widelimit.tables.names import quote
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from widelimit.runtime.arrays import Indices
 from widelimit.tables.arrow import as_text, to_arrow
 from widelimit.tables.names import column_key, quote, suggestion, tidy
 from widelimit.tables.settings import Settings
@@ -115,7 +116,7 @@ class Frame:
         data = [column[rows] for column in self.data] if isinstance(self.data, list) else self.data[rows]
         return Frame(self.origin, self.lines[rows], data)
 
-    def take(self, rows: NDArray[np.intp]) -> "Frame":
+    def take(self, rows: Indices) -> "Frame":
         data = [column.take(rows) for column in self.data] if isinstance(self.data, list) else self.data[rows]
         return Frame(self.origin, self.lines[rows], data)
 

@@ -6,10 +6,8 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
-from widelimit.runtime.arrays import Floats, chunks
-from widelimit.tables.arrow import Mask
+from widelimit.runtime.arrays import Floats, Indices, Mask, chunks
 from widelimit.tables.cells import Cells
 from widelimit.tables.column import STAND_INS, Column
 from widelimit.tables.frame import Frame, Origin, as_frame, position_names
@@ -51,7 +49,7 @@ class Schema:
         return cls([Column(tidy(name)) for name in listed], listed, named=not isinstance(names, int))
 
     @cached_property
-    def source(self) -> NDArray[np.intp]:
+    def source(self) -> Indices:
         """For each numeric input, the position in `inputs` of the column that it comes from."""
         return np.repeat(np.arange(len(self.inputs)), [column.width for column in self.inputs])
 
@@ -103,13 +101,13 @@ class Schema:
             values[:, at] = read(Cells.of(frame, position), column)
         return values
 
-    def encode(self, values: Floats, dtype: DTypeLike = np.float64) -> Floats:
+    def encode(self, values: Floats) -> Floats:
         """The numeric inputs, as (rows, width). Dates need float64 until they have been centred."""
         if self._plain and self.width == len(self.inputs):
             gaps = np.isnan(values)
             filled = np.where(gaps, [it.median for it in self.inputs], values) if gaps.any() else values
-            return np.ascontiguousarray(filled, dtype)
-        inputs = np.zeros((len(values), self.width), dtype)
+            return np.ascontiguousarray(filled, np.float64)
+        inputs = np.zeros((len(values), self.width))
         starts = np.searchsorted(self.source, np.arange(len(self.inputs) + 1))
         # Columns are written one by one, which is fast only while the rows stay in the cache.
         for rows in chunks(len(values), max(_CHUNK_CELLS // self.width, 4096)):

@@ -34,8 +34,8 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
     }
 
 
-def schema_from_json(stored: Any, path: str = "The model file") -> Schema:
-    with _reading(stored, VERSION, path):
+def schema_from_json(stored: Any) -> Schema:
+    with _reading(stored, VERSION):
         inputs = [_column(column) for column in stored["inputs"]]
         left_out = [LeftOut(**_picked(column, _LEFT_OUT)) for column in stored["left_out"]]
         return Schema(inputs, stored["names"], stored["named"], left_out)
@@ -51,16 +51,16 @@ def file_to_json(file: TrainingFile) -> dict[str, Any]:
     }
 
 
-def file_from_json(stored: Any, path: str = "The model file") -> TrainingFile:
-    with _reading(stored, VERSION, path):
+def file_from_json(stored: Any) -> TrainingFile:
+    with _reading(stored, VERSION):
         target, roles = _column(stored["target"]), Roles(**_frozen(stored["roles"], _ROLES))
         settings = Settings(**_frozen(stored["settings"], _SETTINGS))
         return TrainingFile(**_picked(stored, _FILE), target=target, roles=roles, settings=settings)
 
 
-def from_version_1(metadata: Any, path: str = "The model file") -> tuple[Schema, TrainingFile]:
+def from_version_1(metadata: Any) -> tuple[Schema, TrainingFile]:
     """The columns that `widelimit fit` 0.1 kept as a model's metadata. They give the same inputs as then."""
-    with _reading(metadata, 1, path):
+    with _reading(metadata, 1):
         inputs = [_column_1(column) for column in metadata["inputs"]]
         target, header = _column_1(metadata["target"]), metadata["header"]
         roles = Roles(target.name, metadata["weight"])
@@ -107,10 +107,10 @@ def _frozen(stored: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
 
 
 @contextmanager
-def _reading(stored: Any, version: int, path: str) -> Iterator[None]:
+def _reading(stored: Any, version: int) -> Iterator[None]:
     try:
         if stored["schema_version"] != version:
-            raise ValueError(f"{path} describes its columns in a newer format; upgrade widelimit.")
+            raise ValueError("The model file describes its columns in a newer format; upgrade widelimit.")
         yield
     except (KeyError, TypeError):
-        raise ValueError(f"{path} is damaged: its list of columns cannot be read.") from None
+        raise ValueError("The model file is damaged: its list of columns cannot be read.") from None

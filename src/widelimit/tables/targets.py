@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 from widelimit.tables.arrow import to_arrow
 from widelimit.tables.cells import Cells
 from widelimit.tables.column import Column
@@ -40,7 +39,7 @@ def numbers(column: Any, name: str = "y") -> Floats:
     return read(cells, replace(found, kind=kinds.get(found.kind, found.kind)))  # type: ignore[arg-type]
 
 
-def codes(column: Any, name: str = "groups") -> NDArray[np.intp]:
+def codes(column: Any, name: str = "groups") -> Indices:
     """Labels of any type as 0, 1, 2 and so on. Each row with no label is a group by itself."""
     rows, texts = categories.spellings(_cells(column, name))
     levels, _ = categories.levels(rows, texts)

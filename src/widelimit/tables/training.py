@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices, Mask
 from widelimit.tables import targets
-from widelimit.tables.arrow import Mask, matching
+from widelimit.tables.arrow import matching
 from widelimit.tables.cells import MISSING, Cells
 from widelimit.tables.column import Column
 from widelimit.tables.files.table import Expected, OpenTable, open_table
@@ -58,11 +58,7 @@ class TrainingFile:
     roles: Roles
     settings: Settings = field(default_factory=Settings)
 
-    @property
-    def weight(self) -> str | None:
-        return self.roles.weight
-
-    def lines(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    def lines(self, rows: Indices) -> Indices:
         """The lines of the training file that these training rows came from."""
         starts, lines = np.array(self.line_steps).T
         step = np.searchsorted(starts, rows, side="right") - 1
@@ -87,9 +83,13 @@ class TrainingFile:
         """The true values in `frame`: numbers with NaN for none, or labels with "" for none."""
         return _target_values(Cells.of(frame, frame.origin.find(self.target.name)), self.target)
 
+    def weight_in(self, table: Origin) -> str | None:
+        """The name of the column of weights, if training had one and `table` has it too."""
+        return self.roles.weight if self.roles.weight and table.matches(self.roles.weight) else None
+
     def weights(self, frame: Frame) -> Floats:
         """The weights in `frame`, or ones if it has no such column."""
-        return _weights(frame, self.weight if self.weight and frame.origin.matches(self.weight) else None)
+        return _weights(frame, self.weight_in(frame.origin))
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class TrainingData:
     frame: Frame
     target: NDArray[Any]
     weights: Floats
-    groups: NDArray[np.intp] | None
+    groups: Indices | None
     times: Floats | None
     rows_without_target: int
     notes: list[str]
@@ -223,7 +223,7 @@ def _refuse_code(cells: Cells, y: Floats) -> None:
         )
 
 
-def _totals(frame: Frame, rows: NDArray[np.intp], y: Floats) -> Mask:
+def _totals(frame: Frame, rows: Indices, y: Floats) -> Mask:
     """Which rows are sums: a last one, of all others; or one labelled so, of those before or after it."""
     labelled = np.zeros(len(y), bool)
     first_columns = map(frame.column, range(frame.shape[1])[:_LABEL_COLUMNS])
@@ -242,7 +242,7 @@ def _totals(frame: Frame, rows: NDArray[np.intp], y: Floats) -> Mask:
     return totals
 
 
-def _weights(frame: Frame, name: str | None, rows: NDArray[np.intp] | slice = slice(None)) -> Floats:
+def _weights(frame: Frame, name: str | None, rows: Indices | slice = slice(None)) -> Floats:
     if name is None:
         return np.ones(len(frame.lines[rows]))
     # A code for gaps that is meant for the measurements, such as 0, does not apply to weights.

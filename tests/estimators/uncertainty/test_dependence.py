@@ -1,13 +1,12 @@
 """Which rows are found to depend on each other, and how they are dealt into folds."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from widelimit.estimators.uncertainty.copies import distinct_rows
 from widelimit.estimators.uncertainty.folds import deal_rows
 from widelimit.estimators.uncertainty.rows import Scaling
+from widelimit.tables.column import Column
 
 
 def deal(X, y, **stated):
@@ -134,7 +133,7 @@ def test_a_trend_counts_as_drift_only_in_a_column_of_times():
     rng = np.random.default_rng(0)
     X = np.c_[rng.integers(10, size=400), rng.normal(size=400)]
     for name, found in [("year", 0), ("rooms", -1)]:
-        columns = [SimpleNamespace(name=each, kind="number") for each in (name, "size")]
+        columns = [Column(each) for each in (name, "size")]
         assert deal(X, X.sum(axis=1) + rng.normal(size=400), columns=columns).dependence.time_column == found
 
 

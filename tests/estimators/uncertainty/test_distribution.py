@@ -23,7 +23,7 @@ def inputs(seed, rows):
 
 
 def covered(law, y, level=0.9):
-    lower, upper = law.interval(level)
+    lower, upper = law.quantiles([(1 - level) / 2, (1 + level) / 2]).T
     return (lower <= y) & (y <= upper)
 
 
@@ -76,8 +76,10 @@ def test_two_modes_leave_a_valley_between_them(calibrated):
 def test_a_mass_at_zero_has_its_chance(calibrated):
     rng, X, new = np.random.default_rng(0), inputs(0, 3000), inputs(1, 3000)
     law, chances = calibrated(X, spend(rng, X), mean_spend).at(new), expit(1 - 2 * new[:, 0])
-    assert np.abs(law.cdf(np.zeros(3000)) - chances).mean() < 0.04
-    np.testing.assert_allclose(np.exp(law.log_density(np.zeros(3000))), law.cdf(np.zeros(3000)), atol=1e-4)
+    assert np.abs(law.cdfs(np.zeros(3000))[1] - chances).mean() < 0.04
+    np.testing.assert_allclose(
+        np.exp(law.log_density(np.zeros(3000))), law.cdfs(np.zeros(3000))[1], atol=1e-4
+    )
     assert (law.quantiles([0.5])[chances > 0.65] == 0).all()
     assert np.mean(spend(rng, new) > law.quantiles([0.95])[:, 0]) == pytest.approx(0.05, abs=0.015)
 
@@ -123,7 +125,7 @@ def test_every_answer_is_of_one_law_within_the_bounds(calibrated, seed):
         np.testing.assert_allclose(sum(each.parts.values()), each.std**2)
         assert min(part.min() for part in each.parts.values()) >= 0
         inside = (low + 1e-12 < quantiles[:, 5500]) & (quantiles[:, 5500] < high - 1e-12)
-        np.testing.assert_allclose(each.cdf(quantiles[:, 5500])[inside], levels[5500], atol=1e-3)
+        np.testing.assert_allclose(each.cdfs(quantiles[:, 5500])[1][inside], levels[5500], atol=1e-3)
     np.testing.assert_array_equal(fitted.bars.mean(new, fitted.moments(new).prediction, new), law.mean)
     np.testing.assert_allclose(law.pooled(4).mean, law.mean.reshape(-1, 4).mean(axis=1))
 

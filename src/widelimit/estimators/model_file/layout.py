@@ -31,7 +31,8 @@ from widelimit.estimators.uncertainty.rows import Scaling
 from widelimit.estimators.uncertainty.shape import Shape
 from widelimit.estimators.uncertainty.support import Support
 from widelimit.estimators.uncertainty.widening import Widening
-from widelimit.runtime.archive import Arrays, read_archive, write_archive
+from widelimit.runtime.archive import read_archive, write_archive
+from widelimit.runtime.arrays import Arrays
 from widelimit.tables import stored as columns
 
 VERSION = 2
@@ -72,7 +73,7 @@ def write_model(path: str | os.PathLike[str], file: ModelFile) -> None:
     """Write `file` atomically. Without its rows, it also forgets subjects that had only a row or two."""
     model, arrays = file.model, Arrays()
     if file.rows is None:
-        model = replace(model, targets=tuple(replace(it, bars=it.bars.shareable()) for it in model.targets))
+        model = replace(model, targets=tuple(it.shareable() for it in model.targets))
     header = {
         "estimator": file.estimator,
         "parameters": {name: _store(_plain(value), name, {}) for name, value in file.parameters.items()},

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widelimit.estimators.attributions import reference_rows
-from widelimit.estimators.fitting import assemble
+from widelimit.estimators.fitting import target_model
 from widelimit.estimators.model import TableModel
 from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.estimators.networks.committee import OutputMoments
@@ -17,8 +17,7 @@ from widelimit.estimators.uncertainty.calibrate import fit_error_bars
 from widelimit.estimators.uncertainty.copies import DistinctRows
 from widelimit.estimators.uncertainty.rows import Fold, Rows, Scaling
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.runtime.archive import Arrays
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Arrays, Floats
 from widelimit.tables import stored
 from widelimit.tables.column import STAND_INS
 from widelimit.tables.schema import Schema
@@ -48,7 +47,9 @@ def from_version_1(header: dict[str, Any], arrays: Arrays) -> ModelFile:
             rows = Rows(x, units(target), weights, 0, schema.source, (), values=values)
             rows, learnt = _learnt(own, rows, units, settings[number])
             bars, validation = fit_error_bars(rows, learnt, units, None)  # A bound would move predictions.
-            parts.append(assemble(rows, target, units, None, learnt, bars, validation, references, copies))
+            parts.append(
+                target_model(rows, target, units, None, learnt, bars, validation, references, copies)
+            )
     targets, held_out = zip(*parts, strict=True)
     model = TableModel(schema, scaling, targets, training["y"].ndim == 2, None, references, None)
     kept = TrainingRows(x, y, copies, held_out)
@@ -94,6 +95,6 @@ def _learnt(target: Arrays, rows: Rows, units: Scaling, settings: dict[str, Any]
     places = np.array_split(np.random.default_rng(0).permutation(len(held)), min(_FOLDS, len(held)))
     everything = np.arange(len(rows))
     rows = replace(rows, folds=tuple(Fold(np.setdiff1d(everything, held[at]), held[at]) for at in places))
-    committee = version_1.from_version_1(_under("committee", target), rows, held, moments)
+    committee = version_1.committee_of(_under("committee", target), rows, held, moments)
     each = tuple(OutputMoments(*(array[..., at] for array in moments)) for at in places)
     return rows, Learnt(committee, each, relevance(committee, rows.x), settings)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +21,7 @@ class Encoding:
     """
 
     linear_range: float
-    source: NDArray[np.intp]
+    source: Indices
     start: Floats
     slope: Floats
 

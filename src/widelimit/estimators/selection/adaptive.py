@@ -9,16 +9,17 @@ import numpy as np
 from widelimit.equilibrium.stationary import stationary
 from widelimit.estimators.networks.layers import ACTIVATIONS
 from widelimit.estimators.selection.design import Weights
-from widelimit.estimators.selection.learn import member_jobs, summarise, train_the_rest
+from widelimit.estimators.selection.learn import conclude, member_jobs, train_the_rest
 from widelimit.estimators.selection.recipe import QuasiLikelihood
 from widelimit.estimators.selection.retraining import Learnt, Runs
 from widelimit.estimators.selection.search import LEAST_GAIN, Search
 from widelimit.estimators.selection.training import Task, Workers
-from widelimit.estimators.uncertainty.rows import Indices, Rows
+from widelimit.estimators.uncertainty.rows import Rows
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.checks import whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import Dense
+from widelimit.runtime.arrays import Indices
 
 _RATIO = 4.0
 _PENALTY_RANGE = (1e-9, 0.3)
@@ -47,9 +48,8 @@ def learn_kernel(
     with single_blas_thread():
         search = Search(rows, width, workers, len(jobs) + _USUAL_TRIES * len(rows.folds))
         task = search.run().task
-        workers.planned = (len(jobs) + len(rows.folds)) * (task.recipe.steps + cost) + _USUAL_TRIES * len(
-            search.folds
-        ) * cost
+        networks, tries = len(jobs) + len(rows.folds), _USUAL_TRIES * len(search.folds)
+        workers.planned = networks * (task.recipe.steps + cost) + tries * cost
         finals, folds = train_the_rest(search, jobs)
 
         def descend(starts: list[tuple[Indices, Weights]], penalties: Penalties) -> list[Weights]:
@@ -64,7 +64,7 @@ def learn_kernel(
         trained = [job.rows for job in jobs] + [fold.train for fold in rows.folds]
         ends = [*map(task.network, descend([*zip(trained, finals + folds, strict=True)], penalties))]
         runs = Runs(ends[: len(jobs)], None, ends[len(jobs) :])
-        return summarise(search, runs, 1, amplitude_decay=penalties[0], hidden_decay=penalties[1])
+        return conclude(search, runs, 1, amplitude_decay=penalties[0], hidden_decay=penalties[1])
 
 
 def _descend(task: Task, penalties: Penalties, steps: int, start: tuple[Indices, Weights]) -> Weights:

@@ -7,8 +7,8 @@ import numpy as np
 
 from widelimit.estimators.networks.encoding import Encoding
 from widelimit.estimators.networks.layers import Networks
-from widelimit.estimators.uncertainty.rows import Indices, Rows, spaced
-from widelimit.runtime.arrays import Floats, bucket, chunks
+from widelimit.estimators.uncertainty.rows import Rows, spaced
+from widelimit.runtime.arrays import Floats, Indices, bucket, chunks
 
 # Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
 # Ramps can undo an early bend. Otherwise it would spoil a linear target, or inputs' differences.
@@ -82,10 +82,8 @@ class Design:
         mixed = _continuous(sample) if decorrelated else np.empty(0, np.intp)
         mixing = _whitening(columns[:, mixed] - centre[mixed])
         if rough:
-            mixed, mixing = (
-                np.arange(inputs, len(centre)),
-                _roughening((columns - centre)[:, inputs:], source),
-            )
+            mixed = np.arange(inputs, len(centre))
+            mixing = _roughening((columns - centre)[:, inputs:], source)
         variances[mixed] = (columns[:, mixed] @ mixing).var(axis=0)
         labels = np.r_[rows.source, inputs + source]
         labels[_continuous(sample)] = 2 * inputs + _continuous(sample)
@@ -112,10 +110,8 @@ class Design:
         biases = weights.biases - self.centre @ hidden
         amplitudes, intercept = weights.amplitudes.T, weights.intercept.astype(np.float64)
         if len(intercept) > 1:
-            amplitudes, intercept = (
-                amplitudes - amplitudes.mean(axis=1, keepdims=True),
-                intercept - intercept.mean(),
-            )
+            amplitudes = amplitudes - amplitudes.mean(axis=1, keepdims=True)
+            intercept = intercept - intercept.mean()
         layers = (np.ascontiguousarray(array, np.float32) for array in (hidden, biases, amplitudes))
         return Networks(self.encoding, next(layers), next(layers), next(layers), intercept, activation)
 

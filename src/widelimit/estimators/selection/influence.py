@@ -8,9 +8,9 @@ from widelimit.estimators.networks.committee import Committee
 from widelimit.estimators.networks.layers import ACTIVATIONS, Networks
 from widelimit.estimators.networks.variances import LastLayer
 from widelimit.estimators.selection.recipe import capped
-from widelimit.estimators.selection.retraining import errors
-from widelimit.estimators.uncertainty.rows import Indices, spaced
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.estimators.selection.retraining import residuals_and_curvature
+from widelimit.estimators.uncertainty.rows import spaced
+from widelimit.runtime.arrays import Floats, Indices, chunks
 
 _FEATURE_ROWS, _MOST_NEURONS = 8192, 384
 _STRIDE = 0.05
@@ -60,7 +60,7 @@ def influential(
         would be without that row; with classes, that of the likeliest class's probability.
     """
     networks, link, weights = committee.networks, committee.link, capped(weights)
-    residuals, curvature = errors(networks(rows_x), rows_y, link)
+    residuals, curvature = residuals_and_curvature(networks(rows_x), rows_y, link)
     total = weights @ curvature
     shares, pulls = weights * curvature / total, residuals * (weights / total)[:, None]
 
@@ -74,7 +74,7 @@ def influential(
         gradients = link.slope(outputs)
     else:
         likeliest = outputs.argmax(axis=1)
-        gradients = errors(outputs, likeliest, link)[0]
+        gradients = residuals_and_curvature(outputs, likeliest, link)[0]
         gradients *= 1 - gradients[np.arange(len(x)), likeliest, None]
 
     numbers, effects = np.zeros((len(x), count), np.intp), np.full((len(x), count), np.nan)

@@ -9,7 +9,7 @@ import numpy as np
 
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.selection.design import Weights
-from widelimit.estimators.selection.retraining import Learnt, Runs, assemble, relevance
+from widelimit.estimators.selection.retraining import Learnt, Runs, form_committee, relevance
 from widelimit.estimators.selection.search import DISTRUSTED, Search, fold_job
 from widelimit.estimators.selection.training import Job, Task, Workers, step_size
 from widelimit.estimators.uncertainty.rows import Rows, mean_and_error
@@ -48,9 +48,7 @@ def learn(
         task = search.run().task
         (*finals, twin), folds = train_the_rest(search, jobs)
         network = task.network
-        return summarise(
-            search, Runs([*map(network, finals)], network(twin), [*map(network, folds)]), members
-        )
+        return conclude(search, Runs([*map(network, finals)], network(twin), [*map(network, folds)]), members)
 
 
 def member_jobs(rows: Rows, seed: int, count: int) -> list[Job]:
@@ -68,10 +66,10 @@ def train_the_rest(search: Search, jobs: Sequence[Job]) -> tuple[list[Weights], 
     return trained[: len(jobs)], [known[fold] for fold in rows.folds]
 
 
-def summarise(search: Search, runs: Runs, members: int, **settings: float) -> Learnt:
+def conclude(search: Search, runs: Runs, members: int, **settings: float) -> Learnt:
     """The result of a finished search whose recipe gave these `runs`."""
     rows, task = search.rows, search.best.task
-    committee, held = assemble(rows, task.targets.weights, _final_link(rows, task, runs), runs, members)
+    committee, held = form_committee(rows, task.targets.weights, _final_link(rows, task, runs), runs, members)
     learnt = Learnt(committee, tuple(held), relevance(committee, rows.x), _settings(rows, task) | settings)
     search.workers.spend(1.0)
     return learnt

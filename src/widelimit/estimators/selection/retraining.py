@@ -12,8 +12,8 @@ from widelimit.estimators.networks.link import Link
 from widelimit.estimators.networks.variances import LastLayer
 from widelimit.estimators.selection.recipe import QuasiLikelihood
 from widelimit.estimators.uncertainty.classes import softmax
-from widelimit.estimators.uncertainty.rows import Indices, Rows, effective_count, spaced, without_strays
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import Rows, effective_count, spaced, without_strays
+from widelimit.runtime.arrays import Floats, Indices
 
 _FEATURE_ROWS, _PROBE_ROWS = 2048, 512
 _TINY = 1e-30
@@ -55,7 +55,7 @@ class Learnt:
     settings: dict[str, Any]
 
 
-def errors(outputs: Floats, y: Floats, link: Link) -> tuple[Floats, Floats]:
+def residuals_and_curvature(outputs: Floats, y: Floats, link: Link) -> tuple[Floats, Floats]:
     """The loss's residual, (rows, outputs), and its mean curvature in the outputs, (rows,)."""
     classes = outputs.shape[1]
     if classes == 1:
@@ -68,7 +68,7 @@ def errors(outputs: Floats, y: Floats, link: Link) -> tuple[Floats, Floats]:
 
 def mean_leverage(network: Networks, link: Link, rows: Rows, held: Indices, residuals: Floats) -> float:
     """From the `residuals` of some of its rows when held out, as generalised cross-validation has it."""
-    fitted = errors(network(rows.x[held]), rows.y[held], link)[0]
+    fitted = residuals_and_curvature(network(rows.x[held]), rows.y[held], link)[0]
     return max(1 - np.sqrt(np.sum(fitted**2) / (np.sum(residuals**2) + _TINY)), 3 / len(rows))
 
 
@@ -78,13 +78,13 @@ def last_layer(
     """That of a network trained on rows `train`, each of which has this mean `leverage` on its own fit."""
     some = train[spaced(len(train), _FEATURE_ROWS)]
     features = network.features(rows.x[some])
-    shares = weights[some] * errors(network.read_out(features), rows.y[some], link)[1]
+    shares = weights[some] * residuals_and_curvature(network.read_out(features), rows.y[some], link)[1]
     return LastLayer.fit(
         features[:, : network.width], shares / shares.sum(), leverage * effective_count(weights[train])
     )
 
 
-def assemble(
+def form_committee(
     rows: Rows, weights: Floats, link: Link, runs: Runs, members: int
 ) -> tuple[Committee, list[OutputMoments]]:
     """The committee of the first `members`, and each fold's law at the rows that it holds out.
@@ -94,13 +94,11 @@ def assemble(
     """
     everything = np.arange(len(rows))
     # Folds of new subjects or later rows measure more than a fresh sample's variance.
-    random = [k for k, fold in enumerate(rows.folds) if fold.scheme == "random"] or list(
-        range(len(rows.folds))
-    )
+    random = [k for k, fold in enumerate(rows.folds) if fold.scheme == "random"] or range(len(rows.folds))
     picks = [rows.folds[k].held[spaced(len(rows.folds[k].held), _PROBE_ROWS)] for k in random]
     held = np.concatenate(picks)
     unseen = np.vstack([runs.folds[k](rows.x[pick]) for k, pick in zip(random, picks, strict=True)])
-    residuals = errors(unseen, rows.y[held], link)[0]
+    residuals = residuals_and_curvature(unseen, rows.y[held], link)[0]
     leverage = mean_leverage(runs.members[0], link, rows, held, residuals)
     own = last_layer(runs.members[0], link, rows, everything, weights, leverage)
 

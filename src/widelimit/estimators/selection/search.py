@@ -205,10 +205,8 @@ class Search:
 
     def _set_limit(self) -> None:
         """A few wild rows should decide neither the fit nor the choices."""
-        errors, weights = (
-            self.rows.y[self.held] - self.best.predictions[:, 0],
-            self.best.task.targets.weights[self.held],
-        )
+        errors = self.rows.y[self.held] - self.best.predictions[:, 0]
+        weights = self.best.task.targets.weights[self.held]
         spread = np.sqrt(np.average(errors**2, weights=weights))
         self._limit = float(max(_LEAST_LIMIT * spread, quantile(np.abs(errors), _UNLIMITED_SHARE, weights)))
         self.best = self.score(self.best.task, self.best.weights)

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from widelimit.dynamics.step import Batch, Trainer, TrainingState, differentiated
+from widelimit.dynamics.step import Batch, Trainer, TrainingState
 from widelimit.estimators.networks.layers import ACTIVATIONS, Networks
 from widelimit.estimators.selection.design import Design, Weights
 from widelimit.estimators.selection.recipe import QuasiLikelihood, Recipe, Targets
-from widelimit.estimators.uncertainty.rows import Indices, effective_count
+from widelimit.estimators.uncertainty.rows import effective_count
 from widelimit.problem.losses import CrossEntropy
-from widelimit.runtime.arrays import aligned_empty, chunks
+from widelimit.problem.neurons import with_pullback
+from widelimit.runtime.arrays import Indices, aligned_empty, chunks
 from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError
 from widelimit.runtime.executors import ordered_map
@@ -85,7 +86,7 @@ def _descend(
 
     decay, steps, *shape = settings
     loss = CrossEntropy() if len(state.weights.intercept) > 1 else QuasiLikelihood(*shape)
-    trainer = Trainer(differentiated(outputs), loss, _optimiser(decay, steps))
+    trainer = Trainer(lambda at, x: with_pullback(partial(outputs, x=x), at), loss, _optimiser(decay, steps))
     return jax.lax.scan(
         lambda now, rows: (trainer.step(now, Batch(*rows, 1 / BATCH_SIZE)), None), state, (x, y)
     )[0]

@@ -11,12 +11,13 @@ from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.selection.recipe import QuasiLikelihood
 from widelimit.estimators.selection.retraining import last_layer, mean_leverage
-from widelimit.estimators.uncertainty.rows import Indices, Rows
+from widelimit.estimators.uncertainty.rows import Rows
+from widelimit.runtime.arrays import Indices
 
 _LINEAR_RANGE = 5.0
 
 
-def from_version_1(arrays: Mapping[str, Any], rows: Rows, held: Indices, moments: OutputMoments) -> Committee:
+def committee_of(arrays: Mapping[str, Any], rows: Rows, held: Indices, moments: OutputMoments) -> Committee:
     """A committee with the same predictions, and with variances of the same mean.
 
     Args:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.estimators.uncertainty.rows import Indices, effective_count, quantile
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import as_counts, quantile
+from widelimit.runtime.arrays import Floats, Indices
 
 _AVERAGED, _MOST_BENT = 5, 18
 _PENALTIES = np.array([1e6, 300, 100, 30, 10, 3, 1], np.float32)
@@ -98,7 +98,7 @@ class Additive:
         places = [knots(column, 4 if len(features) < 1500 else 8) for column in features.T]
         for index in np.flatnonzero([len(each) > 2 for each in places])[_MOST_BENT:]:
             places[index] = places[index][[0, -1]]
-        weights = weights * effective_count(weights) / weights.sum()
+        weights = as_counts(weights)
         fitted = partial(_fitted, features, likelihood, weights, part)
         gains = (np.where(np.arange(len(places)) < leading, 1, weight) for weight in _INPUT_WEIGHTS)
         best = min((fitted(places, each) for each in gains), key=attrgetter("loss"))

@@ -1,7 +1,7 @@
 """A regressor's fitted error bars: from the networks' answers at some rows to the laws of their labels."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -29,15 +29,6 @@ class ErrorBars:
     dependence: Dependence
     subject: Widening | None
     later: Widening | None
-
-    @property
-    def findings(self) -> list[str]:
-        """What the fit found about the rows' dependence, in sentences."""
-        return list(self.dependence.findings.values())
-
-    def shareable(self) -> Self:
-        """With nothing that is about fewer than several rows."""
-        return replace(self, dependence=self.dependence.shareable())
 
     def mean(self, x: Floats, prediction: Floats, values: Floats | None = None) -> Floats:
         """The mean of `distribution`, at less cost."""

@@ -9,7 +9,7 @@ from scipy.optimize import minimize, minimize_scalar
 from widelimit.estimators.uncertainty.classes import LEVELS, ClassBars, ClassDistribution, softmax
 from widelimit.estimators.uncertainty.held_out import Answers, HeldOut, Validation, gather_evidence
 from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON
-from widelimit.estimators.uncertainty.rows import Rows, effective_count
+from widelimit.estimators.uncertainty.rows import Rows, as_counts, effective_count
 from widelimit.estimators.uncertainty.support import Support
 from widelimit.runtime.arrays import Floats
 
@@ -62,9 +62,8 @@ def _temperature(answers: Answers) -> tuple[float, Floats]:
     """
     logits, labels = answers.prediction, answers.y.astype(np.intp)
     count, classes = effective_count(answers.weight), logits.shape[1]
-    weights = answers.weight * count / answers.weight.sum()
     # A class that a fold never saw says nothing of the classes that it did see.
-    weights = weights * (np.bincount(labels, minlength=classes)[labels] > 1)
+    weights = as_counts(answers.weight) * (np.bincount(labels, minlength=classes)[labels] > 1)
     targets = (np.eye(classes)[labels] * count + 0.5 / classes) / (count + 0.5)
     precisions = np.r_[_GAIN_SPREAD, np.full(classes, _BIAS_SPREAD)] ** -2
 

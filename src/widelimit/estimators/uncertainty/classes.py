@@ -7,18 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widelimit.estimators.uncertainty.distribution import PARTS, UNKNOWN_PART
+from widelimit.estimators.uncertainty.distribution import LEAST_NOISE_SHARE, PARTS, UNKNOWN_PART
 from widelimit.estimators.uncertainty.normal import normal_cdf
 from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON, Dependence
-from widelimit.estimators.uncertainty.rows import Mask
 from widelimit.estimators.uncertainty.support import Support
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Mask
 
 # The levels at which thresholds are kept, closer together towards 1.
 LEVELS = 1 - np.linspace(1, 0, 101) ** 2
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 _MOST_RIVALS = 4
-_MOST_OWN_SHARE = 0.8
 
 
 def softmax(logits: Floats) -> Floats:
@@ -82,7 +80,7 @@ class ClassDistribution:
             chances**2 * (1 - 2 * chances + (chances**2).sum(axis=1, keepdims=True)) * classes / (classes - 1)
         )
         own, rest = np.einsum("rpc,rc->pr", self.own, gains), doubt - unknown - distance
-        room = _MOST_OWN_SHARE * rest
+        room = (1 - LEAST_NOISE_SHARE) * rest
         init, sgd, data = own * room / np.maximum(np.hypot(own.sum(axis=0), room), 1e-300)
         names = PARTS if self.unknown is None else (*PARTS, UNKNOWN_PART)
         return dict(zip(names, [rest - init - sgd - data, data, init, sgd, distance, unknown], strict=False))
@@ -141,15 +139,6 @@ class ClassBars:
     support: Support
     dependence: Dependence
 
-    @property
-    def findings(self) -> list[str]:
-        """What the fit found about the rows' dependence, in sentences."""
-        return list(self.dependence.findings.values())
-
-    def shareable(self) -> Self:
-        """With nothing that is about fewer than several rows."""
-        return replace(self, dependence=self.dependence.shareable())
-
     def law(
         self, logits: Floats, own: Floats, novelty: Floats, distance: Floats | float = 0.0
     ) -> ClassDistribution:
@@ -157,10 +146,10 @@ class ClassBars:
         prior = np.log(self.shares)
         evidence = self.gain * logits + self.biases - prior
         # A normal doubt in a logit acts nearly as a higher temperature does.
-        warmth = np.sqrt(1 + novelty @ self.softening + np.pi / 4 * self.gain**2 * distance)
+        temperature = np.sqrt(1 + novelty @ self.softening + np.pi / 4 * self.gain**2 * distance)
         kinds = np.minimum(novelty, 1) / np.maximum(np.minimum(novelty, 1).sum(axis=1, keepdims=True), 1)
         return ClassDistribution(
-            softmax(prior + evidence / warmth[:, None]),
+            softmax(prior + evidence / temperature[:, None]),
             softmax(prior + evidence),
             self.gain**2 * own,
             self.thresholds,

@@ -9,7 +9,6 @@ from scipy.spatial.distance import squareform
 
 from widelimit.estimators.uncertainty.novelty import row_hashes
 from widelimit.estimators.uncertainty.pilot import Pilot
-from widelimit.estimators.uncertainty.rows import Indices
 from widelimit.estimators.uncertainty.subjects import (
     FEWEST_SUBJECTS,
     Subjects,
@@ -17,7 +16,7 @@ from widelimit.estimators.uncertainty.subjects import (
     in_order_of_rows,
     shared_error,
 )
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 
 _MOST_CLUMPED_ROWS = 1000
 # Fitted constants; benchmarks/error_bars.py dependent scores a change to them.

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from widelimit.estimators.uncertainty.novelty import row_hashes
-from widelimit.estimators.uncertainty.rows import Indices
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 
 _MOST_LEVELS, _COPIES_OF_A_CELL = 32, 5
 # Equal rows are separate observations unless they are this many times as common as chance would make them.

@@ -10,14 +10,16 @@ from widelimit.estimators.uncertainty.clumps import find_clumped_subjects, find_
 from widelimit.estimators.uncertainty.drift import drifts_in_order, find_time
 from widelimit.estimators.uncertainty.novelty import Dependence
 from widelimit.estimators.uncertainty.pilot import Pilot
-from widelimit.estimators.uncertainty.rows import Indices, spaced
+from widelimit.estimators.uncertainty.rows import spaced
 from widelimit.estimators.uncertainty.subjects import (
     Subjects,
     find_subjects,
     in_order_of_rows,
     naming_columns,
 )
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
+from widelimit.tables.column import Column
+from widelimit.tables.frame import position_names
 
 _FEWEST_ROWS_TO_SEARCH, _FEWEST_KNOWN_ROWS = 24, 20
 _MOST_COMPARED_ROWS = 20_000
@@ -39,15 +41,15 @@ def find_dependence(
     classes: int,
     source: Indices,
     values: Floats,
-    columns: Sequence[Any],
+    columns: Sequence[Column],
     order: Indices,
     groups: Indices | None,
     times: Floats | None,
 ) -> Relations:
     """The arguments are those of `deal_rows`."""
-    columns = list(columns) or [None] * values.shape[1]
+    columns = list(columns) or [Column(name) for name in position_names(values.shape[1])]
     values, in_order = _without_rare_levels(values, columns), np.argsort(order)
-    names = [repr(getattr(column, "name", index)) for index, column in enumerate(columns)]
+    names = [repr(column.name) for column in columns]
     pilot = Pilot(x, y, classes) if len(y) >= _FEWEST_ROWS_TO_SEARCH and np.ptp(y) else None
     dated, findings = times is not None, dict[str, str]()
 
@@ -89,9 +91,9 @@ def find_dependence(
     return Relations(replicates, subjects.labels if subjects else None, times, dependence)
 
 
-def _without_rare_levels(values: Floats, columns: Sequence[Any]) -> Floats:
+def _without_rare_levels(values: Floats, columns: Sequence[Column]) -> Floats:
     """Levels that were seen only once share a code, which must not look like one subject."""
-    rare = np.array([len(getattr(column, "levels", ())) or np.nan for column in columns])
+    rare = np.array([len(column.levels) or np.nan for column in columns])
     return np.where(values == rare, np.nan, values) if (values == rare).any() else values
 
 

@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.normal import normal_cdf, normal_score
-from widelimit.estimators.uncertainty.rows import Mask
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Mask
 
 PARTS = ("noise_variance", "data_variance", "init_variance", "sgd_variance", "distance_variance")
 UNKNOWN_PART = "unknown_input_variance"
@@ -164,11 +163,6 @@ class Distribution:
         values = self.bounds.restore(middle[:, None] + errors)
         return np.where(wanted <= low, self.bounds.low, np.where(wanted > 1 - high, self.bounds.high, values))
 
-    def interval(self, level: float) -> tuple[Floats, Floats]:
-        """The ends of central intervals that hold a share `level` of new labels, or more if one is a mass."""
-        lower, upper = self.quantiles([(1 - level) / 2, (1 + level) / 2]).T
-        return lower, upper
-
     def _scores(self, y: Floats) -> tuple[Floats, Floats]:
         """The normal score of each label between the bounds, and its derivative in standardised units."""
         _, middle, grid = self._law
@@ -180,7 +174,7 @@ class Distribution:
         inside = np.clip(linear, SCORES[0], SCORES[-1])
         return inside + np.arcsinh(2 * (linear - inside)) / 2, slope / np.hypot(1, 2 * (linear - inside))
 
-    def _cdfs(self, y: ArrayLike) -> tuple[Floats, Floats]:
+    def cdfs(self, y: ArrayLike) -> tuple[Floats, Floats]:
         """The chances of a label below `y`, and of one at or below it."""
         labels, (low, high), bounds = np.asarray(y, np.float64), self._law[0].T, self.bounds
         between = low + (1 - low - high) * normal_cdf(self._scores(labels)[0])
@@ -190,13 +184,9 @@ class Distribution:
             return (labels > self.mean) * 1.0, (labels >= self.mean) * 1.0
         return below, upto
 
-    def cdf(self, y: ArrayLike) -> Floats:
-        """For each row, the chance of a label at or below its `y`."""
-        return self._cdfs(y)[1]
-
     def covering_level(self, y: ArrayLike) -> Floats:
-        """For each row, the least level whose `interval` holds its `y`."""
-        below, upto = self._cdfs(y)
+        """For each row, the least level whose central interval holds its `y`."""
+        below, upto = self.cdfs(y)
         return np.maximum(np.maximum(1 - 2 * upto, 2 * below - 1), 0)
 
     def log_density(self, y: ArrayLike) -> Floats:

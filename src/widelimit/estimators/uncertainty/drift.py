@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from widelimit.estimators.uncertainty.pilot import MOST_ROWS, Pilot
-from widelimit.estimators.uncertainty.rows import Indices, tamed
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import tamed
+from widelimit.runtime.arrays import Floats, Indices
+from widelimit.tables.column import Column
 
 _TIME_NAME = re.compile(r"(?i)t|yr|year|time|timestamp|period|step|epoch|wave|(.*[\W_])?(date|datetime)")
 # These also name places in a cycle, which has no later rows.
@@ -26,11 +26,11 @@ def _rising(values: Floats) -> float:
     return float((np.sum(steps > 0) + 1) / (np.sum(steps > 0) + np.sum(steps < 0) + 2))
 
 
-def _hint(values: Floats, column: Any, in_order: Floats) -> int:
+def _hint(values: Floats, column: Column, in_order: Floats) -> int:
     """3 for a date, 2 for the name or the values of a time, 1 for what counts up like one, and else 0."""
     times, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    kind, name = getattr(column, "kind", "number"), str(getattr(column, "name", ""))
-    if len(times) < _FEWEST_TIMES or kind not in ("date", "number") or getattr(column, "identifier", False):
+    kind, name = column.kind, column.name
+    if len(times) < _FEWEST_TIMES or kind not in ("date", "number") or column.identifier:
         return 0
     if kind == "date":
         return 3
@@ -88,7 +88,9 @@ def _correlated(residuals: Floats) -> bool:
     return bool((means > np.maximum(_LEAST_CORRELATION, 4.5 / np.sqrt(np.arange(1, 9) * len(centred)))).any())
 
 
-def find_time(values: Floats, source: Indices, columns: Sequence[Any], order: Indices, pilot: Pilot) -> int:
+def find_time(
+    values: Floats, source: Indices, columns: Sequence[Column], order: Indices, pilot: Pilot
+) -> int:
     """The column along which the rows drift, or −1. `order` lists the rows as the user gave them."""
     sample, middle = values[pilot.sample], values[_middle(order)]
     hints = [

@@ -9,9 +9,9 @@ from widelimit.estimators.uncertainty.additive import Additive, bernoulli, stude
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.distribution import SCORES, Distribution
 from widelimit.estimators.uncertainty.held_out import Answers, few_rows_factor
-from widelimit.estimators.uncertainty.rows import Indices, Mask, mean_and_error
+from widelimit.estimators.uncertainty.rows import mean_and_error
 from widelimit.estimators.uncertainty.shape import Shape
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices, Mask
 
 _LEADING_FEATURES = 2
 _FEWEST_AT_A_BOUND = 5
@@ -113,7 +113,7 @@ class FamiliarErrors:
         log_scale, held = Additive.fit(
             described[between], _LEADING_FEATURES, likelihood, weights, part[between]
         )
-        scores, odd = _tamed(residuals / np.exp(held / 2))
+        scores, odd = _without_odd(residuals / np.exp(held / 2))
         if _biased(np.delete(plain / np.exp(held / 2), odd), np.delete(weights, odd)):
             scores[::2] *= -1
         shape, others = Shape.fit(scores, means[between], held, weights, part[between])
@@ -147,7 +147,7 @@ def _biased(errors: Floats, weights: Floats) -> bool:
     return abs(mean) > 0.25 * errors.std() + 2 * error
 
 
-def _tamed(scores: Floats) -> tuple[Floats, Indices]:
+def _without_odd(scores: Floats) -> tuple[Floats, Indices]:
     """Odd errors are cut back to the largest usual one, so they still count as misses but set no scale.
 
     They are the few that stand well clear of all others, and would each add a tenth to the variance.

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from widelimit.estimators.uncertainty.dependence import find_dependence
-from widelimit.estimators.uncertainty.rows import Fold, Indices, Rows, Scheme, spaced
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import Fold, Rows, Scheme, spaced
+from widelimit.runtime.arrays import Floats, Indices
+from widelimit.tables.column import Column
 
 _FOLDS = 5
 # Past this many rows, two tenths of the table say as much as five folds would, at a third of the cost.
@@ -27,7 +27,7 @@ def deal_rows(
     classes: int = 0,
     source: Indices | None = None,
     values: Floats | None = None,
-    columns: Sequence[Any] = (),
+    columns: Sequence[Column] = (),
     order: Indices | None = None,
     groups: Indices | None = None,
     times: Floats | None = None,
@@ -41,7 +41,7 @@ def deal_rows(
         classes: How many classes there are; 0 for a regression.
         source: The user's column behind each input.
         values: Those columns, (rows, columns), with NaN for gaps; by default `x`.
-        columns: Their descriptions, each with a `name`, a `kind`, `levels` and whether it is an `identifier`.
+        columns: Their descriptions; by default all are plain numbers.
         order: Each row's number in the user's table.
         groups: Each row's subject, if the user has stated it.
         times: Each row's time, if the user has stated it.

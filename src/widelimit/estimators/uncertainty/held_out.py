@@ -7,10 +7,15 @@ import numpy as np
 
 from widelimit.estimators.uncertainty.classes import softmax
 from widelimit.estimators.uncertainty.novelty import Dependence
-from widelimit.estimators.uncertainty.rows import Indices, Mask, Rows, Scheme, capped_weights, effective_count
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import (
+    Rows,
+    Scheme,
+    capped_weights,
+    dealt,
+    effective_count,
+)
+from widelimit.runtime.arrays import Floats, Indices, Mask
 
-_PARTS = 4
 # No row counts in calibration for more than this share of all, or for more than three average rows of few.
 _HEAVIEST_SHARE, _ALWAYS_ALLOWED = 0.02, 3
 # With a mean absolute error this many times that on random rows, a scheme counts, and leads the report.
@@ -72,31 +77,18 @@ class Answers:
     @classmethod
     def by_scheme(cls, rows: Rows, held: Any) -> dict[Scheme, Self]:
         """`held` has each fold's `prediction` and `variances` at its held rows."""
-        weights, gathered = (
-            capped_weights(rows.weights, _HEAVIEST_SHARE, _ALWAYS_ALLOWED),
-            dict[Scheme, list[tuple[Floats, ...]]](),
-        )
+        weights = capped_weights(rows.weights, _HEAVIEST_SHARE, _ALWAYS_ALLOWED)
+        gathered = dict[Scheme, list[tuple[Floats, ...]]]()
         units = np.arange(len(rows)) if rows.subjects is None else rows.subjects
         for index, (fold, moments) in enumerate(zip(rows.folds, held, strict=True)):
             at, horizon = fold.held, np.ones(len(fold.held))
             if fold.scheme == "later" and rows.times is not None:
                 horizon = (rows.times[at] - rows.times[fold.train].max()) / rows.dependence.span
-            answers = (
-                moments.prediction.astype(np.float64),
-                np.moveaxis(moments.variances, 0, 1).astype(np.float64),
-            )
+            prediction = moments.prediction.astype(np.float64)
+            own = np.moveaxis(moments.variances, 0, 1).astype(np.float64)
             known = np.bincount(units[fold.train], minlength=units.max() + 1)[units[at]] > 0
-            entries = (
-                at,
-                np.full(len(at), index),
-                rows.y[at],
-                weights[at],
-                *answers,
-                units[at],
-                known,
-                horizon,
-            )
-            gathered.setdefault(fold.scheme, []).append(entries)
+            entries = at, np.full(len(at), index), rows.y[at], weights[at], prediction, own
+            gathered.setdefault(fold.scheme, []).append((*entries, units[at], known, horizon))
         return {
             scheme: cls(*map(np.concatenate, zip(*each, strict=True))) for scheme, each in gathered.items()
         }
@@ -124,8 +116,7 @@ class Answers:
     @property
     def part(self) -> Indices:
         """Deals whole units into parts, on which the error bars' own choices are cross-validated."""
-        numbers = np.unique(self.unit, return_inverse=True)[1]
-        return (np.random.default_rng(0).permutation(numbers.max() + 1) % _PARTS)[numbers]
+        return dealt(self.unit)
 
     @property
     def units(self) -> float:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices, Mask
 
 # One new subject in this many has the fingerprint of a known one.
 _FINGERPRINTS_PER_SUBJECT = 256
@@ -43,16 +43,16 @@ class Dependence:
         findings: A sentence on each thing that was found.
     """
 
-    subject_columns: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    subject_columns: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     fingerprints: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
     modulus: int = 1
-    shared: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, bool))
+    shared: Mask = field(default_factory=lambda: np.empty(0, bool))
     time_column: int = -1
     end: float = 0.0
     span: float = 1.0
     findings: dict[str, str] = field(default_factory=dict)
 
-    def knowing(self, columns: NDArray[np.intp], values: Floats) -> Self:
+    def knowing(self, columns: Indices, values: Floats) -> Self:
         """It will recognise the subjects that `columns` name among the training rows' `values`."""
         values = values[np.unique(row_hashes(values), return_index=True)[1]]
         keys, rows = np.unique(row_hashes(values[:, columns]), return_counts=True)
@@ -72,7 +72,7 @@ class Dependence:
         """Without the subjects that are too few rows to hide any one. They will count as new."""
         return replace(self, fingerprints=self.fingerprints[self.shared], shared=self.shared[self.shared])
 
-    def new_subject(self, values: Floats) -> NDArray[np.bool_]:
+    def new_subject(self, values: Floats) -> Mask:
         """Whether each row's subject is absent from the training rows, as far as one can tell."""
         if not len(self.fingerprints):
             return np.ones(len(values), bool)

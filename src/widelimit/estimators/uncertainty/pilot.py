@@ -6,13 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from widelimit.estimators.uncertainty.normal import normal_score
-from widelimit.estimators.uncertainty.rows import Indices, Mask, spaced, tamed
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import CROSS_PARTS, dealt, spaced, tamed
+from widelimit.runtime.arrays import Floats, Indices, Mask
 
 MOST_ROWS = 4000
 _MOST_INPUTS, _MOST_BENT, _MOST_CLASSES = 160, 16, 8
 _BENDS = np.linspace(0, 1, 6)
-_PARTS = 4
 
 
 class Pilot:
@@ -54,9 +53,8 @@ class Pilot:
 
     def cross_residuals(self, rows: Indices, labels: Indices) -> Floats:
         """At each of `rows`, from a fit without any row that has its label."""
-        numbers = np.unique(labels, return_inverse=True)[1]
-        part = (np.random.default_rng(0).permutation(numbers.max() + 1) % _PARTS)[numbers]
-        masks, residuals = [part == index for index in range(_PARTS)], np.empty((len(rows), self.y.shape[1]))
+        part, residuals = dealt(labels), np.empty((len(rows), self.y.shape[1]))
+        masks = [part == index for index in range(CROSS_PARTS)]
         for mask, values in zip(masks, self.residuals(rows, masks), strict=True):
             residuals[mask] = values
         return tamed(residuals)

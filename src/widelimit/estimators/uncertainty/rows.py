@@ -4,14 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widelimit.estimators.uncertainty.novelty import Dependence
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 Scheme = Literal["random", "new subject", "later"]
+CROSS_PARTS = 4  # For cross-validating what needs no network.
 _FARTHEST, _SAMPLE_ROWS = 1e12, 8192
 # An input is a stray this many times its usual range beyond that range: 25 standard deviations, if normal.
 _STRAY_RANGES = 5.0
@@ -113,6 +111,17 @@ def spaced(count: int, most: int) -> Indices:
 def effective_count(weights: Floats) -> float:
     """How many equally weighted rows would tell as much (Kish's formula)."""
     return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def as_counts(weights: Floats) -> Floats:
+    """Scaled to sum to their `effective_count`."""
+    return weights * effective_count(weights) / weights.sum()
+
+
+def dealt(labels: Indices) -> Indices:
+    """Each row's part, out of `CROSS_PARTS`, in a fixed random deal of whole labels."""
+    numbers = np.unique(labels, return_inverse=True)[1]
+    return (np.random.default_rng(0).permutation(numbers.max() + 1) % CROSS_PARTS)[numbers]
 
 
 def capped_weights(weights: Floats, share: float, rows: float) -> Floats:

@@ -13,8 +13,8 @@ import numpy as np
 from widelimit.estimators.uncertainty.additive import knots
 from widelimit.estimators.uncertainty.distribution import SCORES
 from widelimit.estimators.uncertainty.normal import normal_cdf
-from widelimit.estimators.uncertainty.rows import Indices, effective_count
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import as_counts
+from widelimit.runtime.arrays import Floats, Indices
 
 # Histograms are of asinh(error), which gives the tails wide bins.
 _EDGES = np.linspace(-6, 6, 401)
@@ -75,7 +75,7 @@ class Shape:
         cls, errors: Floats, means: Floats, log_scales: Floats, weights: Floats, part: Indices
     ) -> tuple[Self, list[Self]]:
         """The shape of `errors`, whose scale is about 1, and for each `part` the shape fitted without it."""
-        weights = weights * effective_count(weights) / weights.sum()
+        weights = as_counts(weights)
         bins = np.clip(np.searchsorted(_EDGES, np.arcsinh(errors)) - 1, 0, len(_BINS) - 1)
         parts = int(part.max()) + 1
         smoothers = {width: _smoother(width) for width in _BANDWIDTHS}
@@ -92,17 +92,11 @@ class Shape:
             others, filled = counts.sum(axis=0) - counts, np.nonzero(counts)
             if best is None:
                 prior = _student(others[:, 0])
-                loss, pooled, width = min(
-                    (
-                        (-counts[filled] @ np.log(masses[filled]), masses, width)
-                        for width, rows in product(_BANDWIDTHS, _PRIOR_ROWS)
-                        for masses in [
-                            _blend(others @ smoothers[width], (prior @ smoothers[width])[:, None], rows)
-                        ]
-                    ),
-                    key=lambda fit: fit[0],
-                )
-                best = (loss, grid, pooled, width)
+                for (width, smoother), rows in product(smoothers.items(), _PRIOR_ROWS):
+                    masses = _blend(others @ smoother, (prior @ smoother)[:, None], rows)
+                    loss = -counts[filled] @ np.log(masses[filled])
+                    if best is None or loss < best[0]:
+                        best, pooled = (loss, grid, masses, width), masses
                 continue
             for width, smoother in smoothers.items():
                 smooth = others @ smoother
@@ -124,8 +118,8 @@ def _hats(values: Floats, places: Floats) -> Floats:
 
 
 def _smoother(width: float) -> Floats:
-    kernel = np.exp(-np.minimum(((_BINS[:, None] - _BINS) / width) ** 2 / 2, 60))
-    return kernel / kernel.sum(axis=1, keepdims=True)
+    bells = np.exp(-np.minimum(((_BINS[:, None] - _BINS) / width) ** 2 / 2, 60))
+    return bells / bells.sum(axis=1, keepdims=True)
 
 
 def _blend(counts: Floats, prior: Floats, rows: float) -> Floats:

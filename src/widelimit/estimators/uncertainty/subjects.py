@@ -6,14 +6,15 @@ A proposal is kept if a pilot fit errs alike on the rows of a set, and not just 
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from widelimit.estimators.uncertainty.novelty import row_hashes
 from widelimit.estimators.uncertainty.pilot import MOST_ROWS, Pilot
-from widelimit.estimators.uncertainty.rows import Indices, spaced
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import spaced
+from widelimit.runtime.arrays import Floats, Indices
+from widelimit.tables.column import Column
 
 _MOST_SCREENED_ROWS, _MOST_SEEDS, _MOST_TRIED = 40_000, 24, 4
 FEWEST_SUBJECTS, _MOST_ADDITIONS = 8, 4
@@ -137,19 +138,19 @@ def _keys(values: Floats, chance: Floats, seed: int) -> Iterator[list[int]]:
         key = [*key, int(beyond.argmax())]
 
 
-def _proposals(values: Floats, columns: Sequence[Any], clock: int) -> Iterator[list[list[int]]]:
+def _proposals(values: Floats, columns: Sequence[Column], clock: int) -> Iterator[list[list[int]]]:
     """For each column whose values repeat, the lists of columns, starting with it, that may name subjects."""
     sample = values[spaced(len(values), _MOST_SCREENED_ROWS)]
     counts = [np.unique(column, return_counts=True)[1] for column in sample.T]
     levels = np.array([len(each) for each in counts])
     chance = np.array([each @ (each - 1.0) for each in counts]) / (len(sample) * (len(sample) - 1.0))
-    named = np.array([_is_identifier(column) for column in columns])
+    named = np.array([column.identifier for column in columns])
     seeds = ((levels >= FEWEST_SUBJECTS) & (chance < 0.2) | named) & (levels < 0.9 * len(values))
     for seed in [index for index in np.lexsort([-levels, ~named]) if seeds[index]][:_MOST_SEEDS]:
         # A column alone may be a setting with many rows at each level, such as the hour of the day.
         many = (
             4 * levels[seed] ** 2
-            if _is_category(columns[seed])
+            if columns[seed].kind == "category"
             else 2 * levels[seed] ** 2 * (levels[seed] > 15)
         )
         keys = [
@@ -162,15 +163,7 @@ def _proposals(values: Floats, columns: Sequence[Any], clock: int) -> Iterator[l
             yield keys
 
 
-def _is_identifier(column: Any) -> bool:
-    return bool(getattr(column, "identifier", False))
-
-
-def _is_category(column: Any) -> bool:
-    return getattr(column, "kind", "") == "category"
-
-
-def find_subjects(values: Floats, columns: Sequence[Any], pilot: Pilot, clock: int) -> Subjects | None:
+def find_subjects(values: Floats, columns: Sequence[Column], pilot: Pilot, clock: int) -> Subjects | None:
     """Sets of rows that some columns name, and whose errors go together. `clock` is the column of times."""
     sample = values[pilot.sample]
 
@@ -178,11 +171,11 @@ def find_subjects(values: Floats, columns: Sequence[Any], pilot: Pilot, clock: i
         """The pilot can learn a category, or many traits, by heart, which hides their effect."""
         share, score = max(_likeness(pilot.usual, labelled(sample[:, key])) for key in (keys[0], keys[-1]))
         seed, traits = columns[keys[0][0]], min(len(keys[0]) - 1, 10)
-        return share * min(score / 4, 1) + _is_identifier(seed) + 0.2 * _is_category(seed) + 0.02 * traits
+        return share * min(score / 4, 1) + seed.identifier + 0.2 * (seed.kind == "category") + 0.02 * traits
 
     best, found = _LEAST_SHARED_ERROR, None
     for keys in sorted(_proposals(values, columns, clock), key=promise, reverse=True)[:_MOST_TRIED]:
-        labels, named = labelled(values[:, keys[0]]), _is_identifier(columns[keys[0][0]])
+        labels, named = labelled(values[:, keys[0]]), columns[keys[0][0]].identifier
         for key in [] if named else keys[1:]:
             if not _parts_strangers(pilot, labels, finer := labelled(values[:, key])):
                 break

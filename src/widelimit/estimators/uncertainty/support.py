@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from widelimit.estimators.uncertainty.novelty import row_hashes
-from widelimit.estimators.uncertainty.rows import Indices, Mask, spaced, without_strays
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import spaced, without_strays
+from widelimit.runtime.arrays import Floats, Indices, Mask
 
 _MOST_SAMPLED, _MOST_CENTRES = 8192, 192
 # A centre is the mean of at least this many distinct rows, so that it gives none of them away.
@@ -91,10 +91,8 @@ class Support:
         distance = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
         variance, far = np.zeros(outputs.shape), np.flatnonzero(distance > self.reach[0])
         # The network's trend beyond the rows may be wholly wrong, and the target may go on as it came.
-        excess, (height, slope, curvature) = (
-            distance[far, None] - self.reach[0],
-            self.profiles[:, nearest[far]],
-        )
+        excess = distance[far, None] - self.reach[0]
+        height, slope, curvature = self.profiles[:, nearest[far]]
         trend = (outputs[far] - height) / distance[far, None]
         variance[far] = excess**2 * (
             trend**2 + np.maximum(slope**2, self.unit**2) + (curvature * excess / 2) ** 2

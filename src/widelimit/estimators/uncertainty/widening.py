@@ -9,8 +9,8 @@ import numpy as np
 from widelimit.estimators.uncertainty.distribution import ALLOWANCE, SCORES, Distribution
 from widelimit.estimators.uncertainty.held_out import Answers, few_rows_factor
 from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON
-from widelimit.estimators.uncertainty.rows import Indices, Mask, effective_count, quantile, spaced, tamed
-from widelimit.runtime.arrays import Floats
+from widelimit.estimators.uncertainty.rows import effective_count, quantile, spaced, tamed
+from widelimit.runtime.arrays import Floats, Indices, Mask
 
 _STARTS, _POWERS = (0.0, 0.03, 0.15, 1.0), (0.0, 0.5, 1.0)
 _TAIL = int(np.searchsorted(SCORES, 1.6))

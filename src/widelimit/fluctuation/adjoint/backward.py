@@ -15,7 +15,7 @@ from widelimit.fluctuation.adjoint.sweep import Sweep
 from widelimit.fluctuation.observables import Observables, Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import input_rows, whole_number
+from widelimit.problem.checks import checked_seed, input_rows, whole_number
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
@@ -76,14 +76,12 @@ class Backward:
         stages = (knots[:-1, None] + sizes[:, None] * np.array([0, 0.5, 1])).ravel()
         queries = self.sgd_rate.shape[1]
         responses = pad(self._responses.swapaxes(0, 1), bucket(queries)).swapaxes(0, 1)
-        along = interpolate(path.times, path.residuals, stages), interpolate(self.times, responses, stages)
+        along = path.residuals_at(stages), interpolate(self.times, responses, stages)
         steps = (sizes.astype(dtype), *(array.reshape(len(sizes), 3, *array.shape[1:]) for array in along))
         spans = list(chunks(len(sizes), _STEPS_PER_CALL))
         calls = [[pad(array[span], _STEPS_PER_CALL) for array in steps] for span in spans]
-        result, nothing = (
-            np.empty((queries, len(points))),
-            np.zeros((bucket(queries), _POINTS_PER_CALL), dtype),
-        )
+        result = np.empty((queries, len(points)))
+        nothing = np.zeros((bucket(queries), _POINTS_PER_CALL), dtype)
         with precision(dtype):
             for part in chunks(len(points), _POINTS_PER_CALL):
                 state = pad(points[part], _POINTS_PER_CALL, repeat=True).T, nothing
@@ -100,8 +98,17 @@ def backward(
 ) -> Backward:
     """Solve the backward equation (T) on one cloud of particles, and keep the whole solution.
 
-    `x`, `seed` and `limit` are as in `solve`. One cloud cannot judge its own error, or tell that it has
-    exploded: `solve(method="adjoint")` does both.
+    One cloud cannot judge its own error, or tell that it has exploded: `solve(method="adjoint")` does both.
+
+    Args:
+        problem: A `Network` with a smooth neuron, under squared loss and `SGD` without noise or averaging.
+        x: Queries, of shape (queries, inputs), or a test function, as in `solve`.
+        seed: Fixes the particles.
+        limit: Follow the limit of small steps, and not steps of the problem's size.
+        particles: How many stand for the law of a neuron.
+
+    Returns:
+        f at any time and weights, and the rate at which the batches add variance.
     """
     problem = checked_problem(problem)
     problem.require_mean_field("backward")
@@ -114,9 +121,7 @@ def backward(
     require_differentiable(problem, observables)
     resolution = Resolution(whole_number("particles", particles), None, _TOLERANCE, double=False)
     with single_blas_thread():
-        path = follow(
-            problem, np.random.default_rng(whole_number("seed", seed, least=0)), resolution, limit=limit
-        )
+        path = follow(problem, np.random.default_rng(checked_seed(seed)), resolution, limit=limit)
         require_memory(40 * len(observables.queries) * path.residuals.size, "backward", "use fewer queries")
         sweep = Sweep(
             path, 0.0, training.duration, evaluate(observables, path.thetas[-1]), resolve_layer=True

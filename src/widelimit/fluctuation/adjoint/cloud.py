@@ -111,9 +111,7 @@ def estimate(problem: Problem, path: Path, observables: Observables, *, joint: b
         injected = bundle.spread(odd @ odd.T * (scale / 2))
         init, sgd = init - injected, sgd + injected
     weights = path.forces.rule.weights.astype(np.float64)
-    effects = np.divide(
-        bundle.row_effects, np.sqrt(weights), out=np.zeros_like(bundle.row_effects), where=weights > 0
-    )
+    effects = ratio(bundle.row_effects, np.sqrt(weights))
     kurtosis = np.zeros(len(bundle.mix))
     if not joint:
         squares = (bundle.mix @ values) ** 2

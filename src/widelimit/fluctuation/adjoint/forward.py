@@ -5,6 +5,7 @@ On particles, η is a change mⱼ in each one's mass, which is fixed, and a disp
 """
 
 import math
+from collections.abc import Iterator
 from itertools import pairwise
 
 import jax.numpy as jnp
@@ -14,12 +15,11 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.flow import Forces, Path
 from widelimit.dynamics.meanfield import Resolution, follow
-from widelimit.fluctuation.adjoint.sweep import each_particle
+from widelimit.fluctuation.adjoint.sweep import each_particle, force_jacobian
 from widelimit.fluctuation.observables import Queries, evaluate, observe, require_differentiable
-from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.stiff import StiffPart
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import whole_number
+from widelimit.problem.checks import checked_seed, whole_number
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, chunks
@@ -47,7 +47,7 @@ def _step(
     rule, root = forces.rule, jnp.sqrt(forces.rule.weights)
     features = neuron.at(rule.x, theta)
     stiff = StiffPart(features, root, basis)
-    hessian = features.hessian(rule.weights * residual) - jnp.eye(len(theta))[..., None] * forces.decay
+    hessian = force_jacobian(features, forces, residual)
     # These increments of the G-process have the covariance (3.4).
     kick = residual * (draws[0] - jnp.outer(draws[0] @ root, root)) + jnp.sqrt(rule.noise_variance) * draws[1]
     by_masses = root * (masses @ features.values().T) / features.neurons
@@ -64,6 +64,22 @@ def _knots(path: Path, times: Floats) -> Floats:
     spans = zip(pairwise(path.times), counts, strict=True)
     knots = np.concatenate([times, *(np.linspace(*span, count, endpoint=False) for span, count in spans)])
     return np.unique(knots[knots <= times.max()])
+
+
+def _displacements(
+    path: Path, knots: Floats, masses: Floats, strength: float, rng: np.random.Generator
+) -> Iterator[tuple[float, Floats]]:
+    """Each knot, and the displacements (paths, parameters, particles) there, under noise of this strength."""
+    moved = np.zeros((len(masses), *path.thetas.shape[1:]), np.float32)
+    yield knots[0], moved
+    for before, now in pairwise(knots):
+        size = float(now - before)
+        middle = before + size / 2
+        theta, basis = path.at(middle), path.bases_at(middle)
+        residual = path.residuals_at(np.array([middle]))[0]
+        draws = rng.standard_normal((2, len(masses), len(residual)), np.float32) * (strength * size) ** 0.5
+        moved = _step(path.neuron, path.forces, theta, residual, basis, size, draws, masses, moved)
+        yield now, moved
 
 
 def forward(
@@ -90,7 +106,7 @@ def forward(
     training, observables = problem.training, observe(problem, x, np.asarray(times))
     require_differentiable(problem, observables)
     paths, particles = whole_number("paths", paths), whole_number("particles", particles)
-    when, rng = observables.times, np.random.default_rng(whole_number("seed", seed, least=0))
+    when, rng = observables.times, np.random.default_rng(checked_seed(seed))
     assert when is not None
     numbers = particles * problem.parameters * (8 * _PATHS_PER_CALL + 2 * math.prod(observables.shape))
     require_memory(
@@ -105,25 +121,7 @@ def forward(
         for part in chunks(paths, _PATHS_PER_CALL):
             masses = rng.standard_normal((_PATHS_PER_CALL, particles), np.float32) * particles**0.5
             masses -= masses.mean(axis=1, keepdims=True)
-            displacements = np.zeros((_PATHS_PER_CALL, *path.thetas.shape[1:]), np.float32)
-            for before, now in pairwise([knots[0], *knots]):
-                if size := float(now - before):
-                    middle = np.array([before + size / 2])
-                    theta, residual = (
-                        interpolate(path.times, a, middle)[0] for a in (path.thetas, path.residuals)
-                    )
-                    basis = (
-                        None
-                        if path.bases is None
-                        else path.bases[np.searchsorted(path.times[:-1], middle[0])]
-                    )
-                    draws = (
-                        rng.standard_normal((2, _PATHS_PER_CALL, len(residual)), np.float32)
-                        * (strength * size) ** 0.5
-                    )
-                    displacements = _step(
-                        path.neuron, path.forces, theta, residual, basis, size, draws, masses, displacements
-                    )
+            for now, displacements in _displacements(path, knots, masses, strength, rng):
                 for index in np.flatnonzero(when == now):
                     values, gradients = probes[index]
                     total = masses @ values.T + np.tensordot(displacements, gradients, ([1, 2], [1, 2]))

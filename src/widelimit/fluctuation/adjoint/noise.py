@@ -5,7 +5,7 @@ import numpy as np
 from widelimit.fluctuation.adjoint.sweep import Sweep
 from widelimit.fluctuation.batches import batch_covariance
 from widelimit.numerics.spectral import relaxation
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.errors import UnresolvedError
 
 _MOST_FEEDBACK = 0.3
@@ -32,8 +32,7 @@ class BatchNoise:
                 "for small steps; lower step_size, raise batch_size or, for final predictions, use "
                 "method='tangent'."
             )
-        jitter = np.divide(weighted, weights, out=np.zeros_like(weighted), where=weights > 0)
-        self._rule = self._rule._replace(noise_variance=self._rule.noise_variance + jitter)
+        self._rule = self._rule._replace(noise_variance=self._rule.noise_variance + ratio(weighted, weights))
 
     def covariance(self, responses: Floats, residuals: Floats, weights: Floats) -> Floats:
         """Σ over steps of weight·Cov(rG), for `responses` of shape (steps, functions, rows)."""

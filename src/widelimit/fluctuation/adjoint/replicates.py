@@ -201,7 +201,7 @@ class _FlowDetails(Details):
         assert isinstance(table, Table)
         with single_blas_thread():
             if not table.weights.all():
-                # The flows sees a row through its weight, so absent rows get one that only float64 notices.
+                # The flow sees a row through its weight, so absent rows get one that only float64 notices.
                 faint = Table(table.X, table.y, np.maximum(table.weights, 1e-12 * table.weights.mean()))
                 flows = replace(flows, problem=replace(flows.problem, data=faint), most_work=MOST_WORK)
                 paths = [flows.path(self.resolution._replace(double=True), n) for n in range(len(paths))]

@@ -96,10 +96,8 @@ def solve_adjoint(
     It gives up as soon as the error is known to exceed `acceptable`, and plans to end within `seconds`.
     """
     most_work = MOST_WORK if seconds is None else seconds * _WORK_PER_SECOND
-    flows, table = (
-        Flows(problem, observables, seed, limit, most_work, acceptable),
-        isinstance(problem.data, Table),
-    )
+    flows = Flows(problem, observables, seed, limit, most_work, acceptable)
+    table = isinstance(problem.data, Table)
     tolerance = min(_LIMIT_TOLERANCE if limit else _TOLERANCE, (rtol or 1) / 10)
 
     def climb(level: int, count: int, earlier: Replicates | None) -> tuple[Replicates, _Standing]:

@@ -74,9 +74,8 @@ def _record(
     def run(theta: Array, block: Batch) -> Any:
         def step(index: Array, batch: Batch, carry: Any) -> Any:
             theta, thetas = carry
-            return _moved(neuron, schedule, batch._replace(shares=shares), theta), thetas.at[~index].set(
-                theta
-            )
+            moved = _moved(neuron, schedule, batch._replace(shares=shares), theta)
+            return moved, thetas.at[~index].set(theta)
 
         return loop_over(step, block, 0, count, (theta, jnp.zeros((len(block.y), *theta.shape))))
 
@@ -239,10 +238,8 @@ def differentiate(
     times, queries = np.divmod(np.arange(len(windows) * len(observables.queries)), len(observables.queries))
     size = block_size(len(times))
     blocks = [pad(np.arange(part.start, part.stop), size, repeat=True) for part in chunks(len(times), size)]
-    with (
-        precision(np.float32),
-        np.errstate(over="ignore", invalid="ignore"),
-    ):  # The caller judges an explosion.
+    # The caller judges an explosion.
+    with precision(np.float32), np.errstate(over="ignore", invalid="ignore"):
         group = _Group(problem, seed, number, int(windows.max()))
         require_memory(
             12 * group.lanes * len(times) * width * problem.parameters, "The adjoint", "use fewer queries"

@@ -14,6 +14,7 @@ from widelimit.fluctuation.observables import Probe
 from widelimit.numerics import multistep
 from widelimit.numerics.spectral import relaxation
 from widelimit.numerics.stiff import StiffPart
+from widelimit.problem.features import Features
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import compiled, loop_over, precision
@@ -34,6 +35,12 @@ def block_size(path: Path) -> int:
     """How many test functions go through the program at once. It is fixed, so that any number can."""
     # With many rows a step has large costs of its own, which a longer block spreads.
     return 24 if path.bases is None else 48
+
+
+def force_jacobian(features: Features, forces: Forces, residual: Array) -> Array:
+    """E[r∇²σ] − decay·I for each particle, of shape (parameters, parameters, particles)."""
+    identity = jnp.eye(len(features.theta))[..., None]
+    return features.hessian(forces.rule.weights * residual) - identity * forces.decay
 
 
 def each_particle(matrices: Array, vectors: Array) -> Any:
@@ -63,8 +70,7 @@ def _step_back(
             turned[k, 0] * ring[0] + turned[k, 1] * ring[1] + turned[k, 2] * ring[2] for k in (0, 1)
         )
         features = neuron.at(rule.x, theta)
-        hessian = features.hessian(rule.weights * residual) - jnp.eye(len(theta))[..., None] * forces.decay
-        force = each_particle(hessian, guess)
+        force = each_particle(force_jacobian(features, forces, residual), guess)
         known += length * (force if source is None else force + source)
         stiff, kick = StiffPart(features, root, basis), (amplitudes * defect) @ modes.T
         response = stiff.solve(length - forces.finite.lag, None, guess, known, kick)
@@ -140,13 +146,12 @@ class Sweep:
         self._bdf = multistep.bdf_steps(sizes)
         self._reach = multistep.reach(self._bdf)
         self.weights = self._reach * self._bdf.length
-        self.residuals = multistep.interpolate(path.times, path.residuals, self.times)
-        self.final_residual = multistep.interpolate(path.times, path.residuals, np.array([end]))[0]
+        self.residuals = path.residuals_at(self.times)
+        self.final_residual = path.residuals_at(np.array([end]))[0]
         self._size = block_size(path)
         self._blocks = list(chunks(len(probe.values), self._size))
 
-        theta, basis = path.at(end), self._bases(np.array([end]))
-        basis = None if basis is None else basis[0]
+        theta, basis = path.at(end), path.bases_at(end)
         with precision(theta.dtype):
             frozen = [
                 jax.device_get(
@@ -162,10 +167,6 @@ class Sweep:
             np.concatenate([push for _, push in frozen])[: len(probe.values)] @ self.modes * gain
         )
         self._decays = np.exp(-np.outer(self._elapsed, self.rates))
-
-    def _bases(self, times: Floats) -> Floats | None:
-        path = self.path
-        return None if path.bases is None else path.bases[np.searchsorted(path.times[:-1], times)]
 
     def missed_layer(self) -> Floats:
         """For each pair of `modes`, the part of the integral of their product that `weights` miss."""
@@ -196,11 +197,11 @@ class Sweep:
         functions = len(self.probe.values)
         for part in chunks(len(self.times), _STEPS_PER_CALL):
             count = part.stop - part.start
-            thetas = multistep.interpolate(path.times, path.thetas, self.times[part])
+            thetas = path.thetas_at(self.times[part])
             rest = jax.tree.map(
                 lambda array, part=part: array[part], (self._bdf.length, turned, self._reach, defects)
             )
-            steps = (thetas, self.residuals[part], self._bases(self.times[part]), *rest)
+            steps = (thetas, self.residuals[part], path.bases_at(self.times[part]), *rest)
             steps = jax.tree.map(lambda array: pad(array.astype(dtype), _STEPS_PER_CALL), steps)
             records = []
             with precision(dtype):

@@ -82,9 +82,8 @@ def step_back(
         shares = jnp.array([0.5, 1.0], field.dtype) * size
         feet = jax.lax.fori_loop(0, 2, lambda stage, at: nodes + shares[stage] * velocity(at), nodes)
         source = neuron.at(rule.x, feet).values().T @ (size * rule.weights[:, None] * response)
-        return (_bilinear(grid, field, feet) - source).reshape(field.shape), responses.at[index].set(
-            response.T
-        )
+        earlier = (_bilinear(grid, field, feet) - source).reshape(field.shape)
+        return earlier, responses.at[index].set(response.T)
 
     responses = jnp.zeros((len(steps[0]), field.shape[-1], len(rule.weights)), field.dtype)
     return loop_over(step, steps, 0, count, (field, responses))

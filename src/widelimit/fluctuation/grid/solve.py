@@ -16,9 +16,8 @@ from widelimit.fluctuation.grid.proxy import MeanField, proxy_field
 from widelimit.fluctuation.grid.scheme import Grid, read, step_back
 from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables, evaluate, observe
-from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import finite_array, real_number, whole_number
+from widelimit.problem.checks import checked_seed, finite_array, real_number, whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem, checked_problem
@@ -87,6 +86,36 @@ def _require_inside(thetas: Floats, bounds: Floats) -> None:
         raise ValueError(
             f"The particles leave the grid: they reach {extent.round(2).tolist()}, and bounds is "
             f"{bounds.round(2).tolist()}; give wider bounds."
+        )
+
+
+def _box(path: Path, bounds: ArrayLike | None) -> Floats:
+    """The user's `bounds`, checked; or else a tenth wider than the particles go."""
+    if bounds is None:
+        extent = _extent(path.thetas)
+        box = extent + 0.1 * max(np.diff(extent).max(), 1e-3) * np.array([-1, 1])
+    elif (box := finite_array("bounds", bounds)).shape != (2, 2):
+        raise ValueError(f"bounds must be [[w_low, w_high], [b_low, b_high]]; got shape {box.shape}.")
+    _require_inside(path.thetas, box)
+    return box
+
+
+def _step_count(duration: float, rate: float, time_step: float | None) -> int:
+    if time_step is None:
+        return math.ceil(max(_FEWEST_STEPS, duration * rate / _USUAL_STEP_TIMES_RATE))
+    return math.ceil(duration / real_number("time_step", time_step, positive=True, most=1 / max(rate, 1e-30)))
+
+
+def _require_affordable(nodes: float, steps: int, columns: int) -> None:
+    require_memory(
+        24 * nodes * (columns + 32) + 32 * columns**2,
+        "This grid",
+        "use a coarser mesh or fewer queries",
+    )
+    if nodes * steps * columns > _MOST_WORK:
+        raise UnresolvedError(
+            f"A grid of {nodes:,.0f} nodes and {steps:,} steps would take many hours; use a coarser "
+            "mesh, a larger rtol, or method='adjoint'."
         )
 
 
@@ -182,7 +211,7 @@ def solve_grid(
     rtol = None if rtol is None else real_number("rtol", rtol, positive=True)
     observables = observe(problem, x, None)
     require_smooth(problem.network.neuron, problem.data.dim)
-    rng = np.random.default_rng(whole_number("seed", seed, least=0))
+    rng = np.random.default_rng(checked_seed(seed))
     path = follow(
         problem, rng, Resolution(_PARTICLES, usual_nodes(problem.data), 1e-4, double=False), limit=True
     )
@@ -191,39 +220,19 @@ def solve_grid(
     if proxy_width is not None:  # The paper takes V₀ over fresh draws, on which f does not depend.
         proxy_width = whole_number("proxy_width", proxy_width)
         initial = problem.init.sample(rng, _INITIAL_DRAWS, 2).T.astype(np.float32)
-    if bounds is None:
-        extent = _extent(path.thetas)
-        box = extent + 0.1 * max(np.diff(extent).max(), 1e-3) * np.array([-1, 1])
-    elif (box := finite_array("bounds", bounds)).shape != (2, 2):
-        raise ValueError(f"bounds must be [[w_low, w_high], [b_low, b_high]]; got shape {box.shape}.")
-    _require_inside(path.thetas, box)
+    box = _box(path, bounds)
     area, rate = float(np.diff(box).prod()), path.top_rate + training.weight_decay
     mesh = math.sqrt(area / _USUAL_NODES) if mesh is None else real_number("mesh", mesh, positive=True)
-    steps = max(_FEWEST_STEPS, training.duration * rate / _USUAL_STEP_TIMES_RATE)
-    if time_step is not None:
-        steps = training.duration / real_number(
-            "time_step", time_step, positive=True, most=1 / max(rate, 1e-30)
-        )
-    steps = math.ceil(steps)
+    steps = _step_count(training.duration, rate, time_step)
 
     def along_flow(times: Floats) -> tuple[Floats, Floats]:
-        return interpolate(path.times, path.thetas, times), interpolate(path.times, path.residuals, times)
+        return path.thetas_at(times), path.residuals_at(times)
 
     exact = solve_adjoint(problem, observables, seed=seed, rtol=rtol and rtol / 3, limit=True)
     columns = bucket(len(observables.queries), smallest=8) + len(path.forces.rule.weights)
     with single_blas_thread():
         while True:
-            nodes = area / mesh**2
-            require_memory(
-                24 * nodes * (columns + 32) + 32 * columns**2,
-                "This grid",
-                "use a coarser mesh or fewer queries",
-            )
-            if nodes * steps * columns > _MOST_WORK:
-                raise UnresolvedError(
-                    f"A grid of {nodes:,.0f} nodes and {steps:,} steps would take many hours; use a coarser "
-                    "mesh, a larger rtol, or method='adjoint'."
-                )
+            _require_affordable(area / mesh**2, steps, columns)
             mean_field: MeanField = along_flow
             if proxy_width is not None:
                 mean_field = proxy_field(problem, path.forces.rule, proxy_width, steps, seed)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 from widelimit.tables.arrow import as_text, distinct
 from widelimit.tables.cells import MISSING, Cells
 from widelimit.tables.column import Column
@@ -20,7 +20,7 @@ _PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
 _TRUTH = {word: float(value) for pair in _PAIRS for value, word in enumerate(pair)}
 
 
-def spellings(cells: Cells) -> tuple[NDArray[np.intp], list[str | None]]:
+def spellings(cells: Cells) -> tuple[Indices, list[str | None]]:
     """For each row the number of its text; and the different texts, with `None` for a frame's null."""
     rows, found = distinct(as_text(cells.array) if cells.stored_as == "mixed" else cells.array)
     texts = as_text(found).to_pylist()
@@ -36,7 +36,7 @@ def level(text: str | None, match_case: bool = False) -> str:
     return text if match_case else text.casefold()
 
 
-def levels(rows: NDArray[np.intp], texts: list[str | None]) -> tuple[NDArray[np.object_], bool]:
+def levels(rows: Indices, texts: list[str | None]) -> tuple[NDArray[np.object_], bool]:
     """Each text's category; and whether codes differ in case alone, as A and a or AaBb and aaBB do."""
     alike: dict[str, Counter[str]] = defaultdict(Counter)
     for text, count in zip((tidy(text or "") for text in texts), np.bincount(rows), strict=True):

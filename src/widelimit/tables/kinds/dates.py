@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widelimit.runtime.arrays import Floats
-from widelimit.tables.arrow import Mask, distinct, floats, groups, matching, rewrite
+from widelimit.runtime.arrays import Floats, Mask
+from widelimit.tables.arrow import distinct, floats, groups, matching, rewrite
 from widelimit.tables.cells import Cells
 from widelimit.tables.column import YEAR, Column
 from widelimit.tables.kinds.durations import CLOCK, SECONDS_A_DAY, seconds

@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widelimit.runtime.arrays import Floats
-from widelimit.tables.arrow import Mask, distinct, matching, rewrite
+from widelimit.runtime.arrays import Floats, Mask
+from widelimit.tables.arrow import distinct, matching, rewrite
 from widelimit.tables.cells import Cells
 from widelimit.tables.column import Column
 

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widelimit.runtime.arrays import Floats
-from widelimit.tables.arrow import Mask, distinct, floats, groups, mask, matching, rewrite
+from widelimit.runtime.arrays import Floats, Mask
+from widelimit.tables.arrow import distinct, floats, groups, mask, matching, rewrite
 from widelimit.tables.cells import Cells
 from widelimit.tables.column import Column
 from widelimit.tables.kinds.dates import looks_like_dates
