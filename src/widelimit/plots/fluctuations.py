@@ -93,9 +93,9 @@ def plot_variance(
     parts.semilogy(position, width * law.sgd_variance[order], color=ORANGE, label="batch order")
     parts.semilogy(position, width * law.init_variance[order], color=GREEN, label="initial weights")
     parts.set(title="Where it comes from")
-    for axes in (total, parts):
+    for axes, side, edge in ((total, "left", -0.1), (parts, "right", 1.0)):
         axes.set(xlabel="input x", ylabel="width × variance")
-        axes.legend(loc="upper left", bbox_to_anchor=(-0.1, -0.17), ncols=2, frameon=False, fontsize=9)
+        axes.legend(loc=f"upper {side}", bbox_to_anchor=(edge, -0.17), ncols=2, frameon=False, fontsize=9)
         axes.locator_params(axis="x", nbins=5)
     return figure
 
