@@ -32,9 +32,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 
 import widelimit as wl
+from widelimit.fluctuation.tangent import accuracy as trust
 from widelimit.fluctuation.tangent import blend, calibration, form
 from widelimit.fluctuation.tangent.effort import usual_rank
-from widelimit.interop.networks import read_networks
 
 BASELINE_RIDGE, BASELINE_ROWS, BASELINE_PROBES = 0.01, 1000, 256
 TRIPLES = 40
@@ -259,32 +259,41 @@ def data(options):
 
 
 def constants(options):
-    """The scores with no settings, when one fitted constant is changed. A factor of 0 removes its term."""
+    """The scores when one fitted constant is changed. A factor of 0 removes its term."""
 
-    def trials(case, triples):
+    def trials(case, triples, training=None):
         resampled = _retrained(options, case)[0] if case.name in RETRAINED else None
         for networks in triples:
-            users = read_networks(networks, _unweighted(case.problem.data), None, None)
-            runs, truth = [(each,) for each in users.networks], case.truth["std"] ** 2
-            yield Trial(users.problem, runs, usual_rank(None), case.queries, truth, resampled)
+            given, truth = (
+                wl.linearise(networks, _unweighted(case.problem.data), training),
+                case.truth["std"] ** 2,
+            )
+            yield Trial(given.problem, given.runs, usual_rank(None), case.queries, truth, resampled)
 
     fitted = [
+        (calibration, "_USUAL_RIDGE", (0.3, 3)),
+        (calibration, "_RIDGE_SPREAD", (100,)),
         (calibration, "_EVIDENCE", (0, 3)),
         (calibration, "_RIDGE_IN_RATES", (0, 2)),
         (calibration, "_TEMPERATURE_ERROR", (0,)),
         (calibration, "_PROBE_ERROR", (0,)),
         (calibration, "_CHANCE_GAP", (0.01, 100)),
         (calibration, "_DATA_RIDGE_SHARE", (0.5, 3)),
-        (calibration, "_CLASS_RIDGE_SHARE", (0.5, 2)),
+        (trust, "_LOGIT_ERROR", (0,)),
         (blend, "_WORTHS", (0.5, 2)),
         (form, "_DATA_RIDGE_ERROR", (0,)),
         (form, "_DATA_BOUNDARY_ERROR", (0,)),
     ]
-    usual = (
-        trials(c, pytorch_trials(options, c)[: options.trials]) for c in chosen(options, reference_cases)
-    )
-    few = (trials(c, _triples(c, options.trials)) for c in chosen(options, few_mode_cases))
-    for title, groups in (("The reference cases", usual), ("Few modes", few)):
+    usual = [
+        (case, pytorch_trials(options, case)[: options.trials]) for case in chosen(options, reference_cases)
+    ]
+    for title, groups in [
+        ("No settings", [trials(*each) for each in usual]),
+        ("With settings", [trials(case, triples, case.problem.training) for case, triples in usual]),
+        ("Few modes", [trials(c, _triples(c, options.trials)) for c in chosen(options, few_mode_cases)]),
+    ]:
+        if not groups:
+            continue
         print(f"{title}\n")
         print_ablation(chain.from_iterable(groups), fitted)
 

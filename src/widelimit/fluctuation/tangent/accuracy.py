@@ -9,11 +9,12 @@ from widelimit.fluctuation.tangent.blend import TINY, Blend, blend, log_likeliho
 from widelimit.fluctuation.tangent.runs import degrees_of_freedom, sample_variance
 from widelimit.runtime.arrays import Floats
 
-# Relative errors of the variance, fitted by `benchmarks/tables.py constants`.
+# Relative errors of the variance, fitted by the `constants` of benchmarks/tables.py and networks.py.
 # Of the levels that known dynamics give: a floor, what too low a rank adds, what a high leverage adds when
 # there is one network, and that of the jitter.
 _LEVEL_ERROR, _LOW_RANK_ERROR, _OWN_NEURONS_ERROR, _JITTER_ERROR = 0.15, 0.7, 0.8, 0.25
 _SHAPE_ERROR = 0.15  # From one query to the next.
+_LOGIT_ERROR = 0.25  # What classes add to that, since confident logits grow at a rate of each run's own.
 _REMOTE_ERROR = 0.5  # Far from the rows, where no probe checks the theory.
 USELESS_WIDTH, _USELESS_SITES = 12, 6  # With so few neurons or sites, the error reaches 100%.
 # The prior of the factor by which the squared shape error differs from the usual one: its width, in logs.
@@ -41,7 +42,9 @@ class Accuracy(NamedTuple):
     modes: float = np.inf
 
     @classmethod
-    def usual(cls, width: int, sites: int, fullness: float, own_leverage: float = 0.0) -> Self:
+    def usual(
+        cls, width: int, sites: int, fullness: float, own_leverage: float = 0.0, *, classes: bool = False
+    ) -> Self:
         """Before any run has checked the theory. The levels' errors are those of known dynamics.
 
         `own_leverage` is the rows' mean leverage if there is one network, whose neurons are then all inside
@@ -49,6 +52,7 @@ class Accuracy(NamedTuple):
         """
         level = _LEVEL_ERROR + _LOW_RANK_ERROR * fullness**3 + _OWN_NEURONS_ERROR * own_leverage
         shape = _SHAPE_ERROR**2 + (USELESS_WIDTH / width) ** 2 + (_USELESS_SITES / sites) ** 2
+        shape += classes * _LOGIT_ERROR**2
         return cls(shape, level**2, _JITTER_ERROR**2)
 
     def checked(self, theory: Floats, values: Floats, independent: float) -> Self:

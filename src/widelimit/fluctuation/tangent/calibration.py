@@ -20,14 +20,14 @@ from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.runtime.arrays import Floats
 
 # Fitted by `benchmarks/networks.py constants`.
+_USUAL_RIDGE, _RIDGE_SPREAD = 0.3, 1.7  # The centre of the ridge's prior, and its width in logs.
 _EVIDENCE = 100.0  # How many independent numbers the sites and probes count as, in choosing the ridge.
 _RIDGE_IN_RATES = 2.0  # With classes, the least ridge, in units of the rate at which the residuals fall.
 _TEMPERATURE_ERROR = 0.5  # Outside plain SGD, jitter comes in bursts, so each run has its own level.
 _PROBE_ERROR = 0.12  # The relative error of a level from the probes, which are not quite new rows.
 _CHANCE_GAP = 0.7  # In logs, how far the whole variance of two networks lies from the theory's by chance.
-# Training follows a changed row as if with this share of the ridge that fits the seeds' differences. With
-# classes the share is larger, since a row's pull saturates, which a linear response overstates.
-_DATA_RIDGE_SHARE, _CLASS_RIDGE_SHARE = 0.33, 0.6
+# Training follows a changed row as if with this share of the ridge that fits the seeds' differences.
+_DATA_RIDGE_SHARE = 0.33
 
 _RIDGES = np.geomspace(0.015, 4, 5)  # In mean diagonals of the kernel.
 _NEURON_SHARES = (0.2, 0.5, 0.8)  # Of the slow part; random displacements give the rest.
@@ -97,14 +97,15 @@ def _fit_shape(comparison: Comparison, seen: ModeVariances, freedom: int) -> tup
     theory = comparison.theory
     unit, grid = theory.unit, np.array(list(product(_RIDGES, _NEURON_SHARES)))
     fits = np.array([_fit_levels(comparison, seen, freedom, r * unit, s).log_likelihood for r, s in grid])
-    chances = softmax(_EVIDENCE * fits)
+    chances = softmax(_EVIDENCE * fits - (np.log(grid[:, 0] / _USUAL_RIDGE) / _RIDGE_SPREAD) ** 2 / 2)
     ridge = float(np.exp(chances @ np.log(grid[:, 0]))) * unit
     share = float(chances @ grid[:, 1])
     if not theory.problem.classifies:
         return ridge, _DATA_RIDGE_SHARE * ridge, share
-    # These residuals fall no faster than 1/time, so the rate at which they fall bounds the time.
+    # These residuals fall no faster than 1/time, so the rate at which they fall bounds the time. A row's pull
+    # saturates, which a linear response overstates, so only that bound is lowered for the rows' effects.
     least = _RIDGE_IN_RATES * theory.residual_rate
-    return max(ridge, least), max(_CLASS_RIDGE_SHARE * ridge, _DATA_RIDGE_SHARE * least), share
+    return max(ridge, least), max(ridge, _DATA_RIDGE_SHARE * least), share
 
 
 def _independent(factor: Floats) -> float:
@@ -171,7 +172,9 @@ def calibrate(comparison: Comparison) -> Calibration:
     slow_noise = 2 / (independent * freedom) + _PROBE_ERROR**2
     each = 2 / max(len(leading), 1) + (theory.dynamics is None) * _TEMPERATURE_ERROR**2
     fast_noise = each / (freedom * np.sqrt(iterates)) + _PROBE_ERROR**2
-    usual = Accuracy.usual(problem.network.width, len(theory.sites.rows), theory.fullness(ridge))
+    usual = Accuracy.usual(
+        problem.network.width, len(theory.sites.rows), theory.fullness(ridge), classes=problem.classifies
+    )
     if theory.dynamics:
         modes, (leaders, others) = np.inf, comparison.expected(ridge)
         slow, slow_noise = _shrunk(slow, slow_noise, usual.slow, others[0, probes], others[2, probes])
