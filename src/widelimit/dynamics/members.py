@@ -83,7 +83,7 @@ def _descend(
 
         return trainer.descend(state, batch_at, span[0], span[1], summing=summing)
 
-    return over_members(member, state, block)
+    return over_members(member, state, block, axes=(0, 1))
 
 
 class Members:
@@ -173,8 +173,10 @@ class Members:
             return recipe.weight_noise * np.array([g.standard_normal(shape, np.float32) for g in kick_rngs])
 
         def filled(array: Floats) -> Floats:
-            block = aligned_empty((self._lanes, self._block_steps, *array.shape[2:]))
-            block[: len(array), :steps], block[len(array) :, :steps] = array, array[-1]
+            # With steps first, a short run touches one corner of its block, and the rest is never paged in.
+            block = aligned_empty((self._block_steps, self._lanes, *array.shape[2:]))
+            lanes = block[:steps].swapaxes(0, 1)
+            lanes[: len(array)], lanes[len(array) :] = array, array[-1]
             return block
 
         for x, y, shares in source:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import methodcaller
 from typing import Any
 
 import jax
@@ -37,11 +38,12 @@ def precision(dtype: DTypeLike) -> Iterator[None]:
         yield
 
 
-def over_members(function: Callable[..., Any], *trees: Any) -> Any:
-    """`vmap(function)(*trees)`. A single member skips `vmap`, since XLA's batched products are slower."""
-    if len(jax.tree.leaves(trees)[0]) > 1:
-        return jax.vmap(function)(*trees)
-    return jax.tree.map(lambda array: array[None], function(*jax.tree.map(lambda array: array[0], trees)))
+def over_members(function: Callable[..., Any], *trees: Any, axes: tuple[int, ...] = (0,)) -> Any:
+    """`vmap(function, axes)(*trees)`. One member skips `vmap`, since XLA's batched products are slower."""
+    if jax.tree.leaves(trees)[0].shape[axes[0]] > 1:
+        return jax.vmap(function, axes)(*trees)
+    alone = (jax.tree.map(methodcaller("squeeze", axis), tree) for tree, axis in zip(trees, axes, strict=True))
+    return jax.tree.map(lambda array: array[None], function(*alone))
 
 
 def loop_over(step: Callable[[Array, Any, Any], Any], inputs: Any, start: Any, stop: Any, state: Any) -> Any:
