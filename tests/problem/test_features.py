@@ -43,6 +43,7 @@ def test_every_kernel_matches_finite_differences(neuron, formula, inputs):
         at = neuron.at(x, theta)
         first = at.values(), at.output(), at.jacobian(), at.gradient(weights), at.kernel(at)
         products = at.push(moves), at.push(moves[:1]), at.pull(pulls), at.pull(pulls[:1])
+        products += (at.curve(weights, moves),)
         return *first, at.hessian(weights), at.sharpening(weights), *products
 
     expected = (
@@ -55,6 +56,10 @@ def test_every_kernel_matches_finite_differences(neuron, formula, inputs):
         differences(lambda t: weights @ (jacobian(t) ** 2).sum(axis=1), theta, 1e-4),
         *(np.einsum("npj,qpj->qn", jacobian(theta), some) / 5 for some in (moves, moves[:1])),
         *(np.tensordot(some, jacobian(theta), 1) for some in (pulls, pulls[:1])),
+        [
+            np.tensordot(weights, jacobian(theta + 1e-4 * move) - jacobian(theta - 1e-4 * move), 1) / 2e-4
+            for move in moves
+        ],
     )
     with jax.enable_x64(True):
         for found, wanted in zip(jax.jit(kernels)(x, theta), expected, strict=True):

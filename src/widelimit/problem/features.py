@@ -15,13 +15,12 @@ from jax import Array
 # dominates when one of its sides is this short.
 _SHORT_SIDE = 12
 _MOST_TERMS = 32
-# Differentiated in many directions, a longer sum is computed again inside each of its readers.
-_MOST_DIFFERENTIATED_TERMS = 3
+_MOST_UNROLLED = 64  # Written out, a Hessian's product needs no transposes, but takes longer to compile.
 
 
-def _thin_product(left: Array, right: Array, most_terms: int) -> Array:
+def _thin_product(left: Array, right: Array) -> Array:
     """`left @ right`."""
-    if left.shape[1] > most_terms or min(left.shape) > _SHORT_SIDE:
+    if left.shape[1] > _MOST_TERMS or min(left.shape) > _SHORT_SIDE:
         return left @ right
     return sum((left[:, term, None] * right[term] for term in range(1, len(right))), left[:, :1] * right[0])
 
@@ -88,6 +87,15 @@ class Features(ABC):
         """The `gradient` for each row of `coefficients` (count, rows): (count, parameters, neurons)."""
         return jnp.tensordot(coefficients, self.jacobian(), 1)
 
+    def curve(self, coefficients: Array, moves: Array) -> Array:
+        """The `hessian` times each of the `moves`, of their shape."""
+        hessian = self.hessian(coefficients)
+        if len(hessian) > _MOST_UNROLLED:
+            return jnp.einsum("abj,qbj->qaj", hessian, moves)
+        return sum(
+            (hessian[:, b] * moves[:, b, None] for b in range(1, len(hessian))), hessian[:, 0] * moves[:, :1]
+        )
+
     def kernel(self, other: "Features") -> Array:
         """The tangent kernel meanⱼ ∇σ(x, θⱼ)·∇σ(x', θⱼ), of shape (rows, other's rows)."""
         return jnp.einsum("npj,mpj->nm", self.jacobian(), other.jacobian()) / self.neurons
@@ -96,20 +104,12 @@ class Features(ABC):
 class DenseFeatures(Features):
     """σ = a·act(w·x + b), by matrix products."""
 
-    def __init__(
-        self,
-        activation: Callable[[Array], Array],
-        amplitude: bool,
-        x: Array,
-        theta: Array,
-        differentiated: bool = False,
-    ) -> None:
+    def __init__(self, activation: Callable[[Array], Array], amplitude: bool, x: Array, theta: Array) -> None:
         super().__init__(x, theta)
-        self._most_terms = _MOST_DIFFERENTIATED_TERMS if differentiated else _MOST_TERMS
         self._activation, self._has_amplitude = activation, amplitude
         self._amplitudes = theta[0] if amplitude else jnp.ones_like(theta[0])
         hidden = theta[1:] if amplitude else theta
-        self._argument = _thin_product(x, hidden[:-1], self._most_terms) + hidden[-1]
+        self._argument = _thin_product(x, hidden[:-1]) + hidden[-1]
         self._activity, self._slope = self._with_slope(self._argument)
 
     def _with_slope(self, argument: Array) -> tuple[Array, Array]:
@@ -134,9 +134,7 @@ class DenseFeatures(Features):
         return jnp.concatenate([self._activity[:, None], hidden], axis=1) if self._has_amplitude else hidden
 
     def gradient(self, coefficients: Array) -> Array:
-        hidden = (
-            _thin_product(self._augmented.T * coefficients, self._slope, self._most_terms) * self._amplitudes
-        )
+        hidden = _thin_product(self._augmented.T * coefficients, self._slope) * self._amplitudes
         if not self._has_amplitude:
             return hidden
         return jnp.concatenate([(coefficients @ self._activity)[None], hidden])
@@ -144,7 +142,7 @@ class DenseFeatures(Features):
     def push(self, moves: Array) -> Array:
         hidden, slopes = moves[:, self._has_amplitude :], self._slope * self._amplitudes
         if len(moves) == 1:
-            total = (slopes * _thin_product(self._augmented, hidden[0], self._most_terms)).sum(axis=1)[None]
+            total = (slopes * _thin_product(self._augmented, hidden[0])).sum(axis=1)[None]
         else:
             by_weight = (hidden.reshape(-1, self.neurons) @ slopes.T).reshape(*hidden.shape[:2], -1)
             total = (by_weight * self._augmented.T).sum(axis=1)
@@ -183,6 +181,20 @@ class DenseFeatures(Features):
         mixed = weighted @ self._slope
         top = jnp.concatenate([jnp.zeros_like(mixed[:1]), mixed])
         return jnp.concatenate([top[None], jnp.concatenate([mixed[:, None], hidden], axis=1)])
+
+    def curve(self, coefficients: Array, moves: Array) -> Array:
+        count, (rows, size) = len(moves), self._augmented.shape
+        # The cost of a neuron, in multiplications of a matrix product: with its Hessian, and without.
+        if size**2 * (rows + 8 * count) <= count * rows * (2 * size + 30):
+            return super().curve(coefficients, moves)
+        weighted, hidden = self._augmented.T * coefficients, moves[:, self._has_amplitude :]
+        # Products that are batched over the moves need no reshape, which XLA would not vectorise.
+        left, right = (jnp.broadcast_to(each, (count, *each.shape)) for each in (weighted, self._augmented))
+        bent = left @ (right @ hidden * (self._bend * self._amplitudes))
+        if not self._has_amplitude:
+            return bent
+        mixed = weighted @ self._slope
+        return jnp.concatenate([(mixed * hidden).sum(axis=1)[:, None], bent + mixed * moves[:, :1]], axis=1)
 
     def kernel(self, other: Features) -> Array:
         assert isinstance(other, DenseFeatures)

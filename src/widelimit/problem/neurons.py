@@ -63,14 +63,11 @@ class Dense:
         hidden = np.full(inputs + 1, (inputs + 1) ** -0.5)
         return Normal(np.r_[np.ones(self.amplitude * self.outputs), hidden])
 
-    def at(self, x: Array, theta: Array, *, differentiated: bool = False) -> Features:
-        """Neurons `theta` (parameters, neurons) of one output, on rows `x` (rows, inputs).
-
-        Say `differentiated` if the result goes through `jax.jvp` in many directions; it changes only speed.
-        """
+    def at(self, x: Array, theta: Array) -> Features:
+        """Neurons `theta` (parameters, neurons) of one output, on rows `x` (rows, inputs)."""
         if self.outputs > 1:
             raise ValueError(f"This method needs neurons with one output; these have {self.outputs}.")
-        return DenseFeatures(as_function(self.activation), self.amplitude, x, theta, differentiated)
+        return DenseFeatures(as_function(self.activation), self.amplitude, x, theta)
 
     def forward(self, theta: Array, x: Array) -> tuple[Array, Pullback]:
         """The outputs at rows `x`, and the map from their coefficients to Σ coefficient·∇σ."""
@@ -117,7 +114,7 @@ class Neuron:
         """Every parameter ~ N(0, 1/(inputs + 1))."""
         return Normal((inputs + 1) ** -0.5)
 
-    def at(self, x: Array, theta: Array, *, differentiated: bool = False) -> Features:
+    def at(self, x: Array, theta: Array) -> Features:
         """Neurons `theta` (parameters, neurons) on rows `x` (rows, inputs)."""
         return AutomaticFeatures(self.function, x, theta)
 

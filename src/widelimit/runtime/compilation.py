@@ -42,7 +42,9 @@ def over_members(function: Callable[..., Any], *trees: Any, axes: tuple[int, ...
     """`vmap(function, axes)(*trees)`. One member skips `vmap`, since XLA's batched products are slower."""
     if jax.tree.leaves(trees)[0].shape[axes[0]] > 1:
         return jax.vmap(function, axes)(*trees)
-    alone = (jax.tree.map(methodcaller("squeeze", axis), tree) for tree, axis in zip(trees, axes, strict=True))
+    alone = (
+        jax.tree.map(methodcaller("squeeze", axis), tree) for tree, axis in zip(trees, axes, strict=True)
+    )
     return jax.tree.map(lambda array: array[None], function(*alone))
 
 

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.flow import Forces, Path
 from widelimit.dynamics.meanfield import Resolution, follow
-from widelimit.fluctuation.adjoint.sweep import each_particle, force_jacobian
 from widelimit.fluctuation.observables import Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.stiff import StiffPart
 from widelimit.numerics.threads import single_blas_thread
@@ -47,13 +46,13 @@ def _step(
     rule, root = forces.rule, jnp.sqrt(forces.rule.weights)
     features = neuron.at(rule.x, theta)
     stiff = StiffPart(features, root, basis)
-    hessian = force_jacobian(features, forces, residual)
     # These increments of the G-process have the covariance (3.4).
     kick = residual * (draws[0] - jnp.outer(draws[0] @ root, root)) + jnp.sqrt(rule.noise_variance) * draws[1]
     by_masses = root * (masses @ features.values().T) / features.neurons
     middle = displacements
     for _ in range(2):  # The curvature is explicit, so it needs a second look at the middle.
-        known = displacements + size / 2 * each_particle(hessian, middle)
+        force = features.curve(rule.weights * residual, middle) - forces.decay * middle
+        known = displacements + size / 2 * force
         excess = stiff.solve(size / 2, stiff.push(middle) + by_masses, middle, known, kick / 2)
         middle = known - stiff.pull((size * excess + kick) / 2)
     return 2 * middle - displacements

@@ -17,7 +17,6 @@ from jax import Array
 from widelimit.dynamics.step import Batch, Trainer
 from widelimit.fluctuation.observables import Observables
 from widelimit.problem.data import Rule
-from widelimit.problem.features import Features
 from widelimit.problem.losses import Squared
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.recipes import SGD, Schedule
@@ -56,12 +55,8 @@ class Terms(NamedTuple):
     row_effects: Floats | None
 
 
-def _at(neuron: AnyNeuron, x: Array, theta: Array) -> Features:
-    return neuron.at(x, theta, differentiated=True)
-
-
 def _moved(neuron: AnyNeuron, schedule: Schedule, batch: Batch, theta: Array) -> Array:
-    trainer = Trainer(lambda theta, x: _at(neuron, x, theta).forward(), Squared(), SGD.optimiser(schedule))
+    trainer = Trainer(lambda theta, x: neuron.at(x, theta).forward(), Squared(), SGD.optimiser(schedule))
     return trainer.step(trainer.start(theta), batch).weights
 
 
@@ -106,28 +101,20 @@ def _carry_back(
     def run(block: Batch, thetas: Array, source: Array, carried: _Carried) -> Any:
         def step(done: Array, inputs: Any, carry: Any) -> Any:
             (batch, theta, share), (carried, effects) = inputs, carry
-            batch = batch._replace(shares=shares)
             gradients = carried.gradients + share[:, None, None] * source
 
-            def after(theta: Array) -> Any:
-                on_table = None if table is None else _at(neuron, table.x, theta).residual(table.target)
-                return (
-                    _moved(neuron, schedule, batch, theta),
-                    _at(neuron, batch.x, theta).residual(batch.y),
-                    on_table,
-                )
-
-            # A step follows a gradient, so its Jacobian is symmetric and pushing forward is pulling back.
-            # The residual falls by G.
-            (_, residual, on_table), (earlier, falls, table_falls) = jax.vmap(
-                lambda gradient: jax.jvp(after, (theta,), (gradient,)), out_axes=(None, 0)
-            )(gradients)
-            values = (
-                carried.values + (falls * (schedule.rate * shares)) @ _at(neuron, batch.x, theta).values()
-            )
+            # A step follows a gradient, so its Jacobian is symmetric. G is how far the output rises.
+            features = neuron.at(batch.x, theta)
+            residual, rises = features.residual(batch.y), features.push(gradients)
+            force = features.curve(shares * residual, gradients) - features.pull(shares * rises)
+            earlier = gradients + schedule.rate * (force - schedule.decay * gradients)
+            values = carried.values - (rises * (schedule.rate * shares)) @ features.values()
             squares = carried.squares if batch.kick is None else carried.squares + (gradients**2).sum((1, 2))
-            rows = None if table is None else carried.row_effects - on_table * table_falls
-            return _Carried(values, earlier, squares, rows), effects.at[done].set(-residual * falls)
+            rows = carried.row_effects
+            if table is not None:
+                on_table = neuron.at(table.x, theta)
+                rows += on_table.residual(table.target) * on_table.push(gradients)
+            return _Carried(values, earlier, squares, rows), effects.at[done].set(residual * rises)
 
         effects = jnp.zeros((*entering.shape, len(shares)))
         block, reads = jax.tree.map(lambda array: array[::-1], (block, entering))

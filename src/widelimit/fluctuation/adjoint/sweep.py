@@ -14,13 +14,11 @@ from widelimit.fluctuation.observables import Probe
 from widelimit.numerics import multistep
 from widelimit.numerics.spectral import relaxation
 from widelimit.numerics.stiff import StiffPart
-from widelimit.problem.features import Features
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import compiled, loop_over, precision
 
 _STEPS_PER_CALL = 48
-_MOST_UNROLLED = 64  # Written out, the product needs no transposes, but it takes longer to compile.
 
 
 class Stretch(NamedTuple):
@@ -35,19 +33,6 @@ def block_size(path: Path) -> int:
     """How many test functions go through the program at once. It is fixed, so that any number can."""
     # With many rows a step has large costs of its own, which a longer block spreads.
     return 24 if path.bases is None else 48
-
-
-def force_jacobian(features: Features, forces: Forces, residual: Array) -> Array:
-    """E[r∇²σ] − decay·I for each particle, of shape (parameters, parameters, particles)."""
-    identity = jnp.eye(len(features.theta))[..., None]
-    return features.hessian(forces.rule.weights * residual) - identity * forces.decay
-
-
-def each_particle(matrices: Array, vectors: Array) -> Any:
-    """(parameters, parameters, particles) times (block, parameters, particles)."""
-    if len(matrices) > _MOST_UNROLLED:
-        return jnp.einsum("abj,qbj->qaj", matrices, vectors)
-    return sum(matrices[:, b] * vectors[:, b, None] for b in range(len(matrices)))
 
 
 @compiled("neuron")
@@ -70,7 +55,7 @@ def _step_back(
             turned[k, 0] * ring[0] + turned[k, 1] * ring[1] + turned[k, 2] * ring[2] for k in (0, 1)
         )
         features = neuron.at(rule.x, theta)
-        force = each_particle(force_jacobian(features, forces, residual), guess)
+        force = features.curve(rule.weights * residual, guess) - forces.decay * guess
         known += length * (force if source is None else force + source)
         stiff, kick = StiffPart(features, root, basis), (amplitudes * defect) @ modes.T
         response = stiff.solve(length - forces.finite.lag, None, guess, known, kick)
