@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -93,3 +94,15 @@ def test_a_large_penalty_does_not_count_as_misfit(table, solver):
     real = np.mean((model.predict(table.X) - table.y) ** 2)
     assert 2 * model.loss_ > 1.5 * real
     assert recorded_loss([model], 200) == pytest.approx(real, rel=0.05)
+
+
+def test_brief_training_on_unscaled_columns_is_not_taken_for_a_swap():
+    X, y = (array[:400] for array in load_breast_cancer(return_X_y=True))
+    training = wl.Adam(0.003, 30, 32, schedule="cosine")
+    problem = wl.Problem(wl.MLP((64,)), wl.Table(X, y), training, loss="cross_entropy")
+    # These three fit 23% better if a small column and a large one change places.
+    networks = [wl.train(problem, seed=3, member=member) for member in range(3)]
+    assert read_networks(networks, problem.data, loss="cross_entropy").problem.classifies
+    X[:, [22, 23]] = X[:, [23, 22]]
+    with pytest.raises(ValueError, match="do not fit this data"):
+        read_networks(networks, wl.Table(X, y), loss="cross_entropy")

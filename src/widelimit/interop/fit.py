@@ -19,6 +19,8 @@ _SWAPPED_COLUMNS = 8  # All pairs of the columns that the residuals point to are
 # this share of a constant's loss: jitter and weight decay leave small gains on any table.
 _SWAP_GAIN, _ACTIVATION_GAIN, _SCALE_GAIN = 0.2, 0.5, 0.75
 _STANDARD_ERRORS, _LEAST_GAIN, _LEAST_SCALE_GAIN = 3.0, 0.002, 0.03
+# Training is slow to learn from a column that is far smaller than others, so enlarging it by a swap can help.
+_ALIKE, _UNLIKE_SWAP_GAIN = 3.0, 0.5
 _SWEEPS, _FLOOR = 20, 1e-3
 
 
@@ -133,9 +135,9 @@ class Fit:
         best = min(pairs, key=lambda pair: self._losses(network.predict(swapped(pair))).mean())
         after = np.mean([each.predict(swapped(best)) for each in self._networks], axis=0)
         # Where much is wrong, some swap helps by chance, and still leaves a poor fit.
-        if self._losses(after).mean() > self._constant or not self._improves(
-            self._outputs, after, _SWAP_GAIN
-        ):
+        sizes = np.sort(np.linalg.norm(x[:, best], axis=0))
+        gain = _SWAP_GAIN if sizes[1] <= _ALIKE * sizes[0] else _UNLIKE_SWAP_GAIN
+        if self._losses(after).mean() > self._constant or not self._improves(self._outputs, after, gain):
             return ""
         return f"they fit it far better with columns {best[0]} and {best[1]} of X swapped (counted from 0)"
 
