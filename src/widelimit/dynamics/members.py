@@ -22,7 +22,7 @@ from widelimit.problem.networks import MLP, Model
 from widelimit.problem.recipes import EpochRecipe, Recipe, Schedule
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, aligned_empty, chunks, pad
-from widelimit.runtime.compilation import compiled, over_members, precision
+from widelimit.runtime.compilation import as_dtype, compiled, over_members, precision
 from widelimit.runtime.executors import ordered_map
 from widelimit.runtime.memory import require_memory
 
@@ -144,7 +144,7 @@ class Members:
         """Go on from these weights, with a fresh optimiser and the members' own batches."""
         shapes = jax.tree.structure(weights), tuple(array.shape[1:] for array in jax.tree.leaves(weights))
         optimiser = _fresh_optimiser(type(self.problem.recipe), *shapes, self._lanes)
-        self._state = TrainingState(self._padded(jax.tree.map(np.float32, weights)), optimiser)
+        self._state = TrainingState(self._padded(as_dtype(weights, np.float32)), optimiser)
 
     def _padded(self, tree: Any) -> Any:
         full = len(self.numbers) == self._lanes
@@ -246,7 +246,7 @@ class Members:
 
         They are those of `weights`, or else of the current ones.
         """
-        double = jax.tree.map(np.float64, self.weights if weights is None else weights)
+        double = as_dtype(self.weights if weights is None else weights, np.float64)
         values = member_outputs(self.problem.model, self._padded(double), x)[: len(self.numbers)]
         return self.problem.criterion.centred(values, axis=2)
 

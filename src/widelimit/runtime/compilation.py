@@ -38,6 +38,11 @@ def precision(dtype: DTypeLike) -> Iterator[None]:
         yield
 
 
+def as_dtype(tree: Any, dtype: DTypeLike) -> Any:
+    """Each array of the `tree`, on the host and in this precision."""
+    return jax.tree.map(lambda array: np.asarray(array, dtype), tree)
+
+
 def over_members(function: Callable[..., Any], *trees: Any, axes: tuple[int, ...] = (0,)) -> Any:
     """`vmap(function, axes)(*trees)`. One member skips `vmap`, since XLA's batched products are slower."""
     if jax.tree.leaves(trees)[0].shape[axes[0]] > 1:

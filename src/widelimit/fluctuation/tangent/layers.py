@@ -21,7 +21,7 @@ from widelimit.fluctuation.tangent.sites import Sites
 from widelimit.problem.activations import Activation, as_function
 from widelimit.problem.neurons import Dense
 from widelimit.runtime.arrays import Floats, chunks, pad
-from widelimit.runtime.compilation import compiled, precision
+from widelimit.runtime.compilation import as_dtype, compiled, precision
 
 _DISPLACEMENTS = 128  # For each network in the kernel.
 _MOST_NEURONS = 2048  # Of all networks and layers; they are a sample of their own law, so some serve.
@@ -63,7 +63,7 @@ class _Pass(NamedTuple):
 
 
 def _backpropagate(network: TrainedMLP, x: Floats, directions: Floats) -> _Pass:
-    layers = jax.tree.map(np.float32, network.layers)
+    layers = as_dtype(network.layers, np.float32)
     values, slopes = [x.astype(np.float32)], []
     for (weight, bias), activation in zip(layers, network.architecture.activations, strict=False):
         value, slope = _activate(activation, values[-1] @ weight + bias)
