@@ -17,8 +17,10 @@ import widelimit as wl
 from widelimit.fluctuation.adjoint.solve import solve_adjoint
 from widelimit.fluctuation.cost import run_seconds
 from widelimit.fluctuation.observables import observe
+from widelimit.fluctuation.planner import Planner
+from widelimit.fluctuation.runs import PlainRuns
 
-COSTLY = 0.01, 0.08  # Nominal seconds of a run: enough for the tangent method to pay.
+MOST_SECONDS = 0.05  # Of a run, so that 500 of them stay affordable.
 
 
 class Case(NamedTuple):
@@ -113,12 +115,21 @@ def figures(name, cases):
     )
 
 
+def goes_to_the_tangent_method(problem, x):
+    runs = PlainRuns(problem := problem.pinned(), observe(problem, x, None), 0)
+    if runs.seconds > MOST_SECONDS or Planner(runs, None).tangent_seconds() is None:
+        return False
+    with suppress(wl.DivergenceError):
+        return wl.solve(problem, x).method == "tangent"
+    return False
+
+
 def cases_of(arguments):
     solver = flow_alone if arguments.part == "flow" else default_solve
     seeds, most_work = count(arguments.first), MOST_WORK
-    if arguments.part == "costly":
+    if arguments.part == "tangent":
         most_work = np.inf
-        seeds = (seed for seed in seeds if COSTLY[0] < run_seconds(draw(seed, most_work)[0]) < COSTLY[1])
+        seeds = (seed for seed in seeds if goes_to_the_tangent_method(*draw(seed, most_work)))
     for done, seed in enumerate(islice(seeds, arguments.problems), 1):
         drawn = checked(seed, arguments.cache, most_work)
         try:
@@ -166,7 +177,7 @@ def teacher():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["random", "costly", "flow", "teacher"], default="random")
+    parser.add_argument("part", nargs="?", choices=["random", "tangent", "flow", "teacher"], default="random")
     parser.add_argument("--problems", type=int, default=200)
     parser.add_argument(
         "--first",

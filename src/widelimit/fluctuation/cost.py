@@ -11,12 +11,14 @@ from widelimit.dynamics.members import batch_rows, lanes_for, step_sizes
 from widelimit.problem.data import Population
 from widelimit.problem.networks import MLP
 from widelimit.problem.spec import Problem
+from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.executors import worker_count
 from widelimit.runtime.progress import progress_bar
 
 # Without `rtol`, a solve plans to end within this time, unless its first few runs alone take longer.
 USUAL_SECONDS = 10.0
 _LONG_SECONDS = 20.0
+_SMALLEST_RTOL = 0.005  # About 100,000 runs.
 
 _START, _STEP = 2e-4, 5e-7  # Of a member that shares them with others; one that trains alone pays four times.
 _DRAWN_INPUT, _TABLE_INPUT, _DRAWN_WEIGHT = 1.2e-8, 4e-9, 2e-8
@@ -39,6 +41,15 @@ def run_seconds(problem: Problem, queries: int = 0) -> float:
     step = overhead * _STEP + batch_rows(problem) * (drawing + row_seconds(problem)) + weights * moving
     reading = _QUERY_ROWS * queries / problem.outputs * row_seconds(problem)
     return overhead * _START + 3 * _DRAWN_WEIGHT * weights + problem.schedule.steps * step + reading
+
+
+def require_affordable(rtol: float | None) -> None:
+    """Refuse an `rtol` that real runs would take too long to reach."""
+    if rtol is not None and rtol < _SMALLEST_RTOL:
+        raise UnresolvedError(
+            f"rtol={rtol:g} would take about {2 / rtol / rtol:.0g} training runs; ask for at least "
+            f"{_SMALLEST_RTOL}, or for limit=True."
+        )
 
 
 def is_shown(seconds: float, progress: bool | None) -> bool:

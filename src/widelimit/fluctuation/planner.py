@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from widelimit.fluctuation.adjoint.pathwise import first_seconds, solve_pathwise
 from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
 from widelimit.fluctuation.cost import USUAL_SECONDS
@@ -25,6 +27,8 @@ _FLOW_WIDTH, _FLOW_STEPS, _PATHWISE_WIDTH = 64, 20, 40
 # Past this step_size·steps, neurons often pass saddles and an adjoint explodes, so it may risk less.
 _LONG_TRAINING, _LONG_RISK = 60.0, 0.03
 _DRAW = 1.5  # Estimated times within this factor are as good as equal.
+# At this default error the tangent form has given little, and plain runs take over if they end this soon.
+_FAILED_TANGENT_ERROR, _AFFORDABLE_SECONDS = 0.4, 4.0
 _WORST_ADJOINT_ERROR = 0.5  # When the adjoint is asked for by name.
 
 
@@ -95,7 +99,7 @@ class Planner:
                 options.append(("real runs", partial(self._pathwise, USUAL_ERROR, _ADJOINT_SHARE * stake)))
         return options
 
-    def _tangent_seconds(self) -> float | None:
+    def tangent_seconds(self) -> float | None:
         """The tangent method's time, if it beats plain runs."""
         runs = self.runs
         if runs.observables.times is not None or not runs.observables.of_outputs:
@@ -120,7 +124,7 @@ class Planner:
                 return replace(law, reason=" ".join([*notes, law.reason]))
             except UnresolvedError:
                 notes.append(f"The adjoint along {name} could not reach the wanted error.")
-        if (seconds := self._tangent_seconds()) is not None:
+        if (seconds := self.tangent_seconds()) is not None:
             law = solve_tangent(
                 runs.problem,
                 runs.observables.queries,
@@ -129,12 +133,13 @@ class Planner:
                 executor=runs.executor,
                 progress=runs.progress,
             )
-            notes.append(
-                f"Runs are costly, and the tangent form saves most of them. {self._comparison(seconds)}"
-            )
-        else:
-            law = runs.finish(self.rtol)
-            notes.append(f"No other method was both cheaper and safe. {law.reason}")
+            replaceable = runs.problem.mean_field and self._plain_seconds <= _AFFORDABLE_SECONDS
+            if self.rtol or not replaceable or np.median(law.error) < _FAILED_TANGENT_ERROR:
+                notes.append("Runs are costly, and the tangent form saves most of them.")
+                return replace(law, reason=" ".join([*notes, self._comparison(seconds)]))
+            notes.append("The tangent form fitted the runs poorly.")
+        law = runs.finish(self.rtol)
+        notes.append(f"No other method was both cheaper and safe. {law.reason}")
         return replace(law, reason=" ".join(notes))
 
     def adjoint(self) -> Law:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from widelimit.dynamics.batches import Stream
 from widelimit.dynamics.members import Members, batch_rows, lanes_for, map_members
-from widelimit.fluctuation.cost import USUAL_SECONDS, announced, run_seconds
+from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable, run_seconds
 from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables
 from widelimit.fluctuation.tangent import solve_tangent
@@ -30,6 +29,7 @@ from widelimit.problem.data import Table
 from widelimit.problem.recipes import SGD
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, ratio
+from widelimit.runtime.compilation import as_dtype
 from widelimit.runtime.errors import DivergenceError, UnresolvedError
 from widelimit.runtime.memory import require_memory
 
@@ -37,7 +37,6 @@ from widelimit.runtime.memory import require_memory
 USUAL_ERROR = 0.1
 _FEWEST_RUNS, _LEAST_USUAL_RUNS, _MOST_USUAL_RUNS = 8, 128, 224
 _PILOT_SECONDS, _MOST_PILOT_RUNS = 0.2, 32
-_SMALLEST_RTOL = 0.005  # About 100,000 runs.
 # Tails so heavy that an `rtol` takes this many times the runs of a normal law may have no variance to find.
 _MOST_TAIL_COST = 32
 # Nearby iterates lie within this share of the steps on each side, and must save this factor of the runs.
@@ -85,7 +84,7 @@ def _read(problem: Problem, observables: Observables, offsets: Floats, members: 
     values = []
     for step in steps:
         weights = members.advance(step)
-        values.append(observables.of(problem, jax.tree.map(np.float64, weights) if step in last else weights))
+        values.append(observables.of(problem, as_dtype(weights, np.float64) if step in last else weights))
     members.check()
     return np.stack(values, axis=1)[:, order.ravel()].reshape(-1, len(offsets), *observables.shape)
 
@@ -204,11 +203,7 @@ class PlainRuns:
 
     def finish(self, rtol: float | None) -> Law:
         """Train on until every error is below `rtol`, or else make the usual effort."""
-        if rtol is not None and rtol < _SMALLEST_RTOL:
-            raise UnresolvedError(
-                f"rtol={rtol:g} would take about {2 / rtol / rtol:.0g} training runs; ask for at least "
-                f"{_SMALLEST_RTOL}, or for limit=True."
-            )
+        require_affordable(rtol)
         self.start(rtol)
         usual = usual_runs(self.problem, self.size, rtol)
         # By default, the steps past the end that nearby iterates need count towards the cap.

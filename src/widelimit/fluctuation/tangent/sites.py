@@ -9,16 +9,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widelimit.dynamics.network import Trained
 from widelimit.numerics.resampling import systematic_sample
 from widelimit.problem.data import Data, Table
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.arrays import Floats, Indices, chunks
 from widelimit.runtime.memory import require_memory
-
-Indices = NDArray[np.intp]
 
 _NODES_PER_INPUT, _MOST_NODES = 256, 4096
 _NEGLIGIBLE_SHARE = 1e-15

@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 import numpy as np
 
 from widelimit.dynamics.network import Trained
-from widelimit.fluctuation.cost import USUAL_SECONDS, announced
+from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.tangent.agreement import FEWEST_TO_CHECK, contradiction
 from widelimit.fluctuation.tangent.calibration import calibrate
@@ -25,7 +25,6 @@ from widelimit.runtime.memory import require_memory
 # Where the theory fails, even the usual effort trains on until the error is below this, or its time is up.
 _WORST_USUAL_ERROR = 0.5
 _MOST_PROBED_RUNS = 256  # More tell nothing new about the theory.
-_SMALLEST_RTOL = 0.005  # About 100,000 runs.
 
 
 def _runs_wanted(runs: int, reached: float, wanted: float) -> int:
@@ -44,11 +43,7 @@ def solve_tangent(
     networks: Sequence[Trained] = (),
 ) -> Law:
     """The law at the checked queries `x`, from the user's `networks` and this `seed`'s first members."""
-    if rtol is not None and rtol < _SMALLEST_RTOL:
-        raise ValueError(
-            f"rtol={rtol:g} would take the tangent method about {2 / rtol / rtol:.0g} training runs; "
-            f"ask for at least {_SMALLEST_RTOL}."
-        )
+    require_affordable(rtol)
     nearby, effort, seconds = nearby_steps(problem), plan(problem, rtol), read_run_seconds(problem, len(x))
     wanted = _WORST_USUAL_ERROR if rtol is None else rtol
     most = min(USUAL_SECONDS / read_run_seconds(problem), _MOST_PROBED_RUNS) if rtol is None else math.inf
