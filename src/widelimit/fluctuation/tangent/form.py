@@ -26,8 +26,8 @@ from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.memory import require_memory
 
 # Fitted by the `constants` of benchmarks/tables.py and networks.py: the relative error of the data's part
-# under known dynamics, what a leverage of 1 adds, and what a fitted ridge adds, twice over with classes.
-_DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 1.0, 0.2
+# under known dynamics, what a leverage of ½ adds, and what a fitted ridge adds, twice over with classes.
+_DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 0.7, 0.2
 # With classes, on the leverage squared: a boundary that rests on a few rows jumps when one of them is gone.
 _DATA_BOUNDARY_ERROR = 5.0
 _SITES_AT_ONCE = 1024
@@ -185,9 +185,10 @@ class FormAtQueries(Details):
 
     def data_error(self) -> Floats:
         response, classifies = self._form.response, self._form.problem.classifies
+        # Leaving a row out magnifies its residual by 1/(1 − leverage), and with it all that is not linear.
         usual = (
             _DATA_ERROR
-            + _DATA_LEVERAGE_ERROR * response.leverage
+            + _DATA_LEVERAGE_ERROR * response.leverage / max(1 - response.leverage, 0.1)
             + _DATA_RIDGE_ERROR * (response.ridge != 1) * (1 + classifies)
             + _DATA_BOUNDARY_ERROR * response.leverage**2 * classifies
         )
