@@ -146,6 +146,31 @@ def test_merged_cells(read, tmp_path):
     assert read(tmp_path / "t.xlsx").values.tolist() == [[i // 3, i % 3] for i in range(6)]
 
 
+def test_a_heading_merged_across_the_table_is_no_row(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["x", "y"], [1, 5], [2024], [2, 6]):
+        book.active.append(row)
+    book.active.merge_cells("A3:B3")
+    book.save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx").target.tolist() == [5, 6]
+
+
+def test_workbook_times_past_midnight_and_laps(read, tmp_path):
+    def saved(days, form):
+        book = openpyxl.Workbook()
+        book.active.append(["x", "y"])
+        for row, value in enumerate(days, 2):
+            book.active.append([value, row])
+            book.active.cell(row, 1).number_format = form
+        book.save(tmp_path / "t.xlsx")
+        return tmp_path / "t.xlsx"
+
+    assert read(saved([0.25, 0.5, 0.75, 1, 1.25], "h:mm")).values[:, 0].tolist() == [0.25, 0.5, 0.75, 1, 1.25]
+    for form in ("mm:ss", "[m]:ss"):
+        with pytest.raises(ValueError, match="training times were minutes"):
+            read("x,y\n3:31,1\n45:07,2\n").later(saved([211 / 86400], form))
+
+
 def test_xls(read):
     """Its regions are merged down, and its first low and high across."""
     data = read(Path(__file__).with_name("merged.xls"))
@@ -268,6 +293,7 @@ def test_an_unlabelled_total(read):
     data = read("x,y\n" + "".join(f"{i % 3},{i}\n" for i in range(12)) + ",66\n")
     assert data.target.tolist() == list(range(12))
     assert "line 14" in data.notes[0]
+    assert read("x,y\nWorld,66\n" + "".join(f"{'ab'[i % 2]},{i}\n" for i in range(12))).target.max() == 11
 
 
 def test_subtotals(read):

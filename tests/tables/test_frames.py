@@ -270,6 +270,28 @@ def test_targets_and_groups_of_any_type():
     assert targets.codes(["b", None, "a", "b", None]).tolist() == [1, 2, 0, 1, 3]
 
 
+def test_types_that_only_polars_has():
+    columns = [
+        pl.Series("a", [1.5, 2], pl.Object),
+        pl.Series("b", [3, None], pl.Int128),
+        pl.Series("c", [5, 6]),
+    ]
+    np.testing.assert_array_equal(fit_schema(pl.DataFrame(columns))[1], [[1.5, 3, 5], [2, NAN, 6]])
+
+
+def test_whole_days_are_the_same_in_a_frame_and_its_file(read):
+    frame = pd.DataFrame({"stay": pd.to_timedelta([1, 3, 10], unit="D"), "y": [1, 2, 4]})
+    data = read(frame.to_csv(index=False))
+    assert data.schema.values(frame).tolist() == data.values.tolist() == [[1], [3], [10]]
+    with pytest.raises(ValueError, match="not a number"):
+        read("stay,y\n1,1\n3,2\n").schema.values(frame)
+
+
+def test_a_date_is_no_time_of_day(read):
+    with pytest.raises(ValueError, match="not a time"):
+        read("at,y\n09:00,1\n18:00,2\n").schema.values({"at": pd.to_datetime(["09:00"], format="%H:%M")})
+
+
 def test_reading_imports_nothing_heavy():
     code = (
         "import sys, widelimit.tables.stored; print({'jax', 'scipy', 'sklearn', 'polars'} & set(sys.modules))"

@@ -17,6 +17,8 @@ from widelimit.tables.names import column_key, quote, suggestion, tidy
 from widelimit.tables.settings import Settings
 
 _DROPPED_COLUMNS = 100
+# Arrow lacks these types, and would be handed the addresses of the objects.
+_POLARS_ONLY = {"Object", "Int128", "UInt128"}
 
 
 @dataclass
@@ -136,6 +138,11 @@ def as_frame(X: Any, name: str = "X") -> Frame:
     records = isinstance(X, list) and X and isinstance(X[0], dict)
     if records or type(X) is dict or (isinstance(X, np.ndarray) and X.dtype.names):
         X = pd.DataFrame(X)
+    if hasattr(X, "iter_columns") and _POLARS_ONLY & set(map(str, X.dtypes)):
+        columns = X.iter_columns()
+        X = pd.DataFrame(
+            {it.name: it.to_list() if str(it.dtype) in _POLARS_ONLY else it.to_pandas() for it in columns}
+        )
     if isinstance(X, pd.DataFrame):
         # Small whole numbers are the positions that pandas gave. Years and wavelengths are names.
         named = not (X.columns.dtype.kind in "iu" and (X.columns < X.shape[1] + _DROPPED_COLUMNS).all())

@@ -18,7 +18,9 @@ from widelimit.tables.kinds.values import read, recognise
 # Nines, the null of well logs, and the fill values of GIS rasters and netCDF: one of these is enough.
 _TELLTALE = re.compile(r"-99|-?99+([789]|\.9+)|-999\.25|-?(3\.402823e\+38|9\.96921e\+36)")
 # These are also ordinary values, so they must recur and lie twice as far off.
-_ROUND = re.compile(r"-([1789]|\d0+|(\d)\2+|32768)|-?(9[789]|88+8|77+7|32767)|65535")
+_ROUND = re.compile(r"-([1789]|\d0+|\d99+|(\d)\2+|32768)|-?(9[789]|88+8|77+7|32767)|65535")
+# Fill values such as 1e20 have no one spelling, and are told by being this many spreads away.
+_FILL_DISTANCE = 1e9
 _MOST_CODES = 4
 
 
@@ -59,10 +61,11 @@ def suspect_code(values: Floats) -> float | None:
         for at in range(min(_MOST_CODES, len(seen) - 3)):
             code, rest = inwards[at], inwards[at + 1 :]
             written = f"{code:.0f}" if 1e7 < abs(code) < 1e15 else f"{code:.7g}"  # All that float32 holds.
-            telltale = _TELLTALE.fullmatch(written)
+            gap = abs(rest[0] - code)
+            telltale = _TELLTALE.fullmatch(written) or gap > _FILL_DISTANCE * max(np.ptp(rest), 1)
             if not (telltale or _ROUND.fullmatch(written)):
                 break
-            gap, step = abs(rest[0] - code), np.median(np.abs(np.diff(rest)))
+            step = np.median(np.abs(np.diff(rest)))
             lone_negative = code < 0 <= rest.min() and len(rest) >= 10
             spread = min(np.ptp(rest), 5 * step) if lone_negative else np.ptp(rest)
             far = gap > spread if telltale else gap > 2 * spread and repeats[: at + 1].sum() > 1

@@ -224,7 +224,7 @@ def _refuse_code(cells: Cells, y: Floats) -> None:
 
 
 def _totals(frame: Frame, rows: Indices, y: Floats) -> Mask:
-    """Which rows are sums: a last one, of all others; or one labelled so, of those before or after it."""
+    """Which rows are sums: the first or last, of all others; or one labelled so, of those next to it."""
     labelled = np.zeros(len(y), bool)
     first_columns = map(frame.column, range(frame.shape[1])[:_LABEL_COLUMNS])
     for column in (it for it in first_columns if it.type == "string"):
@@ -233,7 +233,8 @@ def _totals(frame: Frame, rows: Indices, y: Floats) -> Mask:
             bare = matching(column, r"(?i)\s*(?:total|gesamt)\s*")[rows]
             labelled |= found & ~(bare & (bare.sum() > 1))
     # Being larger than any other row rules out targets that sum to nothing, or have one nonzero pair.
-    labelled[-1:] |= len(y) > _ROWS_TO_SPOT_A_TOTAL and abs(y[-1]) > np.abs(y[:-1]).max()
+    for end in (0, -1) if len(y) > _ROWS_TO_SPOT_A_TOTAL else ():
+        labelled[end] |= abs(y[end]) > np.abs(np.delete(y, end)).max()
     run = np.cumsum(labelled)
     sums, sizes = (np.bincount(run[~labelled], it, labelled.sum() + 1) for it in (y[~labelled], None))
     sums, totals = np.where(sizes > 1, sums, np.nan), labelled.copy()

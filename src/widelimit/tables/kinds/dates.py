@@ -31,7 +31,7 @@ _DAY = (
 _SHAPE = (
     rf"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?(?P<day>{_DAY})"
     rf"(?:(?:[t_:]|,? +(?:at )?)(?P<clock>{CLOCK}|\d{{4}}(?:\d\d)?)"
-    r" ?(?:z|utc|gmt)? ?(?P<offset>(?:[-+]\d\d?(?::?\d\d)?)?)(?: ?utc)?)?"
+    r" ?(?:z|utc|gmt)? ?(?P<offset>(?:[-+](?:1[0-4]|0?\d)(?::?\d\d)?)?)(?: ?utc)?)?"
 )
 _BEFORE_OFFSET = r"(?i).*\d(?::\d\d|t\d{4})[^-+]*[-+]"
 _LATE = (2030 - 1970) * YEAR  # Later dates of two-digit years are as likely to be births.
@@ -93,7 +93,8 @@ def _century_in_doubt(days: Floats, column: Column) -> Mask:
 
 def _days(cells: Cells, days: pa.Array, column: Column) -> Floats:
     rows, written = distinct(days)
-    if _fills_a_month(written, rf"(?i){_MONTH}-(?P<number>\d\d)"):
+    last_is_a_day = _fills_a_month(written, rf"(?i)(?:\d\d[-/ ]?{_MONTH}[-/ ]?|{_MONTH}-)(?P<number>\d\d)")
+    if last_is_a_day and not _fills_a_month(written, r"(?P<number>\d\d?)\D.*"):  # As in Jun-24 or 24-Jun-01.
         cells.refuse(cells.filled, "may give a day or a year; write the year in full.")
     texts = rewrite(pc.ascii_lower(written), *_RESPELL)
     unclear = matching(texts, r"\d\d?/\d\d?/\d+")

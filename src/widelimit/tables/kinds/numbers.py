@@ -22,6 +22,7 @@ _CODES = ("USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "CAD", "AUD", "SEK", 
 _CURRENCY = "|".join([r"[A-Z]{0,2}\p{Sc}", *_CODES])
 # Accountants write nothing as "$ -", and whole amounts as "5,-".
 _DASHES_FOR_ZERO = ((r"^(\p{Sc}) *-$|^- *(\p{Sc})$", r"\1 0\2"), (r"(\d)([.,])--?", r"\1\20"))
+_ABBREVIATED = (r"^(\W*(?:Rs|kr))\.", r"\1 ")  # The point of Rs.500 is no decimal mark.
 _DECORATED = (
     rf"(?P<open>\(?)(?P<sign>[-+]?) ?(?P<currency>(?:{_CURRENCY})?) *(?P<inner>[-(]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.])?{_EXPONENT})(?P<trailing>-?) ?"
@@ -29,7 +30,8 @@ _DECORATED = (
 )
 _MULTIPLES = {"k": 1e3, "K": 1e3, "m": 1e6, "M": 1e6, "mn": 1e6, "B": 1e9, "bn": 1e9}
 _MULTIPLES |= {"thousand": 1e3, "million": 1e6, "Million": 1e6, "billion": 1e9, "Billion": 1e9}
-_ALSO_UNITS = ("K", "m", "M", "mn", "B")
+_MULTIPLES |= {"MM": 1e6, "Mn": 1e6, "Mio": 1e6, "Mio.": 1e6, "Bn": 1e9, "Mrd": 1e9, "Mrd.": 1e9}
+_ALSO_UNITS = ("K", "m", "M", "mn", "B", "MM", "Mn")
 _UNCLEAR = r"[^\d.,]*[1-9]\d{0,2}[.,]\d{3}(?:[^\d.,].*)?"
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -63,7 +65,7 @@ def amounts(text: pa.Array) -> Amounts:
     """Take every cell apart. A cell that is no number is valid with neither mark."""
     digits, units = text, pa.repeat("", len(text))
     if matching(text, rf"[-+]?[\d.,]+{_EXPONENT}").sum() < len(text) - text.null_count:
-        part = groups(rewrite(text, *_DASHES_FOR_ZERO), _DECORATED)
+        part = groups(rewrite(text, _ABBREVIATED, *_DASHES_FOR_ZERO), _DECORATED)
         signs = _join(*(part[name] for name in ("open", "sign", "inner", "trailing", "close")))
         sign = pc.if_else(matching(signs, r"-|\(\)"), "-", pc.if_else(matching(signs, r"\+?"), "", "?"))
         digits, units = _join(sign, part["digits"]), _join(part["currency"], part["unit"]).fill_null("")
@@ -75,7 +77,9 @@ def _join(*parts: pa.Array) -> pa.Array:
 
 
 def _is_currency(unit: str) -> bool:
-    return unit in _CODES or any(unicodedata.category(letter) == "Sc" for letter in unit)
+    """Whether it is a currency and nothing more, as R$ is and €/km is not."""
+    sign = re.fullmatch(r"[A-Z]{0,2}(.)", unit)
+    return unit in _CODES or bool(sign and unicodedata.category(sign[1]) == "Sc")
 
 
 def _unit_key(unit: str) -> str:
@@ -87,9 +91,15 @@ def _unit_key(unit: str) -> str:
 def _factor(unit: str, multiples: bool) -> tuple[str, float]:
     """The unit without its k or M, and what that stands for. Alone, m and K may be metres and kelvins."""
     for letters, factor in _MULTIPLES.items():
-        for rest in {unit.removesuffix(letters), unit.removeprefix(letters)} - {unit}:
-            if _is_currency(rest) or (not rest and (multiples or letters not in _ALSO_UNITS)):
-                return rest.strip(), factor
+        # A multiple leads only a plain sign or a code, as in M€: the M of MX$ is Mexico's.
+        after = unit.removeprefix(letters).strip()
+        for rest in {
+            unit.removesuffix(letters).strip(),
+            after if len(after) == 1 or after in _CODES else unit,
+        }:
+            alone = not rest and (multiples or letters not in _ALSO_UNITS)
+            if rest != unit and (alone or _is_currency(rest)):
+                return rest, factor
     return unit, 1.0
 
 
@@ -99,8 +109,9 @@ def judge_numbers(text: pa.Array) -> tuple[Mask, str, dict[str, str]]:
     rows, units = distinct(pc.if_else(parts.valid, parts.units, ""))
     written = set(units.to_pylist())
     sizes = {_MULTIPLES.get(unit) for unit in written - {""}}
-    multiples = None not in sizes and (len(sizes) > 1 or "k" in written)
-    plain = [_factor(unit, multiples)[0] for unit in units.to_pylist()]
+    metres = "m" in written and not matching(text, r".*[^0 ] ?m").any()  # Races of 800m and 5k.
+    multiples = None not in sizes and (len(sizes) > 1 or "k" in written) and not metres
+    plain = [unit if metres else _factor(unit, multiples)[0] for unit in units.to_pylist()]
     counts = Counter(np.array(plain)[rows[parts.valid]].tolist())
     usual = [unit for unit, _ in counts.most_common()] or [""]
     unit, numbers = usual[0] or next(filter(_is_currency, usual), ""), parts.valid

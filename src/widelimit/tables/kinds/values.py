@@ -23,6 +23,7 @@ _SINGLE_PRECISION = 2e-7
 _NO_VALUE = r"#[A-Z/0]+[!?]|(?i:[-+]?inf(?:inity)?)"
 # Databases write 0001-01-01 for "not set" and 9999-12-31 for "no end yet".
 _FIRST_DATE, _LAST_DATE = np.array(["0002-01-01", "9999-01-01"], "datetime64[s]").astype(float)
+_WORKBOOK_DAY_ZERO = np.datetime64("1899-12-31", "s").astype(float)
 
 
 def recognise(cells: Cells, *, strict: bool = False) -> Column:
@@ -93,6 +94,8 @@ def read(cells: Cells, column: Column, remedy: str = "") -> Floats:
             # A file of single precision holds -999.9 as -999.900024.
             tolerance = 0 if number.is_integer() and abs(number) < 1e15 else _SINGLE_PRECISION
             values = np.where(np.isclose(values, number, rtol=tolerance, atol=0), np.nan, values)
+    if column.kind in ("time", "duration"):
+        durations.check_lead(cells, values, column)
     if column.kind == "date":
         dates.refuse_swapped(cells)
         values = np.where((values > _FIRST_DATE) & (values < _LAST_DATE), values, np.nan)
@@ -110,6 +113,16 @@ def _measured(cells: Cells, column: Column, remedy: str) -> Floats:
         dates.check_zone(cells, column)
     if kinds <= {"date"} or kinds <= {"time", "duration"}:
         return floats(cells.array)
+    if cells.stored_as == "date" and column.kind in ("time", "duration"):
+        # Among a workbook's times of day, 24:00 comes as 1 January 1900.
+        elapsed = floats(cells.array) - _WORKBOOK_DAY_ZERO
+        among_times = Cells.of(cells.frame, cells.position).stored_as == "mixed"
+        if among_times and not (np.abs(elapsed) > 31 * durations.SECONDS_A_DAY).any():
+            return elapsed
+    if (cells.stored_as, column.kind) == ("duration", "number"):  # pandas saves whole days as "3 days".
+        (unit,) = durations.seconds(pa.array([f"1 {column.unit}"]))
+        if unit > 0:
+            return floats(cells.array) / unit
     if not cells.filled.any():
         return np.full(len(cells.lines), np.nan)
     if column.kind == "number":
