@@ -20,7 +20,7 @@ from widelimit.fluctuation.observables import observe
 from widelimit.fluctuation.planner import Planner
 from widelimit.fluctuation.runs import PlainRuns
 
-MOST_SECONDS = 0.05  # Of a run, so that 500 of them stay affordable.
+MOST_SECONDS = 0.06  # Of a run, so that 500 of them stay affordable.
 
 
 class Case(NamedTuple):

@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from widelimit.fluctuation.adjoint.pathwise import first_seconds, solve_pathwise
 from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
 from widelimit.fluctuation.cost import USUAL_SECONDS
@@ -20,15 +18,14 @@ from widelimit.runtime.errors import DivergenceError, UnresolvedError
 # Shares of the plain runs' time: what the first look of each adjoint may risk, and what either may spend.
 _FLOW_RISK, _PATHWISE_RISK, _ADJOINT_SHARE = 0.15, 0.4, 0.7
 _FLOW_OVERRUN = 3.0  # By default the flow is given up at this multiple of its estimated time.
-# Nominal seconds. Runs that end within the first are not worth a coarser answer, or the flow's compilation.
-_QUICK_SECONDS, _RISKED_SECONDS = 1.0, 0.5
+# Nominal seconds. Runs that end within the first are not worth the flow's compilation, and within the
+# second, not worth the tangent method's coarser answer.
+_QUICK_SECONDS, _AFFORDABLE_SECONDS, _RISKED_SECONDS = 1.0, 4.0, 0.5
 # Below these, the terms that each adjoint leaves out exceed the usual error by themselves.
 _FLOW_WIDTH, _FLOW_STEPS, _PATHWISE_WIDTH = 64, 20, 40
 # Past this step_size·steps, neurons often pass saddles and an adjoint explodes, so it may risk less.
 _LONG_TRAINING, _LONG_RISK = 60.0, 0.03
 _DRAW = 1.5  # Estimated times within this factor are as good as equal.
-# At this default error the tangent form has given little, and plain runs take over if they end this soon.
-_FAILED_TANGENT_ERROR, _AFFORDABLE_SECONDS = 0.4, 4.0
 _WORST_ADJOINT_ERROR = 0.5  # When the adjoint is asked for by name.
 
 
@@ -112,6 +109,9 @@ class Planner:
                 if expected.seconds <= min(_DRAW * as_accurate, self._plain_seconds)
                 else None
             )
+        # Nor would a coarse answer repay the runs and derivatives of a trial that has failed.
+        if not self.rtol and (len(runs) or self._plain_seconds <= _AFFORDABLE_SECONDS):
+            return None
         wins = self._plain_seconds > _QUICK_SECONDS and expected.seconds <= _ADJOINT_SHARE * as_accurate
         return expected.seconds if wins else None
 
@@ -133,13 +133,12 @@ class Planner:
                 executor=runs.executor,
                 progress=runs.progress,
             )
-            replaceable = runs.problem.mean_field and self._plain_seconds <= _AFFORDABLE_SECONDS
-            if self.rtol or not replaceable or np.median(law.error) < _FAILED_TANGENT_ERROR:
-                notes.append("Runs are costly, and the tangent form saves most of them.")
-                return replace(law, reason=" ".join([*notes, self._comparison(seconds)]))
-            notes.append("The tangent form fitted the runs poorly.")
-        law = runs.finish(self.rtol)
-        notes.append(f"No other method was both cheaper and safe. {law.reason}")
+            notes.append(
+                f"Runs are costly, and the tangent form saves most of them. {self._comparison(seconds)}"
+            )
+        else:
+            law = runs.finish(self.rtol)
+            notes.append(f"No other method was both cheaper and safe. {law.reason}")
         return replace(law, reason=" ".join(notes))
 
     def adjoint(self) -> Law:
