@@ -10,6 +10,7 @@ import pytest
 import widelimit as wl
 from widelimit.fluctuation import cost
 from widelimit.fluctuation.observables import observe
+from widelimit.fluctuation.planner import Planner
 
 RANDOM = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "random_problems.py"))
 SINE, X = wl.Population(lambda x: jnp.sin(2 * x[0]), noise=0.1), [-0.9, -0.4, 0.05, 0.5, 0.95]
@@ -93,3 +94,10 @@ def test_a_test_function_with_a_jump_is_not_differentiated():
     for call in (wl.solve, wl.backward):
         with pytest.raises(ValueError, match="has a jump"):
             call(problem, lambda theta: jnp.sign(theta[0]), limit=True)
+
+
+def test_plain_runs_take_over_where_the_tangent_form_fails(monkeypatch):
+    monkeypatch.setattr(Planner, "tangent_seconds", lambda _: 1.0)  # As if runs were costly.
+    law = wl.solve(wl.Problem(HARD["one neuron"][0], SINE, HARD["one neuron"][1]), X)
+    assert law.method == "runs"
+    assert "tangent form fits these runs too poorly" in law.reason

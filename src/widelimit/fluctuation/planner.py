@@ -125,20 +125,22 @@ class Planner:
             except UnresolvedError:
                 notes.append(f"The adjoint along {name} could not reach the wanted error.")
         if (seconds := self.tangent_seconds()) is not None:
-            law = solve_tangent(
-                runs.problem,
-                runs.observables.queries,
-                seed=runs.seed,
-                rtol=self.rtol,
-                executor=runs.executor,
-                progress=runs.progress,
-            )
-            notes.append(
-                f"Runs are costly, and the tangent form saves most of them. {self._comparison(seconds)}"
-            )
-        else:
-            law = runs.finish(self.rtol)
-            notes.append(f"No other method was both cheaper and safe. {law.reason}")
+            try:
+                law = solve_tangent(
+                    runs.problem,
+                    runs.observables.queries,
+                    seed=runs.seed,
+                    rtol=self.rtol,
+                    executor=runs.executor,
+                    progress=runs.progress,
+                    persist=bool(self.rtol) or not runs.problem.mean_field,
+                )
+                notes.append("Runs are costly, and the tangent form saves most of them.")
+                return replace(law, reason=" ".join([*notes, self._comparison(seconds)]))
+            except UnresolvedError:
+                notes.append("The tangent form fits these runs too poorly.")
+        law = runs.finish(self.rtol)
+        notes.append(f"No other method was both cheaper and safe. {law.reason}")
         return replace(law, reason=" ".join(notes))
 
     def adjoint(self) -> Law:

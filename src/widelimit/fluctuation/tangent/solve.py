@@ -20,6 +20,7 @@ from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.memory import require_memory
 
 # Where the theory fails, even the usual effort trains on until the error is below this, or its time is up.
@@ -41,8 +42,12 @@ def solve_tangent(
     executor: Executor | None = None,
     progress: bool | None = None,
     networks: Sequence[Trained] = (),
+    persist: bool = True,
 ) -> Law:
-    """The law at the checked queries `x`, from the user's `networks` and this `seed`'s first members."""
+    """The law at the checked queries `x`, from the user's `networks` and this `seed`'s first members.
+
+    Unless it is to `persist`, it raises `UnresolvedError` where its first runs show that the theory fails.
+    """
     require_affordable(rtol)
     nearby, effort, seconds = nearby_steps(problem), plan(problem, rtol), read_run_seconds(problem, len(x))
     wanted = _WORST_USUAL_ERROR if rtol is None else rtol
@@ -76,6 +81,8 @@ def solve_tangent(
                 # The usual effort looks at the probes alone, so no query's answer depends on the others.
                 if rtol is None or (reached := law.error.max()) <= wanted:
                     return law
+            if not persist:
+                raise UnresolvedError(f"The tangent form leaves an error of {reached:.0%}.")
             total = min(_runs_wanted(count, reached, wanted), most)
             for run in train(count - len(networks), int(total) - count):
                 if len(predictions) < _MOST_PROBED_RUNS:
