@@ -9,6 +9,7 @@ import pytest
 import widelimit as wl
 from widelimit.fluctuation.adjoint.pathwise import _Derivatives, _groups, solve_pathwise
 from widelimit.fluctuation.observables import observe
+from widelimit.fluctuation.rare_rows import Residuals
 from widelimit.fluctuation.runs import PlainRuns
 
 RNG = np.random.default_rng(0)
@@ -26,7 +27,7 @@ def pathwise(problem, x, times=None, rtol=0.08):
     return solve_pathwise(runs, rtol=rtol, acceptable=0.1, seconds=1.0)
 
 
-def exact(training, weights=None, start=2.0**2 / 200):
+def exact(training, weights=None, start=2.0**2 / 200, Y=Y):
     """The mean and the covariance (steps + 1, queries, steps + 1, queries) of every iterate's predictions."""
     shares = np.full(200, 1 / 200) if weights is None else weights / weights.sum()
     step, gram = training.step_size, (X.T * shares) @ X
@@ -97,11 +98,22 @@ def test_noise_that_feeds_on_itself_is_refused():
         pathwise(replace(LINEAR, training=wl.SGD(1.85, 40, 48)), QUERIES)
 
 
+@pytest.mark.parametrize(("runs_to_meet_it", "seed"), [(40, 2), (4000, 0), (4000, 1)])
+def test_a_rare_row_that_the_runs_miss_is_counted(runs_to_meet_it, seed):
+    y, weights, row = Y.copy(), np.ones(200), np.abs(X).sum(axis=1).argmax()
+    y[row], weights[row] = 500 * runs_to_meet_it**0.5, 0.1 / runs_to_meet_it
+    problem = wl.Problem(NETWORK, wl.Table(X, y, weights), replace(LINEAR.training, step_size=0.01))
+    variance = np.diag(exact(problem.training, weights, Y=y)[1][-1, :, -1])
+    law = wl.solve(problem, QUERIES, seed=seed)
+    assert np.all(np.abs(np.log(law.variance / variance)) < 3 * law.error)
+
+
 def test_the_error_covers_the_scatter_over_seeds_with_tiny_batches():
     training = wl.SGD(0.05, 40, 1, weight_decay=0.05)
     problem = replace(LINEAR, network=replace(NETWORK, init=wl.Normal(0.01)), training=training).pinned()
     runs = [PlainRuns(problem, observe(problem, QUERIES, None), seed) for seed in range(40)]
-    groups = [_Derivatives(one, _groups(one, range(2))) for one in runs]
+    alike = Residuals(np.ones(1), np.ones(1))
+    groups = [_Derivatives(one, _groups(one, range(2)), alike) for one in runs]
     values = np.array([found.value for found in groups])
     stated = np.mean([found.scatter / len(found.readings) for found in groups], axis=0) ** 0.5
     assert np.all(values.std(axis=0) / values.mean(axis=0) < 1.25 * stated)

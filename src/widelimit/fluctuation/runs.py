@@ -15,6 +15,7 @@ from widelimit.dynamics.members import Members, batch_rows, lanes_for, map_membe
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable, run_seconds
 from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables
+from widelimit.fluctuation.rare_rows import RareRows
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.variances import (
     INITIAL_NEURONS,
@@ -113,6 +114,7 @@ class PlainRuns:
     executor: Executor | None = None
     progress: bool | None = False
     samples: Floats = field(init=False)  # (runs, offsets, *observables.shape)
+    rare_rows: RareRows | None = field(default=None, init=False)  # Known once the adjoint has been tried.
 
     def __post_init__(self) -> None:
         self._offsets = _nearby_offsets(self.problem, self.observables)
@@ -182,6 +184,11 @@ class PlainRuns:
 
     def variance(self) -> Variance:
         """The estimate from the runs so far."""
+        value, error = self._sampled()
+        missed = 0 if self.rare_rows is None else self.rare_rows.error(len(self), value)
+        return Variance(value, np.maximum(error, missed))
+
+    def _sampled(self) -> Variance:
         nearby = with_nearby(self.samples, self._offsets)
         if self._starts is None or not _MOST_PILOT_RUNS <= len(self) < _MOST_RUNS_WITH_START:
             return nearby
@@ -211,7 +218,7 @@ class PlainRuns:
         if self._gain(with_nearby(self.samples, self._offsets)) >= _LEAST_NEARBY_GAIN:
             most = int(most / (1 + _NEARBY_SHARE + _READING_SHARE))
         most = _MOST_TAIL_COST * usual if rtol else most
-        first = max(math.ceil(usual / self._gain(self.variance())), min(usual, _LEAST_USUAL_RUNS))
+        first = max(math.ceil(usual / self._gain(self._sampled())), min(usual, _LEAST_USUAL_RUNS))
         self.extend(min(first, most))
         # In a history, the hardest moment is the one that matters.
         judge = np.max if rtol or self.observables.times is not None else np.median

@@ -19,6 +19,7 @@ from widelimit.fluctuation.adjoint.steps import (
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, row_seconds, run_seconds
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Observables
+from widelimit.fluctuation.rare_rows import RareRows, Residuals
 from widelimit.fluctuation.runs import PlainRuns, RunDetails, usual_runs
 from widelimit.fluctuation.variances import Variance
 from widelimit.numerics.threads import single_blas_thread
@@ -78,7 +79,7 @@ def _groups(runs: PlainRuns, numbers: range, **options: Any) -> list[Terms]:
 class _Derivatives:
     """What some groups of runs say together. Arrays are shaped as the law's."""
 
-    def __init__(self, runs: PlainRuns, groups: list[Terms]) -> None:
+    def __init__(self, runs: PlainRuns, groups: list[Terms], residuals: Residuals) -> None:
         def stacked(part: str) -> Floats:
             return np.concatenate([getattr(terms, part) for terms in groups]).reshape(
                 -1, *runs.observables.shape
@@ -97,10 +98,16 @@ class _Derivatives:
         self.scatter = np.maximum(scatter, 2 * ratio(neurons.mean(axis=0), total) ** 2 / width)
         self.bias = _INTERACTION_ERROR * interactions + _SCATTER_ERROR * self.scatter + _WIDTH_ERROR / width
         self.bias = np.where(np.isfinite(each).all(axis=0), np.hypot(self.bias, _LEAST_ERROR), np.inf)
+        batches, training = stacked("batches"), runs.problem.training
+        steps = np.nan_to_num(ratio(batches.mean(axis=0) ** 2, stacked("step_squares").mean(axis=0)))
+        rows = np.clip(steps, 1, max(training.steps, 1)) * training.batch_size
+        self.rare_rows = RareRows(residuals, rows, batches.min(axis=0))
 
     def error(self, groups: float) -> Floats:
         """The relative error of `value`, if it came from so many groups."""
-        return np.sqrt(self.scatter / (groups * self._size) + self.bias**2)
+        runs = groups * self._size
+        noise = np.maximum(np.sqrt(self.scatter / runs), self.rare_rows.error(runs, self.value))
+        return np.hypot(noise, self.bias)
 
 
 def _blend(theory: Variance, sample: Variance) -> Variance:
@@ -155,17 +162,21 @@ def solve_pathwise(runs: PlainRuns, *, rtol: float | None, acceptable: float, se
     """
     problem, fewest = runs.problem, _fewest_groups(runs.problem)
     most = max(int(seconds / group_seconds(problem, runs.observables)), fewest)
-    groups: list[Terms] = []
-    wanted, plain = 1, len(runs)
     with np.errstate(over="ignore", invalid="ignore"):
-        while wanted > len(groups) or plain > len(runs):
-            if wanted > len(groups):
-                groups += _groups(runs, range(len(groups), min(wanted, max(3 * len(groups), 1))))
-            else:
-                runs.extend(max(plain, math.ceil(1.1 * len(runs))))
-            found = _Derivatives(runs, groups)
+        groups = _groups(runs, range(1))
+        calmest = groups[0].batches.sum(axis=1).argmin()  # An outlier spoils the fit of a run that draws it.
+        residuals = Residuals.of(problem, groups[0].weights[calmest], runs.seed)
+        while True:
+            found = _Derivatives(runs, groups, residuals)
+            runs.rare_rows = found.rare_rows
             counts = np.geomspace(max(len(groups), fewest), most, 32)
             wanted, plain = _plan(found, runs, counts, rtol, acceptable)
+            if wanted > len(groups):
+                groups += _groups(runs, range(len(groups), min(wanted, 3 * len(groups))))
+            elif plain > len(runs):
+                runs.extend(max(plain, math.ceil(1.1 * len(runs))))
+            else:
+                break
     alone = found.error(len(groups))
     value, error = _blend(Variance(found.value, alone), runs.variance())
     readings = np.concatenate([found.readings, runs.samples[:, 0]])

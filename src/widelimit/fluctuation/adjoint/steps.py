@@ -52,7 +52,10 @@ class Terms(NamedTuple):
     batches: Floats
     interactions: Floats  # The part of `batches` that differs between runs at the same row and step.
     injected: Floats  # The part of `neurons` that is injected noise, to first order in it.
+    # Each step's part of `batches`, squared and summed, which tells how many steps matter.
+    step_squares: Floats
     row_effects: Floats | None
+    weights: Floats  # At the last reading: (runs, parameters, neurons).
 
 
 def _moved(neuron: AnyNeuron, schedule: Schedule, batch: Batch, theta: Array) -> Array:
@@ -244,7 +247,7 @@ def differentiate(
             return whole.take(range(len(times)), axis)
 
         batches = _squares(np.zeros((group.lanes, len(times), 0)), joint)
-        interactions = np.zeros((group.lanes, len(times)))
+        interactions, step_squares = np.zeros((2, group.lanes, len(times)))
         for steps, batch, thetas in group.backwards():
             count, effects = int((steps > 0).sum()), []
             for index, block in enumerate(blocks):
@@ -268,6 +271,8 @@ def differentiate(
             centred = own - own.mean(axis=3, keepdims=True)
             batches += _squares(centred.reshape(group.lanes, len(times), -1), joint)
             interactions += (shared - shared.mean(axis=0)).var(axis=3, ddof=1).sum(axis=2)
+            # Two estimates from separate rows, since the square of one would add its noise.
+            step_squares += (own.var(axis=3, ddof=1) * shared.var(axis=3, ddof=1)).sum(axis=2)
 
         values = joined(state.values for state in states)
         return Terms(
@@ -276,5 +281,7 @@ def differentiate(
             batches * training.step_size**2 / (training.batch_size * (group.own - 1)),
             interactions * training.step_size**2 / training.batch_size * group.lanes / (group.lanes - 1),
             joined(state.squares for state in states) * (training.weight_noise / width) ** 2,
+            step_squares * (training.step_size**2 / training.batch_size) ** 2,
             None if table is None else training.step_size * joined(state.row_effects for state in states),
+            read[:, windows[:, 1].argmax()].copy(),
         )
