@@ -17,6 +17,8 @@ _COMPILER_OPTIONS = {
     # Our loops take microseconds a step: splitting one over threads doubles CPU time and gains nothing.
     # Cores are used by running whole members or replicates side by side.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    # Likewise for handing a step's independent kernels to other threads, which this order rules out.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 
 
