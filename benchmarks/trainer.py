@@ -18,14 +18,19 @@ X = RNG.normal(size=(ROWS, INPUTS)).astype(np.float32)
 Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
 
 
-def seconds_each(call, count):
-    """Warm CPU seconds for each of the `count` members that one call trains."""
-    call()
+def seconds_of(call):
     calls, start = 0, time.process_time()
-    while time.process_time() - start < 0.5:
+    while time.process_time() - start < 0.2:
         call()
         calls += 1
-    return (time.process_time() - start) / (calls * count)
+    return (time.process_time() - start) / calls
+
+
+def compare(problem, members, peer, its_members):
+    """Warm CPU ms a member, ours and the peer's, and their ratio. They take turns, as machines drift."""
+    calls = partial(wl.ensemble, problem, X[:5], members=members), peer
+    times = np.array([[seconds_of(call) for call in calls] for _ in range(10)])[1:] / [members, its_members]
+    return *np.median(1e3 * times, axis=0), f"{np.median(np.divide(*times.T)):.2g}"
 
 
 def bare_loop(width, steps, batch, members):
@@ -49,24 +54,18 @@ def bare_loop(width, steps, batch, members):
     return lambda: run(keys).block_until_ready()
 
 
-def ours(problem, members):
-    return seconds_each(lambda: wl.ensemble(problem, X[:5], members=members), members)
-
-
 def rows():
     table = wl.Table(X, Y)
     for width, steps, batch, members in [(64, 100, 8, 1024), (256, 1000, 32, 16)]:
-        mine = ours(wl.Problem(wl.Network(width), table, wl.SGD(0.1, steps, batch)), members)
-        peer = seconds_each(bare_loop(width, steps, batch, members), members)
-        name = f"Width {width}, {steps:,} steps, batches of {batch}"
-        yield name, 1e3 * mine, "Bare vmapped JAX", 1e3 * peer, f"{mine / peer:.2g}"
+        problem = wl.Problem(wl.Network(width), table, wl.SGD(0.1, steps, batch))
+        figures = compare(problem, members, bare_loop(width, steps, batch, members), members)
+        yield f"Width {width}, {steps:,} steps, batches of {batch}", "Bare vmapped JAX", *figures
     for hidden, epochs, batch in [((128,), 50, 32), ((64, 64), 50, 32), ((100,), 200, 200)]:
         problem = wl.Problem(wl.MLP(hidden), table, wl.Adam(3e-3, epochs, batch, 0.01))
-        mine, peer = ours(problem, 16), seconds_each(partial(pytorch_run, problem), 1)
-        name = f"MLP {hidden}, Adam, {epochs} epochs, batches of {batch}"
-        yield name, 1e3 * mine, "Eager PyTorch", 1e3 * peer, f"{mine / peer:.2g}"
+        figures = compare(problem, 16, partial(pytorch_run, problem), 1)
+        yield f"MLP {hidden}, Adam, {epochs} epochs, batches of {batch}", "Eager PyTorch", *figures
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print_table(["Member", "Ours, CPU ms", "Peer", "Its CPU ms", "Ours over the peer"], rows())
+    print_table(["Member", "Peer", "Ours, CPU ms", "The peer's", "Ours over the peer"], rows())

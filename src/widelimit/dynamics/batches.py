@@ -6,6 +6,7 @@ every device. A member's rows never depend on the members beside it.
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from typing import cast
 
 import numpy as np
 
@@ -35,8 +36,9 @@ def independent_rows(
         if isinstance(data[0], Population):
             x, y = data[0].draw_each(rngs, steps * size, of=block * size)
         else:
-            draws = (table.draw(rng, steps * size) for table, rng in zip(data, rngs, strict=True))
-            x, y = map(np.array, zip(*draws, strict=True))
+            tables = cast(Sequence[Table], data)
+            rows = [table.draw_rows(rng, steps * size) for table, rng in zip(tables, rngs, strict=True)]
+            x, y = data[0].take(np.array(rows))  # Bootstrap samples differ only in their weights.
         yield x.reshape(len(x), steps, size, -1), y.reshape(len(y), steps, size, *y.shape[2:]), None
 
 

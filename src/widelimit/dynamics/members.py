@@ -129,16 +129,17 @@ class Members:
         numbers = inputs + (weights if problem.recipe.weight_noise else 0)
         self._block_steps = int(np.clip(_NUMBERS_PER_BLOCK // numbers, 1, _MOST_STEPS_PER_BLOCK))
         self._schedule = Schedule(*np.array(problem.schedule, np.float32))
-        each = [self._initial_weights(rng) for rng in Stream.INITIAL_WEIGHTS.of(seed, members)]
-        self.initial = jax.tree.map(lambda *arrays: np.array(arrays, np.float32), *each)
+        self.initial = self._initial_weights(Stream.INITIAL_WEIGHTS.of(seed, members))
         self.restart(self.initial)
         self._drawn = 0
 
-    def _initial_weights(self, rng: np.random.Generator) -> Any:
+    def _initial_weights(self, rngs: Sequence[np.random.Generator]) -> Any:
         problem = self.problem
         if isinstance(problem.network, MLP):
-            return problem.network.initial(rng, problem.data.dim)
-        return problem.init.sample(rng, problem.network.width, problem.parameters).T
+            each = [problem.network.initial(rng, problem.data.dim) for rng in rngs]
+            return jax.tree.map(lambda *arrays: np.array(arrays, np.float32), *each)
+        neurons = problem.init.sample_each(rngs, problem.network.width, problem.parameters)
+        return np.ascontiguousarray(neurons.mT, np.float32)
 
     def restart(self, weights: Any) -> None:
         """Go on from these weights, with a fresh optimiser and the members' own batches."""

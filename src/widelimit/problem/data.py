@@ -176,17 +176,24 @@ class Table:
         return np.repeat(np.arange(len(self.y)), self.weights.astype(np.intp))
 
     @cached_property
+    def _unweighted(self) -> bool:
+        return bool((self.weights == 1).all())
+
+    @cached_property
     def _cumulative(self) -> Floats:
         total = np.cumsum(self.weights)
         return total / total[-1]
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Floats, Floats]:
         """`count` independent rows and their labels, in float32."""
+        return self.take(self.draw_rows(rng, count))
+
+    def draw_rows(self, rng: np.random.Generator, count: int) -> Indices:
+        """The numbers of `count` independent rows."""
         if self._copies is None:
-            rows = np.searchsorted(self._cumulative, rng.random(count), side="right")
-        else:
-            rows = self._copies.take(rng.integers(len(self._copies), size=count))
-        return self.take(rows)
+            return np.searchsorted(self._cumulative, rng.random(count), side="right")
+        copies = rng.integers(len(self._copies), size=count)
+        return copies if self._unweighted else self._copies.take(copies)
 
     def rule(self, nodes: int = 0, rng: np.random.Generator | None = None, variant: int = 0) -> Rule:
         """The table itself, which is exact whatever number of `nodes` is asked for."""
@@ -270,7 +277,7 @@ class Population:
         self, rngs: Sequence[np.random.Generator], count: int, of: int = 0
     ) -> tuple[Floats, Floats]:
         """`draw` from each generator, stacked. With `of`, they are the first rows of a draw of that many."""
-        x = np.array([self.inputs.sample(rng, count, self.dim) for rng in rngs], np.float32)
+        x = self.inputs.sample_each(rngs, count, self.dim).astype(np.float32)
         for rng in rngs if of > count else ():
             rng.bit_generator.advance((of - count) * self.dim)  # type: ignore[attr-defined]
         noise = np.array([rng.standard_normal(count, np.float32) for rng in rngs])

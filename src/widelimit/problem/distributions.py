@@ -1,7 +1,7 @@
 """Laws of initial weights and of a population's inputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Self
@@ -27,7 +27,16 @@ class VectorDistribution(ABC):
 
     def sample(self, rng: np.random.Generator, count: int, size: int) -> Floats:
         """Independent draws, of shape (count, size)."""
-        return self.from_uniform(np.maximum(rng.random((count, size)), 2.0**-53))
+        return self.sample_each([rng], count, size)[0]
+
+    def sample_each(self, rngs: Sequence[np.random.Generator], count: int, size: int) -> Floats:
+        """`sample` from each generator, stacked. Few large calls spare threads turns at Python's lock."""
+        uniform = np.empty((len(rngs), count, size))
+        for rng, part in zip(rngs, uniform, strict=True):
+            rng.random(out=part)
+        return self.from_uniform(np.maximum(uniform, 2.0**-53, out=uniform).reshape(-1, size)).reshape(
+            uniform.shape
+        )
 
     def pinned(self, size: int) -> Self:
         """With any function of the user's held to what it now computes for vectors of this size."""
@@ -146,6 +155,10 @@ class Quantiles(VectorDistribution):
     def pinned(self, size: int) -> Self:
         probes = np.random.default_rng(0).random((_PROBES, size))
         return replace(self, function=Watched.of("init's function", self.function, probes))
+
+    def sample_each(self, rngs: Sequence[np.random.Generator], count: int, size: int) -> Floats:
+        # The user's function may count on seeing one network's neurons, and no more.
+        return np.concatenate([VectorDistribution.sample_each(self, [rng], count, size) for rng in rngs])
 
     def from_uniform(self, uniform: Floats) -> Floats:
         weights = finite_array("The result of init's function", self.function(uniform))
