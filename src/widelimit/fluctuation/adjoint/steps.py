@@ -184,7 +184,7 @@ class _Group:
         block = Batch(x.reshape(*shape, -1), y.reshape(shape), None, kicks)
         for array in block[:2]:
             array[:, 1:, -self.shared :] = array[:, :1, -self.shared :]
-        block = jax.tree.map(lambda array: jnp.asarray(pad(array, self._length).swapaxes(0, 1)), block)
+        block = jax.tree.map(lambda array: jax.device_put(pad(array, self._length).swapaxes(0, 1)), block)
         neuron = self.problem.network.neuron
         last, thetas = _record(neuron, self.schedule, self.shares, shape[0], self._starts[index], block)
         self._starts[index + 1 : index + 2] = [np.asarray(last)]
