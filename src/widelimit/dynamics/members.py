@@ -145,7 +145,8 @@ class Members:
         """Go on from these weights, with a fresh optimiser and the members' own batches."""
         shapes = jax.tree.structure(weights), tuple(array.shape[1:] for array in jax.tree.leaves(weights))
         optimiser = _fresh_optimiser(type(self.problem.recipe), *shapes, self._lanes)
-        self._state = TrainingState(self._padded(as_dtype(weights, np.float32)), optimiser)
+        self.weights = as_dtype(weights, np.float32)  # Those after `step` steps.
+        self._state = TrainingState(self._padded(self.weights), optimiser)
 
     def _padded(self, tree: Any) -> Any:
         full = len(self.numbers) == self._lanes
@@ -153,11 +154,6 @@ class Members:
 
     def _real(self, tree: Any) -> Any:
         return jax.tree.map(lambda array: np.asarray(array)[: len(self.numbers)], tree)
-
-    @property
-    def weights(self) -> Any:
-        """The weights after `step` steps."""
-        return self._real(self._state.weights)
 
     def _blocks(self, steps: int) -> Iterator[Batch]:
         """The batches of a whole block at a time, of which only the first `steps` are drawn."""
@@ -219,7 +215,7 @@ class Members:
                     self._state,
                     block,
                 )
-                self.step += taken
+                self.step, self.weights = self.step + taken, self._real(self._state.weights)
                 if not all(np.isfinite(array).all() for array in jax.tree.leaves(self.weights)):
                     raise diverged(problem, self.step)
                 if average:

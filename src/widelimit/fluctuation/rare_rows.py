@@ -51,12 +51,12 @@ class RareRows(NamedTuple):
     usual: Floats  # The batches' variance in a run that meets no rare row.
 
     @np.errstate(over="ignore", invalid="ignore")
-    def error(self, runs: float, variance: Floats) -> Floats:
+    def error(self, runs: int | Floats, variance: Floats) -> Floats:
         """The root mean square of what so many `runs` miss, as a share of the `variance` that they show."""
         squares, weights = self.residuals
         chances, rows = np.cumsum(weights), self.rows[..., None]
         common = (chances * np.maximum(rows, _COMMON_AMONG) >= 1) @ (weights * squares)
-        missed = np.exp(-chances * rows * runs / 2) @ (weights * squares)
+        missed = np.exp(-chances * rows * np.expand_dims(runs, -1) / 2) @ (weights * squares)
         # Derivatives that exploded overstate the batches' part.
         return np.nan_to_num(ratio(missed, common) * np.fmin(ratio(self.usual, variance), 1))
 

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -104,6 +104,22 @@ def _read_from_next_start(read: Callable[[Members], Floats], seed: int, members:
     return read(members)
 
 
+class _Estimates(NamedTuple):
+    """The variance from the same runs: as a sample, with nearby steps, and with all that helps."""
+
+    plain: Variance
+    nearby: Variance
+    best: Variance
+
+    def gain(self, estimate: Variance) -> float:
+        """The factor of runs that an `estimate` saves over the sample variance, at a typical query."""
+        return float(np.median(ratio(self.plain.error, estimate.error, 1.0))) ** 2
+
+    @property
+    def nearby_pays(self) -> bool:
+        return self.gain(self.nearby) >= _LEAST_NEARBY_GAIN
+
+
 @dataclass(eq=False)
 class PlainRuns:
     """The first members of the ensemble that `seed` gives, read for `observables`. More can be added."""
@@ -121,6 +137,7 @@ class PlainRuns:
         self.samples = np.empty((0, len(self._offsets), *self.observables.shape))
         self._starts = self.samples[:, 0] if start_is_cheap(self.problem, self.observables) else None
         self._initial: dict[int, Variance] = {}
+        self._estimates: _Estimates | None = None
         self.size = math.prod(self.observables.shape)
         self.seconds = run_seconds(self.problem, self.size)
 
@@ -164,7 +181,7 @@ class PlainRuns:
         numbers = range(len(self), lanes * math.ceil(until / lanes))
         if not numbers:
             return
-        if len(self) and self._gain(with_nearby(self.samples, self._offsets)) < _LEAST_NEARBY_GAIN:
+        if len(self) and not self._estimated().nearby_pays:
             self._forget_nearby()
         try:
             more = self.train(numbers, extra=True)
@@ -173,23 +190,29 @@ class PlainRuns:
                 raise
             self._forget_nearby()  # It may be only the steps past the end that diverge.
             more = self.train(numbers, extra=True)
-        self.samples = np.concatenate([self.samples, more[:, : len(self._offsets)]])
+        self.samples, self._estimates = np.concatenate([self.samples, more[:, : len(self._offsets)]]), None
         if self._starts is not None:
             self._starts = np.concatenate([self._starts, more[:, -1]])
             if inherited_share(self.samples[:, 0], self._starts).max() < _LEAST_INHERITED:
                 self._starts = None
 
     def _forget_nearby(self) -> None:
-        self._offsets, self.samples = self._offsets[:1], self.samples[:, :1]
+        self._offsets, self.samples, self._estimates = self._offsets[:1], self.samples[:, :1], None
 
     def variance(self) -> Variance:
         """The estimate from the runs so far."""
-        value, error = self._sampled()
+        value, error = self._estimated().best
         missed = 0 if self.rare_rows is None else self.rare_rows.error(len(self), value)
         return Variance(value, np.maximum(error, missed))
 
-    def _sampled(self) -> Variance:
-        nearby = with_nearby(self.samples, self._offsets)
+    def _estimated(self) -> _Estimates:
+        if self._estimates is None:
+            plain = Variance.of(self.samples[:, 0])
+            nearby = plain if len(self._offsets) == 1 else with_nearby(self.samples, self._offsets)
+            self._estimates = _Estimates(plain, nearby, self._with_start(nearby))
+        return self._estimates
+
+    def _with_start(self, nearby: Variance) -> Variance:
         if self._starts is None or not _MOST_PILOT_RUNS <= len(self) < _MOST_RUNS_WITH_START:
             return nearby
         inherited = inherited_share(self.samples[:, 0], self._starts) >= _LEAST_INHERITED
@@ -198,10 +221,6 @@ class PlainRuns:
         if neurons not in self._initial:
             self._initial[neurons] = initial_variance(self.problem, self.observables, self.seed, neurons)
         return nearby.where(inherited, with_start(self.samples[:, 0], self._starts, self._initial[neurons]))
-
-    def _gain(self, estimate: Variance) -> float:
-        """The factor of runs that an `estimate` saves over the sample variance, at a typical query."""
-        return float(np.median(ratio(Variance.of(self.samples[:, 0]).error, estimate.error, 1.0))) ** 2
 
     def start(self, rtol: float | None) -> None:
         """Train the few runs that show what more would cost, and that check a theory."""
@@ -212,13 +231,13 @@ class PlainRuns:
         """Train on until every error is below `rtol`, or else make the usual effort."""
         require_affordable(rtol)
         self.start(rtol)
-        usual = usual_runs(self.problem, self.size, rtol)
+        usual, pilot = usual_runs(self.problem, self.size, rtol), self._estimated()
         # By default, the steps past the end that nearby iterates need count towards the cap.
         most = min(_MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
-        if self._gain(with_nearby(self.samples, self._offsets)) >= _LEAST_NEARBY_GAIN:
+        if pilot.nearby_pays:
             most = int(most / (1 + _NEARBY_SHARE + _READING_SHARE))
         most = _MOST_TAIL_COST * usual if rtol else most
-        first = max(math.ceil(usual / self._gain(self._sampled())), min(usual, _LEAST_USUAL_RUNS))
+        first = max(math.ceil(usual / pilot.gain(pilot.best)), min(usual, _LEAST_USUAL_RUNS))
         self.extend(min(first, most))
         # In a history, the hardest moment is the one that matters.
         judge = np.max if rtol or self.observables.times is not None else np.median

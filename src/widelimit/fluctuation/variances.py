@@ -43,8 +43,6 @@ def with_nearby(samples: Floats, offsets: Floats) -> Variance:
     would bias it, so it moves to the middle of a fitted parabola as far as the runs show one.
     """
     runs, alone = len(samples), Variance.of(samples[:, 0])
-    if len(offsets) == 1:
-        return alone
     squares = (samples - samples.mean(axis=0)) ** 2 * (runs / (runs - 1))
     each = squares.mean(axis=0)
     shares, varies = ratio(squares, each), each.min(axis=0) > 0

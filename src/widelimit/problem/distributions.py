@@ -34,9 +34,8 @@ class VectorDistribution(ABC):
         uniform = np.empty((len(rngs), count, size))
         for rng, part in zip(rngs, uniform, strict=True):
             rng.random(out=part)
-        return self.from_uniform(np.maximum(uniform, 2.0**-53, out=uniform).reshape(-1, size)).reshape(
-            uniform.shape
-        )
+        np.maximum(uniform, 2.0**-53, out=uniform)
+        return self.from_uniform(uniform.reshape(-1, size)).reshape(uniform.shape)
 
     def pinned(self, size: int) -> Self:
         """With any function of the user's held to what it now computes for vectors of this size."""

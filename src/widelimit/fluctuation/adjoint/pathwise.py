@@ -35,11 +35,10 @@ _COUNTED_TWICE, _INTERACTION_ERROR = 0.6, 0.35
 _SCATTER_ERROR, _WIDTH_ERROR, _LEAST_ERROR = 0.25, 1.0, 0.005
 _CONTRADICTION = 3.5  # Standard errors between the derivatives and the runs' own sample variance.
 _USUAL_ERROR, _BIAS_SHARE, _FEWEST_RUNS = 0.06, 1.3, 4
-_LEAST_SHARE = (
-    0.25  # Of the wanted precision, 1/error², that derivatives must give. Plain runs give the rest.
-)
+# Of the wanted precision, 1/error², the share that derivatives must give. Plain runs give the rest.
+_LEAST_SHARE = 0.25
 _WORST_JACKKNIFE = 0.2  # Past this error, bootstrap runs give the variance from the data.
-_ROWS_PER_PASS = 256
+_ROWS_PER_PASS, _ERRORS_PER_CALL = 256, 1024
 
 # Nominal seconds: of a group, and for each test function those of a step and of each weight in a step.
 _START, _STEP, _WEIGHT = 1e-3, 1e-6, 1.5e-9
@@ -103,9 +102,9 @@ class _Derivatives:
         rows = np.clip(steps, 1, max(training.steps, 1)) * training.batch_size
         self.rare_rows = RareRows(residuals, rows, batches.min(axis=0))
 
-    def error(self, groups: float) -> Floats:
-        """The relative error of `value`, if it came from so many groups."""
-        runs = groups * self._size
+    def error(self, groups: int | Floats) -> Floats:
+        """The relative error of `value`, if it came from so many groups. An array of them adds its axis."""
+        runs = np.multiply.outer(groups, np.full((1,) * self.value.ndim, self._size))
         noise = np.maximum(np.sqrt(self.scatter / runs), self.rare_rows.error(runs, self.value))
         return np.hypot(noise, self.bias)
 
@@ -129,7 +128,9 @@ def _plan(
 ) -> tuple[int, int]:
     """One of these `counts` of groups, and a number of plain runs, that reach the goal in the least time."""
     judge, worst, counts = np.max if rtol else np.median, rtol or acceptable, counts.round()
-    own, sample = np.array([found.error(count).ravel() for count in counts]), runs.variance().error.ravel()
+    parts = chunks(len(counts), math.ceil(_ERRORS_PER_CALL / runs.size))
+    own = np.concatenate([found.error(counts[part]) for part in parts]).reshape(len(counts), -1)
+    sample = runs.variance().error.ravel()
     missing = np.maximum(1 - (worst / own) ** 2, 0)
     plain = np.maximum(len(runs) * judge(missing * (sample / worst) ** 2, axis=1), len(runs))
     errors = judge(ratio(own * sample, np.hypot(own, sample)), axis=1)
