@@ -52,6 +52,12 @@ def summary(law):
     return Truth(0, law.mean, law.variance, law.error, law.mean_error)
 
 
+def way_of(law):
+    if law.method == "adjoint":
+        return "adjoint, flow" if "flow is" in law.reason else "adjoint, runs"
+    return "runs, narrow" if "of the full width" in law.reason else law.method
+
+
 def equal_members(law, problem, x, truth):
     """How many members make an ensemble as accurate as the `law`.
 
@@ -59,7 +65,7 @@ def equal_members(law, problem, x, truth):
     held against the ensemble of the same members, and not against other ones.
     """
     members, error = MEMBERS, truth.error
-    if law.method == "runs":
+    if way_of(law) == "runs":
         members = len(law.details.runs)
         error = wl.ensemble(problem, x, members=members).error
     return members * np.median((error + 1e-9) / (law.error + 1e-9)) ** 2
@@ -67,16 +73,19 @@ def equal_members(law, problem, x, truth):
 
 def default_solve(seed, problem, x, truth):
     law = wl.solve(problem, x)
-    way = law.method
-    if way == "adjoint":
-        way += ", flow" if "flow is" in law.reason else ", runs"
     members, timings = equal_members(law, problem, x, truth), []
     # A pause of the machine can double one timing, so a ratio above 1.2 is timed again, on both sides.
     while not timings or (len(timings) < 3 and np.divide(*np.min(timings, axis=0)) > 1.2 * members):
         timings.append((seconds_of(lambda: wl.solve(problem, x)), member_seconds(problem, x)))
     seconds, member = np.min(timings, axis=0)
     return Case(
-        seed, way, summary(law), truth, seconds, members * member, run_seconds(problem, len(x)) / member
+        seed,
+        way_of(law),
+        summary(law),
+        truth,
+        seconds,
+        members * member,
+        run_seconds(problem, len(x)) / member,
     )
 
 

@@ -7,12 +7,14 @@ from functools import partial
 
 from widelimit.fluctuation.adjoint.pathwise import first_seconds, solve_pathwise
 from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
-from widelimit.fluctuation.cost import USUAL_SECONDS
+from widelimit.fluctuation.cost import USUAL_SECONDS, require_affordable
 from widelimit.fluctuation.law import Law
-from widelimit.fluctuation.runs import USUAL_ERROR, PlainRuns, usual_runs
+from widelimit.fluctuation.narrow import narrowed, solve_narrow
+from widelimit.fluctuation.runs import LEAST_USUAL_RUNS, USUAL_ERROR, PlainRuns, usual_runs
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.tangent.effort import forecast
 from widelimit.problem.smoothness import is_smooth
+from widelimit.problem.spec import Problem
 from widelimit.runtime.errors import DivergenceError, UnresolvedError
 
 # Shares of the plain runs' time: what the first look of each adjoint may risk, and what either may spend.
@@ -25,6 +27,7 @@ _QUICK_SECONDS, _AFFORDABLE_SECONDS, _RISKED_SECONDS = 1.0, 4.0, 0.5
 _FLOW_WIDTH, _FLOW_STEPS, _PATHWISE_WIDTH = 64, 20, 40
 # Past this step_size·steps, neurons often pass saddles and an adjoint explodes, so it may risk less.
 _LONG_TRAINING, _LONG_RISK = 60.0, 0.03
+_NARROW_SECONDS = 0.1  # Nor are runs that end within this worth a narrow network's compilation.
 _DRAW = 1.5  # Estimated times within this factor are as good as equal.
 _WORST_ADJOINT_ERROR = 0.5  # When the adjoint is asked for by name.
 
@@ -115,6 +118,13 @@ class Planner:
         wins = self._plain_seconds > _QUICK_SECONDS and expected.seconds <= _ADJOINT_SHARE * as_accurate
         return expected.seconds if wins else None
 
+    def _stand_in(self) -> Problem | None:
+        """A narrow problem that is worth trying beside the runs."""
+        runs = self.runs
+        require_affordable(self.rtol)
+        enough = usual_runs(runs.problem, runs.size, self.rtol) >= LEAST_USUAL_RUNS // 2
+        return narrowed(runs) if enough and self._plain_seconds > _NARROW_SECONDS else None
+
     def cheapest(self) -> Law:
         """The law by the cheapest method that can vouch for it."""
         runs, notes = self.runs, list[str]()
@@ -139,6 +149,12 @@ class Planner:
                 return replace(law, reason=" ".join([*notes, self._comparison(seconds)]))
             except UnresolvedError:
                 notes.append("The tangent form fits these runs too poorly.")
+        if narrow := self._stand_in():
+            try:
+                law = solve_narrow(runs, narrow, self.rtol)
+                return replace(law, reason=" ".join([*notes, law.reason]))
+            except UnresolvedError as error:
+                notes.append(str(error))
         law = runs.finish(self.rtol)
         notes.append(f"No other method was both cheaper and safe. {law.reason}")
         return replace(law, reason=" ".join(notes))

@@ -19,12 +19,13 @@ from widelimit.fluctuation.rare_rows import RareRows
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.variances import (
     INITIAL_NEURONS,
+    LEAST_EXPLAINED,
     Variance,
-    inherited_share,
+    explained_share,
     initial_variance,
     start_is_cheap,
+    with_control,
     with_nearby,
-    with_start,
 )
 from widelimit.problem.data import Table
 from widelimit.problem.recipes import SGD
@@ -36,15 +37,13 @@ from widelimit.runtime.memory import require_memory
 
 # By default: this error, from at least so many runs that a rare outcome shows, as far as the time allows.
 USUAL_ERROR = 0.1
-_FEWEST_RUNS, _LEAST_USUAL_RUNS, _MOST_USUAL_RUNS = 8, 128, 224
+_FEWEST_RUNS, LEAST_USUAL_RUNS, _MOST_USUAL_RUNS = 8, 128, 224
 _PILOT_SECONDS, _MOST_PILOT_RUNS = 0.2, 32
 # Tails so heavy that an `rtol` takes this many times the runs of a normal law may have no variance to find.
 _MOST_TAIL_COST = 32
 # Nearby iterates lie within this share of the steps on each side, and must save this factor of the runs.
 _NEARBY_SHARE, _LEAST_NEARBY_GAIN = 0.2, 1.3
 _READING_SHARE, _MOST_NEARBY_PAIRS = 0.125, 8  # Of a run's time, for the readings on each side.
-# With a smaller share of the variance, a run's start saves under a quarter of the runs.
-_LEAST_INHERITED = 0.5
 _MOST_RUNS_WITH_START = 2**14  # Past this, the neurons that tell the start would not fit in memory.
 _PAUSE_STEPS, _PAUSE_SECONDS = 6, 3e-4
 _RUNS_PER_ROW = 32  # For influence by regression: its noise is then a sixth of std/√rows.
@@ -175,10 +174,14 @@ class PlainRuns:
                 advance(len(part))
         return np.concatenate(parts)
 
-    def extend(self, until: int) -> None:
-        """Train on to at least `until` runs, in whole batches."""
+    def whole_batches(self, start: int, until: int) -> range:
+        """The members from `start` to `until`, and those that would fill the last batch for nothing."""
         lanes = lanes_for(self.problem)
-        numbers = range(len(self), lanes * math.ceil(until / lanes))
+        return range(start, lanes * math.ceil(until / lanes))
+
+    def extend(self, until: int) -> None:
+        """Train on to at least `until` runs."""
+        numbers = self.whole_batches(len(self), until)
         if not numbers:
             return
         if len(self) and not self._estimated().nearby_pays:
@@ -193,8 +196,13 @@ class PlainRuns:
         self.samples, self._estimates = np.concatenate([self.samples, more[:, : len(self._offsets)]]), None
         if self._starts is not None:
             self._starts = np.concatenate([self._starts, more[:, -1]])
-            if inherited_share(self.samples[:, 0], self._starts).max() < _LEAST_INHERITED:
+            if explained_share(self.samples[:, 0], self._starts).max() < LEAST_EXPLAINED:
                 self._starts = None
+
+    @property
+    def remember_their_start(self) -> bool:
+        """Whether the runs so far are mostly a multiple of their untrained values, at some query."""
+        return self._starts is not None
 
     def _forget_nearby(self) -> None:
         self._offsets, self.samples, self._estimates = self._offsets[:1], self.samples[:, :1], None
@@ -215,32 +223,38 @@ class PlainRuns:
     def _with_start(self, nearby: Variance) -> Variance:
         if self._starts is None or not _MOST_PILOT_RUNS <= len(self) < _MOST_RUNS_WITH_START:
             return nearby
-        inherited = inherited_share(self.samples[:, 0], self._starts) >= _LEAST_INHERITED
+        inherited = explained_share(self.samples[:, 0], self._starts) >= LEAST_EXPLAINED
         # The untrained variance must stay well ahead of the runs in precision.
         neurons = INITIAL_NEURONS * 4 ** int(math.log(max(len(self) / 64, 1), 4))
         if neurons not in self._initial:
             self._initial[neurons] = initial_variance(self.problem, self.observables, self.seed, neurons)
-        return nearby.where(inherited, with_start(self.samples[:, 0], self._starts, self._initial[neurons]))
+        return nearby.where(inherited, with_control(self.samples[:, 0], self._starts, self._initial[neurons]))
 
     def start(self, rtol: float | None) -> None:
         """Train the few runs that show what more would cost, and that check a theory."""
         few = int(np.clip(_PILOT_SECONDS / self.seconds, _FEWEST_RUNS, _MOST_PILOT_RUNS))
         self.extend(min(few, usual_runs(self.problem, self.size, rtol)))
 
+    def most(self, rtol: float | None) -> int:
+        """The runs at which a solve stops, whatever its error."""
+        if rtol:
+            return _MOST_TAIL_COST * usual_runs(self.problem, self.size, rtol)
+        return min(_MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
+
+    def judge(self, rtol: float | None) -> Callable[..., Any]:
+        """What picks the error that must meet the goal. In a history, the hardest moment matters."""
+        return np.max if rtol or self.observables.times is not None else np.median
+
     def finish(self, rtol: float | None) -> Law:
         """Train on until every error is below `rtol`, or else make the usual effort."""
         require_affordable(rtol)
         self.start(rtol)
         usual, pilot = usual_runs(self.problem, self.size, rtol), self._estimated()
-        # By default, the steps past the end that nearby iterates need count towards the cap.
-        most = min(_MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
-        if pilot.nearby_pays:
+        most, judge = self.most(rtol), self.judge(rtol)
+        if pilot.nearby_pays and not rtol:  # The steps past the end count towards the cap.
             most = int(most / (1 + _NEARBY_SHARE + _READING_SHARE))
-        most = _MOST_TAIL_COST * usual if rtol else most
-        first = max(math.ceil(usual / pilot.gain(pilot.best)), min(usual, _LEAST_USUAL_RUNS))
+        first = max(math.ceil(usual / pilot.gain(pilot.best)), min(usual, LEAST_USUAL_RUNS))
         self.extend(min(first, most))
-        # In a history, the hardest moment is the one that matters.
-        judge = np.max if rtol or self.observables.times is not None else np.median
         while (excess := judge(self.variance().error) / (rtol or USUAL_ERROR)) > 1 and len(self) < most:
             self.extend(min(math.ceil(len(self) * min(1.05 * excess**2, 2)), most))
         if rtol and excess > 1:
@@ -249,7 +263,7 @@ class PlainRuns:
                 "carry the variance; ask for a larger rtol."
             )
         value, error = self.variance()
-        mean, details = self.samples[:, 0].mean(axis=0), RunDetails(self, value)
+        mean, details = self.samples[:, 0].mean(axis=0), RunDetails(self, value, len(self))
         reason = f"It took {len(self):,} runs" + (
             ", each read at several nearby steps." if len(self._offsets) > 1 else "."
         )
@@ -262,6 +276,16 @@ class RunDetails(Details):
 
     runs: PlainRuns
     variance: Floats
+    count: int  # The plain runs that these parts rest on, of which `runs` may hold fewer.
+
+    def _plain(self, count: int) -> Floats:
+        runs = self.runs
+        more = range(len(runs), count)
+        return np.concatenate([runs.samples[:, 0], runs.train(more)[:, 0]]) if more else runs.samples[:, 0]
+
+    @cached_property
+    def _values(self) -> Floats:
+        return self._plain(self.count)
 
     @property
     def of_outputs(self) -> bool:
@@ -269,7 +293,8 @@ class RunDetails(Details):
 
     @cached_property
     def _factor(self) -> Floats:
-        deviations = (self.runs.samples - self.runs.samples.mean(axis=0)).reshape(-1, self.variance.size)
+        samples = self.runs.samples if self.count <= len(self.runs) else self._values
+        deviations = (samples - samples.mean(axis=0)).reshape(-1, self.variance.size)
         return deviations * np.sqrt(ratio(self.variance.ravel(), (deviations**2).sum(axis=0)))
 
     def covariance(self) -> Floats:
@@ -280,7 +305,7 @@ class RunDetails(Details):
 
     def init_variance(self) -> Floats:
         """Each new run has the batches of one old run and the start of the next, which shows both parts."""
-        old = self.runs.samples[:, 0]
+        old = self._values
         new = self.runs.train(range(len(old)), next_start=True)[:-1, 0]
         starts, batches = (((new - other) ** 2).sum(axis=0) for other in (old[:-1], old[1:]))
         return self.variance * ratio(starts, starts + batches, 1.0)
@@ -289,9 +314,8 @@ class RunDetails(Details):
     def _data(self) -> Variance:
         """What bootstrap samples of the rows add. Each has the start of a plain run, which cancels noise."""
         runs = self.runs
-        count = max(len(runs), usual_runs(runs.problem, runs.size, None))
-        plain = runs.samples if count == len(runs) else runs.train(range(count))
-        both = runs.train(range(count), bootstrap=True)[:, 0], plain[:, 0]
+        count = max(len(runs), self.count, usual_runs(runs.problem, runs.size, None))
+        both = runs.train(range(count), bootstrap=True)[:, 0], self._plain(count)
         added = np.subtract(*((each - each.mean(axis=0)) ** 2 for each in both)) * count / (count - 1)
         value, noise = np.maximum(added.mean(axis=0), 0), added.std(axis=0, ddof=1) / count**0.5
         return Variance(value, ratio(noise, np.maximum(value, noise)))

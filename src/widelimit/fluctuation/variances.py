@@ -14,6 +14,7 @@ from widelimit.runtime.compilation import precision
 
 _NEARBY_DISAGREEMENT = 3.0  # Standard errors past which nearby iterates describe other times, not this one.
 _CHANCE_BEND = 2.0  # Squared standard errors of the parabola that are put down to chance.
+LEAST_EXPLAINED = 0.5  # With a smaller share of the variance, a control saves under a quarter of the runs.
 INITIAL_NEURONS, _QUERIES_PER_CALL = 8192, 8
 _SECONDS_PER_QUERY = 3e-4
 
@@ -81,23 +82,29 @@ def initial_variance(problem: Problem, observables: Observables, seed: int, coun
     return Variance(value / problem.network.width, error)
 
 
-def inherited_share(samples: Floats, starts: Floats) -> Floats:
-    """The squared correlation, over the first axis, of the runs' values with their untrained ones."""
-    ends, starts = samples - samples.mean(axis=0), starts - starts.mean(axis=0)
-    return ratio((ends * starts).sum(axis=0) ** 2, (ends**2).sum(axis=0) * (starts**2).sum(axis=0))
+def explained_share(samples: Floats, controls: Floats) -> Floats:
+    """The squared correlation, over the first axis, of the runs' values with their `controls`."""
+    own, controls = samples - samples.mean(axis=0), controls - controls.mean(axis=0)
+    return ratio((own * controls).sum(axis=0) ** 2, (own**2).sum(axis=0) * (controls**2).sum(axis=0))
 
 
-def with_start(samples: Floats, starts: Floats, known: Variance) -> Variance:
-    """The variance of `samples` (runs, ...), where that of the runs' untrained values `starts` is `known`.
+def regression(samples: Floats, controls: Floats) -> tuple[Floats, Floats]:
+    """The slope of the runs' values on their `controls`, and each run's residual."""
+    own, controls = samples - samples.mean(axis=0), controls - controls.mean(axis=0)
+    slope = ratio((own * controls).sum(axis=0), (controls**2).sum(axis=0))
+    return slope, own - slope * controls
 
-    After short training a run is mostly a multiple of its start, and only the rest needs to be sampled.
+
+def with_control(samples: Floats, controls: Floats, known: Variance) -> Variance:
+    """The variance of `samples` (runs, ...), where that of their `controls` is `known` from elsewhere.
+
+    A control is a run's untrained value, or a narrow network's on its batches. Where a run is mostly a
+    multiple of it, only the rest needs to be sampled.
     """
-    runs, ends, starts = len(samples), samples - samples.mean(axis=0), starts - starts.mean(axis=0)
-    seen = (starts**2).sum(axis=0) / (runs - 1)
-    slope = ratio((ends * starts).sum(axis=0) / (runs - 1), seen)
-    rest, inherited = ends - slope * starts, slope**2 * known.value
-    value = inherited + (rest**2).sum(axis=0) / (runs - 2)
+    runs, (slope, rest), seen = len(samples), regression(samples, controls), controls.var(axis=0, ddof=1)
+    controls, explained = controls - controls.mean(axis=0), slope**2 * known.value
+    value = explained + (rest**2).sum(axis=0) / (runs - 2)
     # Each run's effect on the estimate: through the rest, and through the slope.
-    effects = rest**2 + 2 * slope * starts * rest * np.maximum(ratio(known.value, seen), 1)
-    error = np.hypot(effects.std(axis=0, ddof=2) / runs**0.5, inherited * known.error)
+    effects = rest**2 + 2 * slope * controls * rest * np.maximum(ratio(known.value, seen), 1)
+    error = np.hypot(effects.std(axis=0, ddof=2) / runs**0.5, explained * known.error)
     return Variance(value, ratio(error, value))

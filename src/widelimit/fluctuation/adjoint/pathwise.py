@@ -182,7 +182,7 @@ def solve_pathwise(runs: PlainRuns, *, rtol: float | None, acceptable: float, se
     value, error = _blend(Variance(found.value, alone), runs.variance())
     readings = np.concatenate([found.readings, runs.samples[:, 0]])
     mean, mean_error = readings.mean(axis=0), np.sqrt(value / len(readings))
-    details = _PathwiseDetails(runs, value, len(groups), found.init_share, alone)
+    details = _PathwiseDetails(runs, value, len(runs), len(groups), found.init_share, alone)
     reason = (
         f"The derivatives of {len(found.readings)} real runs agree, and {len(runs)} plain runs bear them out."
     )
