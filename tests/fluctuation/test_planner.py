@@ -101,3 +101,17 @@ def test_plain_runs_take_over_where_the_tangent_form_fails(monkeypatch):
     law = wl.solve(wl.Problem(HARD["one neuron"][0], SINE, HARD["one neuron"][1]), X)
     assert law.method == "runs"
     assert "tangent form fits these runs too poorly" in law.reason
+
+
+def test_rare_giant_neurons_are_left_to_plain_runs():
+    def rare(uniform):
+        return np.where(uniform > 1 - 1e-4, 300.0, uniform - 0.5)
+
+    neuron, table = wl.Neuron(lambda x, theta: theta[0], 1), wl.Table(np.zeros(2), [-1.0, 1.0])
+    problem = wl.Problem(wl.Network(256, neuron, wl.Quantiles(rare)), table, wl.SGD(0.001, 50, 1))
+    # One network in 40 holds a giant, and those carry 99% of the variance.
+    variance = 0.999**100 * (300**2 * 1e-4 + 1 / 12) / 256
+    laws = [wl.solve(problem, [0.0], seed=seed) for seed in range(5)]
+    assert all(abs(np.log(law.variance[0] / variance)) < 3 * law.error[0] for law in laws)
+    assert all("rare initial neuron" in law.reason for law in laws)
+    assert not wl.Quantiles(lambda uniform: -np.log(uniform)).has_giants(256, 3, 1 / 224)

@@ -1,5 +1,7 @@
 """Plain runs as a method: every part of their law, and the problems that only they serve."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import cloudpickle
 import jax.numpy as jnp
 import numpy as np
@@ -93,3 +95,10 @@ def test_the_known_variance_of_the_start_saves_runs_and_keeps_the_error_honest()
     scores = np.array([(law.variance[0] / (left**2 + sgd) - 1) / law.error[0] for law in laws])
     assert abs(scores.mean()) < 0.7
     assert 0.6 < scores.std() < 1.5
+
+
+def test_later_parts_outlive_the_executor():
+    problem = wl.Problem(CONSTANT, TABLE, wl.SGD(0.1, 20, 1))
+    with ThreadPoolExecutor(2) as executor:
+        law = wl.solve(problem, [0.0], executor=executor)
+    np.testing.assert_array_equal(law.init_variance, wl.solve(problem, [0.0]).init_variance)

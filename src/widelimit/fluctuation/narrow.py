@@ -2,7 +2,7 @@
 
 In mean-field units, a batch moves a network alike at any width. Where the batches carry the variance, many
 narrow runs therefore tell it, and a few wide runs on the same batches correct them. That is a control
-variate, so a poor likeness costs time and biases nothing.
+variate: a poor likeness leaves more for the wide runs to sample.
 """
 
 import math

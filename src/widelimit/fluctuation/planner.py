@@ -128,6 +128,9 @@ class Planner:
     def cheapest(self) -> Law:
         """The law by the cheapest method that can vouch for it."""
         runs, notes = self.runs, list[str]()
+        if runs.giant_neurons:
+            law = runs.finish(self.rtol)
+            return replace(law, reason=f"A rare initial neuron can outweigh all the others. {law.reason}")
         for name, option in self._options():
             try:
                 law = option()

@@ -22,6 +22,7 @@ from widelimit.fluctuation.variances import (
     LEAST_EXPLAINED,
     Variance,
     explained_share,
+    has_giant_neurons,
     initial_variance,
     start_is_cheap,
     with_control,
@@ -33,6 +34,7 @@ from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.compilation import as_dtype
 from widelimit.runtime.errors import DivergenceError, UnresolvedError
+from widelimit.runtime.executors import is_open
 from widelimit.runtime.memory import require_memory
 
 # By default: this error, from at least so many runs that a rare outcome shows, as far as the time allows.
@@ -134,7 +136,9 @@ class PlainRuns:
     def __post_init__(self) -> None:
         self._offsets = _nearby_offsets(self.problem, self.observables)
         self.samples = np.empty((0, len(self._offsets), *self.observables.shape))
-        self._starts = self.samples[:, 0] if start_is_cheap(self.problem, self.observables) else None
+        self.giant_neurons = has_giant_neurons(self.problem)
+        with_start = start_is_cheap(self.problem, self.observables) and not self.giant_neurons
+        self._starts = self.samples[:, 0] if with_start else None
         self._initial: dict[int, Variance] = {}
         self._estimates: _Estimates | None = None
         self.size = math.prod(self.observables.shape)
@@ -274,9 +278,16 @@ class PlainRuns:
 class RunDetails(Details):
     """The parts of a law that need other runs, which are trained when a part is first read."""
 
-    runs: PlainRuns
+    _runs: PlainRuns
     variance: Floats
     count: int  # The plain runs that these parts rest on, of which `runs` may hold fewer.
+
+    @property
+    def runs(self) -> PlainRuns:
+        """They go on here if the solve's executor has closed since."""
+        if self._runs.executor is not None and not is_open(self._runs.executor):
+            self._runs.executor = None
+        return self._runs
 
     def _plain(self, count: int) -> Floats:
         runs = self.runs
@@ -289,7 +300,7 @@ class RunDetails(Details):
 
     @property
     def of_outputs(self) -> bool:
-        return self.runs.observables.of_outputs
+        return self._runs.observables.of_outputs
 
     @cached_property
     def _factor(self) -> Floats:

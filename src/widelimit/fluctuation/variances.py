@@ -7,6 +7,8 @@ import numpy as np
 from widelimit.dynamics.moments import Moments
 from widelimit.fluctuation.cost import run_seconds
 from widelimit.fluctuation.observables import Observables
+from widelimit.problem.distributions import Quantiles
+from widelimit.problem.networks import Network
 from widelimit.problem.neurons import neuron_values
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks, pad, ratio
@@ -17,6 +19,8 @@ _CHANCE_BEND = 2.0  # Squared standard errors of the parabola that are put down 
 LEAST_EXPLAINED = 0.5  # With a smaller share of the variance, a control saves under a quarter of the runs.
 INITIAL_NEURONS, _QUERIES_PER_CALL = 8192, 8
 _SECONDS_PER_QUERY = 3e-4
+# A giant shows in about one of the usual runs, and outweighs more neurons than a normal law's extreme does.
+_GIANT_CHANCE, _FEWEST_OUTWEIGHED = 1 / 256, 40
 
 
 class Variance(NamedTuple):
@@ -59,6 +63,14 @@ def with_nearby(samples: Floats, offsets: Floats) -> Variance:
     value, apart = np.exp(np.tensordot(weights, logs, 1)), noise(weights - (offsets == 0))
     agree = varies & (np.abs(ratio(alone.value, value) - 1) <= _NEARBY_DISAGREEMENT * apart)
     return alone.where(agree, Variance(value, np.maximum(noise(weights), alone.error / len(offsets) ** 0.5)))
+
+
+def has_giant_neurons(problem: Problem) -> bool:
+    """Whether the user's law of weights has such tails that a few runs' neurons would agree, and mislead."""
+    network = problem.network
+    if not isinstance(network, Network) or not isinstance(network.init, Quantiles):
+        return False
+    return network.init.has_giants(max(network.width, _FEWEST_OUTWEIGHED), problem.parameters, _GIANT_CHANCE)
 
 
 def start_is_cheap(problem: Problem, observables: Observables) -> bool:

@@ -37,6 +37,15 @@ def worker_count(n_jobs: int | None = None) -> int:
     return int(n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
 
 
+def is_open(executor: Executor) -> bool:
+    """Whether it still takes jobs. Executors have no common way to say so, nor a common error."""
+    try:
+        executor.submit(int).cancel()
+    except Exception:
+        return False
+    return True
+
+
 def ordered_map(
     function: Callable[[Job], Result],
     jobs: Iterable[Job],
