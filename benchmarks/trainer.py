@@ -30,7 +30,7 @@ def compare(problem, members, peer, its_members):
     """Warm CPU ms a member, ours and the peer's, and their ratio. They take turns, as machines drift."""
     calls = partial(wl.ensemble, problem, X[:5], members=members), peer
     times = np.array([[seconds_of(call) for call in calls] for _ in range(10)])[1:] / [members, its_members]
-    return *np.median(1e3 * times, axis=0), f"{np.median(np.divide(*times.T)):.2g}"
+    return *np.median(1e3 * times, axis=0), f"{np.median(np.divide(*times.T)):.3g}"
 
 
 def bare_loop(width, steps, batch, members):

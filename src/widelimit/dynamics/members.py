@@ -127,7 +127,7 @@ class Members:
             "reduce width or batch_size",
         )
         numbers = inputs + (weights if problem.recipe.weight_noise else 0)
-        self._block_steps = int(np.clip(_NUMBERS_PER_BLOCK // numbers, 1, _MOST_STEPS_PER_BLOCK))
+        self._block_steps = min(max(_NUMBERS_PER_BLOCK // numbers, 1), _MOST_STEPS_PER_BLOCK)
         self._schedule = Schedule(*np.array(problem.schedule, np.float32))
         self.initial = self._initial_weights(Stream.INITIAL_WEIGHTS.of(seed, members))
         self.restart(self.initial)

@@ -28,7 +28,7 @@ def member_outputs(model: Model, weights: Any, x: Floats) -> Floats:
     """Predictions (members, rows[, outputs]) of stacked weights, in their precision and in flat memory."""
     first = jax.tree.leaves(weights)[0]
     width = max(model.hidden) if isinstance(model, MLP) else first.shape[2]
-    rows = int(np.clip(_ENTRIES_PER_CHUNK // (len(first) * width), 64 if isinstance(model, MLP) else 8, 256))
+    rows = min(max(_ENTRIES_PER_CHUNK // (len(first) * width), 64 if isinstance(model, MLP) else 8), 256)
     count = model.outputs or 1
     result = np.empty((len(first), len(x), count) if count > 1 else (len(first), len(x)))
     with precision(first.dtype):
