@@ -42,6 +42,7 @@ _ROWS_PER_PASS, _ERRORS_PER_CALL = 256, 1024
 
 # Nominal seconds: of a group, and for each test function those of a step and of each weight in a step.
 _START, _STEP, _WEIGHT = 1e-3, 1e-6, 1.5e-9
+_LEAST_SHARED_SECONDS = 5e-3  # A quicker group is mostly Python, where threads only wait for each other.
 
 
 def group_seconds(problem: Problem, observables: Observables, table_rows: int = 0) -> float:
@@ -69,7 +70,8 @@ def _groups(runs: PlainRuns, numbers: range, **options: Any) -> list[Terms]:
     job = partial(differentiate, runs.problem, runs.observables, runs.seed, **options)
     seconds, groups = group_seconds(runs.problem, runs.observables), []
     with single_blas_thread(), announced("Differentiating", len(numbers), seconds, runs.progress) as advance:
-        for terms in ordered_map(job, numbers, runs.executor) if len(numbers) > 1 else map(job, numbers):
+        shared = len(numbers) > 1 and seconds > _LEAST_SHARED_SECONDS
+        for terms in ordered_map(job, numbers, runs.executor) if shared else map(job, numbers):
             groups.append(terms)
             advance(1)
     return groups
