@@ -338,7 +338,7 @@ def test_a_category_called_total_is_data(read):
         ("x,y\n", "no rows"),
         ("x,y\n1,2\n3,\n", "1 usable row"),
         (b"PK\x03\x04junk", "workbook"),
-        (gzip.compress(CLEAN.encode())[:-20], "table.csv is damaged or incomplete"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "table.csv is damaged or incomplete"),
         (zipped("a.csv", "b.csv"), "compressed folder of 'a.csv', 'b.csv'"),
         (bytes(range(256)), "--encoding"),
         ("y," + ",".join(f"x{i}" for i in range(2000)) + "\n", "2,001 columns, and the limit is 2,000"),
