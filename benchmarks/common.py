@@ -37,6 +37,15 @@ def cpu_seconds(function, repeats=3):
     return min(times), result
 
 
+def seconds_of(function, least=0.1):
+    """The mean CPU time of warm calls, over at `least` so many seconds."""
+    start, calls = time.process_time(), 0
+    while time.process_time() - start < least:
+        function()
+        calls += 1
+    return (time.process_time() - start) / calls
+
+
 def print_table(header, rows):
     """Print a Markdown table, a row as soon as it is known."""
     print("| " + " | ".join(header) + " |\n|" + "---|" * len(header), flush=True)

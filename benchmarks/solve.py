@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from common import print_table
+from common import print_table, seconds_of
 from random_problems import MEMBERS, MOST_WORK, Truth, checked, draw, misses
 
 import widelimit as wl
@@ -31,15 +31,6 @@ class Case(NamedTuple):
     seconds: float = np.nan
     ensemble: float = np.nan  # The seconds of an ensemble with the law's error.
     nominal: float = np.nan  # The planner's figure for a member, over the measured one.
-
-
-def seconds_of(function):
-    """The mean CPU time of warm calls, over at least a tenth of a second."""
-    start, calls = time.process_time(), 0
-    while time.process_time() - start < 0.1:
-        function()
-        calls += 1
-    return (time.process_time() - start) / calls
 
 
 def member_seconds(problem, x):

@@ -1,13 +1,12 @@
 """What one real run costs, beside a bare vmapped JAX loop and eager PyTorch."""
 
-import time
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from common import print_table
+from common import print_table, seconds_of
 from network_cases import pytorch_run
 
 import widelimit as wl
@@ -18,18 +17,13 @@ X = RNG.normal(size=(ROWS, INPUTS)).astype(np.float32)
 Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
 
 
-def seconds_of(call):
-    calls, start = 0, time.process_time()
-    while time.process_time() - start < 0.2:
-        call()
-        calls += 1
-    return (time.process_time() - start) / calls
-
-
 def compare(problem, members, peer, its_members):
     """Warm CPU ms a member, ours and the peer's, and their ratio. They take turns, as machines drift."""
     calls = partial(wl.ensemble, problem, X[:5], members=members), peer
-    times = np.array([[seconds_of(call) for call in calls] for _ in range(10)])[1:] / [members, its_members]
+    times = np.array([[seconds_of(call, 0.2) for call in calls] for _ in range(10)])[1:] / [
+        members,
+        its_members,
+    ]
     return *np.median(1e3 * times, axis=0), f"{np.median(np.divide(*times.T)):.3g}"
 
 
