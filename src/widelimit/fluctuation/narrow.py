@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.fluctuation.cost import run_seconds
+from widelimit.fluctuation.cost import require_affordable, run_seconds
 from widelimit.fluctuation.law import Law
-from widelimit.fluctuation.runs import LEAST_USUAL_RUNS, USUAL_ERROR, PlainRuns, RunDetails, usual_runs
+from widelimit.fluctuation.plain import RunDetails
+from widelimit.fluctuation.runs import LEAST_USUAL_RUNS, USUAL_ERROR, PlainRuns, usual_runs
 from widelimit.fluctuation.variances import (
     LEAST_EXPLAINED,
     Variance,
@@ -126,6 +127,7 @@ def solve_narrow(runs: PlainRuns, problem: Problem, rtol: float | None) -> Law:
     Raises:
         UnresolvedError: As soon as plain runs alone would be about as quick.
     """
+    require_affordable(rtol)
     runs.extend(_FEWEST_PAIRS)
     if runs.remember_their_start:
         raise UnresolvedError("Narrow networks cannot stand in for the initial weights.")

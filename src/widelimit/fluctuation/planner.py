@@ -7,9 +7,10 @@ from functools import partial
 
 from widelimit.fluctuation.adjoint.pathwise import first_seconds, solve_pathwise
 from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
-from widelimit.fluctuation.cost import USUAL_SECONDS, require_affordable
+from widelimit.fluctuation.cost import USUAL_SECONDS
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.narrow import narrowed, solve_narrow
+from widelimit.fluctuation.plain import solve_plain
 from widelimit.fluctuation.runs import LEAST_USUAL_RUNS, USUAL_ERROR, PlainRuns, usual_runs
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.tangent.effort import forecast
@@ -121,7 +122,6 @@ class Planner:
     def _stand_in(self) -> Problem | None:
         """A narrow problem that is worth trying beside the runs."""
         runs = self.runs
-        require_affordable(self.rtol)
         enough = usual_runs(runs.problem, runs.size, self.rtol) >= LEAST_USUAL_RUNS // 2
         return narrowed(runs) if enough and self._plain_seconds > _NARROW_SECONDS else None
 
@@ -129,7 +129,7 @@ class Planner:
         """The law by the cheapest method that can vouch for it."""
         runs, notes = self.runs, list[str]()
         if runs.giant_neurons:
-            law = runs.finish(self.rtol)
+            law = solve_plain(runs, self.rtol)
             return replace(law, reason=f"A rare initial neuron can outweigh all the others. {law.reason}")
         for name, option in self._options():
             try:
@@ -158,7 +158,7 @@ class Planner:
                 return replace(law, reason=" ".join([*notes, law.reason]))
             except UnresolvedError as error:
                 notes.append(str(error))
-        law = runs.finish(self.rtol)
+        law = solve_plain(runs, self.rtol)
         notes.append(f"No other method was both cheaper and safe. {law.reason}")
         return replace(law, reason=" ".join(notes))
 

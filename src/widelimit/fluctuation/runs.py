@@ -1,22 +1,19 @@
-"""Plain training runs as a method. It serves every problem, and the others must beat it."""
+"""A growing set of real runs: how they are read, what variance they show, and how many are enough."""
 
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit.dynamics.batches import Stream
 from widelimit.dynamics.members import Members, batch_rows, lanes_for, map_members
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable, run_seconds
-from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables
 from widelimit.fluctuation.rare_rows import RareRows
-from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.variances import (
     INITIAL_NEURONS,
     LEAST_EXPLAINED,
@@ -28,18 +25,16 @@ from widelimit.fluctuation.variances import (
     with_control,
     with_nearby,
 )
-from widelimit.problem.data import Table
 from widelimit.problem.recipes import SGD
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.compilation import as_dtype
 from widelimit.runtime.errors import DivergenceError, UnresolvedError
-from widelimit.runtime.executors import is_open
 from widelimit.runtime.memory import require_memory
 
 # By default: this error, from at least so many runs that a rare outcome shows, as far as the time allows.
 USUAL_ERROR = 0.1
-_FEWEST_RUNS, LEAST_USUAL_RUNS, _MOST_USUAL_RUNS = 8, 128, 224
+_FEWEST_RUNS, LEAST_USUAL_RUNS, MOST_USUAL_RUNS = 8, 128, 224
 _PILOT_SECONDS, _MOST_PILOT_RUNS = 0.2, 32
 # Tails so heavy that an `rtol` takes this many times the runs of a normal law may have no variance to find.
 _MOST_TAIL_COST = 32
@@ -48,7 +43,6 @@ _NEARBY_SHARE, _LEAST_NEARBY_GAIN = 0.2, 1.3
 _READING_SHARE, _MOST_NEARBY_PAIRS = 0.125, 8  # Of a run's time, for the readings on each side.
 _MOST_RUNS_WITH_START = 2**14  # Past this, the neurons that tell the start would not fit in memory.
 _PAUSE_STEPS, _PAUSE_SECONDS = 6, 3e-4
-_RUNS_PER_ROW = 32  # For influence by regression: its noise is then a sixth of std/√rows.
 
 
 def usual_runs(problem: Problem, queries: int, rtol: float | None) -> int:
@@ -243,13 +237,13 @@ class PlainRuns:
         """The runs at which a solve stops, whatever its error."""
         if rtol:
             return _MOST_TAIL_COST * usual_runs(self.problem, self.size, rtol)
-        return min(_MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
+        return min(MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
 
     def judge(self, rtol: float | None) -> Callable[..., Any]:
         """What picks the error that must meet the goal. In a history, the hardest moment matters."""
         return np.max if rtol or self.observables.times is not None else np.median
 
-    def finish(self, rtol: float | None) -> Law:
+    def finish(self, rtol: float | None) -> None:
         """Train on until every error is below `rtol`, or else make the usual effort."""
         require_affordable(rtol)
         self.start(rtol)
@@ -266,90 +260,3 @@ class PlainRuns:
                 f"After {len(self):,} runs the error is still {excess * rtol:.2g}, because a few rare runs "
                 "carry the variance; ask for a larger rtol."
             )
-        value, error = self.variance()
-        mean, details = self.samples[:, 0].mean(axis=0), RunDetails(self, value, len(self))
-        reason = f"It took {len(self):,} runs" + (
-            ", each read at several nearby steps." if len(self._offsets) > 1 else "."
-        )
-        return Law(self.problem, mean, value, error, np.sqrt(value / len(self)), "runs", details, reason)
-
-
-@dataclass(frozen=True, eq=False)
-class RunDetails(Details):
-    """The parts of a law that need other runs, which are trained when a part is first read."""
-
-    _runs: PlainRuns
-    variance: Floats
-    count: int  # The plain runs that these parts rest on, of which `runs` may hold fewer.
-
-    @property
-    def runs(self) -> PlainRuns:
-        """They go on here if the solve's executor has closed since."""
-        if self._runs.executor is not None and not is_open(self._runs.executor):
-            self._runs.executor = None
-        return self._runs
-
-    def _plain(self, count: int) -> Floats:
-        runs = self.runs
-        more = range(len(runs), count)
-        return np.concatenate([runs.samples[:, 0], runs.train(more)[:, 0]]) if more else runs.samples[:, 0]
-
-    @cached_property
-    def _values(self) -> Floats:
-        return self._plain(self.count)
-
-    @property
-    def of_outputs(self) -> bool:
-        return self._runs.observables.of_outputs
-
-    @cached_property
-    def _factor(self) -> Floats:
-        samples = self.runs.samples if self.count <= len(self.runs) else self._values
-        deviations = (samples - samples.mean(axis=0)).reshape(-1, self.variance.size)
-        return deviations * np.sqrt(ratio(self.variance.ravel(), (deviations**2).sum(axis=0)))
-
-    def covariance(self) -> Floats:
-        return (self._factor.T @ self._factor).reshape(self.variance.shape * 2)
-
-    def draws(self, count: int, rng: np.random.Generator) -> Floats | None:
-        return rng.standard_normal((count, len(self._factor))) @ self._factor
-
-    def init_variance(self) -> Floats:
-        """Each new run has the batches of one old run and the start of the next, which shows both parts."""
-        old = self._values
-        new = self.runs.train(range(len(old)), next_start=True)[:-1, 0]
-        starts, batches = (((new - other) ** 2).sum(axis=0) for other in (old[:-1], old[1:]))
-        return self.variance * ratio(starts, starts + batches, 1.0)
-
-    @cached_property
-    def _data(self) -> Variance:
-        """What bootstrap samples of the rows add. Each has the start of a plain run, which cancels noise."""
-        runs = self.runs
-        count = max(len(runs), self.count, usual_runs(runs.problem, runs.size, None))
-        both = runs.train(range(count), bootstrap=True)[:, 0], self._plain(count)
-        added = np.subtract(*((each - each.mean(axis=0)) ** 2 for each in both)) * count / (count - 1)
-        value, noise = np.maximum(added.mean(axis=0), 0), added.std(axis=0, ddof=1) / count**0.5
-        return Variance(value, ratio(noise, np.maximum(value, noise)))
-
-    def data_variance(self) -> Floats:
-        return self._data.value
-
-    def data_error(self) -> Floats:
-        return self._data.error
-
-    def influence(self) -> Floats:
-        """The slope of bootstrap runs in each row's count, if time allows; or else the tangent form's."""
-        runs, table = self.runs, self.runs.problem.data
-        assert isinstance(table, Table)
-        count = max(_RUNS_PER_ROW * len(table.y), _MOST_USUAL_RUNS)
-        final = runs.observables.of_outputs and runs.observables.times is None
-        if final and (count * runs.seconds > USUAL_SECONDS or not table.weights.all()):
-            return solve_tangent(runs.problem, runs.observables.queries, seed=runs.seed).influence
-        if not table.weights.all():
-            raise UnresolvedError("Real runs cannot show the influence of a row of weight 0; drop such rows.")
-        values = runs.train(range(count), bootstrap=True)[:, 0].reshape(count, -1)
-        counts = np.array(
-            [table.resampled(rng).weights for rng in Stream.BOOTSTRAP.of(runs.seed, range(count))]
-        )
-        slopes = np.linalg.lstsq(counts - counts.mean(axis=0), values - values.mean(axis=0), rcond=1e-8)[0]
-        return (slopes - table.weights @ slopes / table.count).T.reshape(*self.variance.shape, -1)

@@ -12,6 +12,7 @@ from widelimit.fluctuation.cost import announced
 from widelimit.fluctuation.grid.solve import solve_grid
 from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Queries, observe, require_differentiable
+from widelimit.fluctuation.plain import solve_plain
 from widelimit.fluctuation.planner import Planner
 from widelimit.fluctuation.runs import PlainRuns
 from widelimit.fluctuation.tangent import solve_tangent
@@ -116,5 +117,5 @@ def solve(
     elif method == "auto":
         return planner.cheapest()
     else:
-        law = planner.adjoint() if method == "adjoint" else planner.runs.finish(rtol)
+        law = planner.adjoint() if method == "adjoint" else solve_plain(planner.runs, rtol)
     return replace(law, reason=f"{reason} {law.reason}".strip())
