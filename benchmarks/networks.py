@@ -32,8 +32,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 
 import widelimit as wl
+from widelimit.estimate import blend
 from widelimit.fluctuation.tangent import accuracy as trust
-from widelimit.fluctuation.tangent import blend, calibration, form
+from widelimit.fluctuation.tangent import calibration, form
 from widelimit.fluctuation.tangent.effort import usual_rank
 
 BASELINE_RIDGE, BASELINE_ROWS, BASELINE_PROBES = 0.01, 1000, 256

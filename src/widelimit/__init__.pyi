@@ -20,11 +20,11 @@ from .fluctuation.adjoint.backward import Backward as Backward
 from .fluctuation.adjoint.backward import backward as backward
 from .fluctuation.adjoint.forward import forward as forward
 from .fluctuation.grid.solve import solve_grid as solve_grid
-from .fluctuation.law import Law as Law
 from .fluctuation.solve import solve as solve
 from .fluctuation.tangent.form import TangentForm as TangentForm
 from .fluctuation.tangent.given import linearise as linearise
-from .fluctuation.what_if import WhatIf as WhatIf
+from .law.law import Law as Law
+from .law.what_if import WhatIf as WhatIf
 from .plots.equilibrium import plot_frozen_flows as plot_frozen_flows
 from .plots.equilibrium import plot_gibbs as plot_gibbs
 from .plots.fluctuations import plot_backward as plot_backward

@@ -14,11 +14,12 @@ from widelimit.dynamics.checkpoint import Checkpoint, Tally
 from widelimit.dynamics.identity import Question
 from widelimit.dynamics.members import Members, map_members
 from widelimit.dynamics.moments import Moments
-from widelimit.dynamics.summary import printed, to_frame
-from widelimit.problem.checks import checked_seed, input_rows, whole_number
-from widelimit.problem.labels import chosen_classes
+from widelimit.law.labels import chosen_classes
+from widelimit.law.outputs import Outputs
+from widelimit.law.summary import printed, to_frame
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import checked_seed, input_rows, whole_number
 from widelimit.runtime.memory import require_memory
 from widelimit.runtime.progress import progress_bar
 
@@ -47,6 +48,11 @@ class Ensemble:
     def to_frame(self) -> "pd.DataFrame":
         """The whole table that `print` shows the start of."""
         return to_frame(self)
+
+    @property
+    def output_kind(self) -> Outputs:
+        """How many outputs a query has, and the classes if they are logits."""
+        return self.problem.output_kind
 
     @property
     def members(self) -> int:

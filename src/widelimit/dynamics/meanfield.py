@@ -11,12 +11,12 @@ from widelimit.dynamics.flow import FiniteSteps, Path, integrate_flow
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.numerics.quadrature import match_moments, sobol
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import checked_seed, finite_array, real_number, whole_number
 from widelimit.problem.data import Data, Table
 from widelimit.problem.distributions import Independent, Normal
 from widelimit.problem.rules import resolving_rule
 from widelimit.problem.spec import SGD, Problem, checked_problem
 from widelimit.runtime.arrays import Floats, bucket
+from widelimit.runtime.checks import checked_seed, finite_array, real_number, whole_number
 from widelimit.runtime.errors import DivergenceError
 
 _RULE_TOLERANCE = 1e-3

@@ -15,13 +15,13 @@ from widelimit.dynamics.batches import Stream, independent_rows, shuffled_rows
 from widelimit.dynamics.divergence import diverged, require_stable
 from widelimit.dynamics.network import Trained, member_outputs, trained
 from widelimit.dynamics.step import Batch, Trainer, TrainingState
-from widelimit.problem.checks import checked_seed, whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.losses import Loss
 from widelimit.problem.networks import MLP, Model
 from widelimit.problem.recipes import EpochRecipe, Recipe, Schedule
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, aligned_empty, chunks, pad
+from widelimit.runtime.checks import checked_seed, whole_number
 from widelimit.runtime.compilation import as_dtype, compiled, over_members, precision
 from widelimit.runtime.executors import ordered_map
 from widelimit.runtime.memory import require_memory

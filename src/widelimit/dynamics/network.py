@@ -10,10 +10,10 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.problem.activations import Activation
-from widelimit.problem.checks import Columns, finite_array, input_rows, settle
 from widelimit.problem.networks import MLP, Layer, Model
 from widelimit.problem.neurons import AnyNeuron, Dense, require_neuron
 from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.checks import Columns, finite_array, input_rows, settle
 from widelimit.runtime.compilation import compiled, over_members, precision
 
 _ENTRIES_PER_CHUNK = 2**16  # The activations of a chunk stay in cache.

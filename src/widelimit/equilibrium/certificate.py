@@ -11,10 +11,10 @@ from widelimit.dynamics.network import TrainedNetwork, outputs
 from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import in_blocks, least_pull, loss_and_field, require_table, ridge
 from widelimit.equilibrium.objective import Decays, Form, Objective, Potential, as_network
-from widelimit.problem.checks import input_rows
 from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import input_rows
 from widelimit.runtime.compilation import compiled
 from widelimit.runtime.memory import require_memory
 

@@ -11,11 +11,11 @@ from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import in_blocks, iterate_at, require_table
 from widelimit.equilibrium.objective import Objective, Potential, starting_point
-from widelimit.problem.checks import real_number
 from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import real_number
 from widelimit.runtime.errors import UnresolvedError
 
 _STEP_ERROR = 1e-4

@@ -11,10 +11,10 @@ from widelimit.equilibrium.design import DesignMatrix, double_precision
 from widelimit.equilibrium.finite import require_table
 from widelimit.equilibrium.objective import Form, as_network, half_square, with_amplitude
 from widelimit.numerics.spectral import relaxation
-from widelimit.problem.checks import finite_array, input_rows, real_number
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import finite_array, input_rows, real_number
 from widelimit.runtime.memory import require_memory
 
 

@@ -11,11 +11,11 @@ from widelimit.equilibrium.lattice import MOST_HIDDEN, solve_on_lattice
 from widelimit.equilibrium.measure import Gibbs
 from widelimit.equilibrium.objective import Objective, Potential
 from widelimit.equilibrium.particles import solve_with_particles
-from widelimit.problem.checks import checked_seed, real_number
 from widelimit.problem.data import Data, Rule
 from widelimit.problem.functions import Watched
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
+from widelimit.runtime.checks import checked_seed, real_number
 
 _TIGHTEST, _PARTICLE_TOLERANCE = 1e-10, 0.05
 _FIELD_PROBES = 64

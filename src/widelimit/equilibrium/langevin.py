@@ -16,11 +16,11 @@ from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.dual import Dual, Expansion
 from widelimit.equilibrium.objective import Decays, Form, Potential, prior_draw, starting_point
 from widelimit.equilibrium.relaxation import relaxed
-from widelimit.problem.checks import checked_seed, input_rows, real_number, whole_number
 from widelimit.problem.data import Data, Rule
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.rules import MOST_NODES, resolving_rule
 from widelimit.runtime.arrays import Floats, bucket, pad
+from widelimit.runtime.checks import checked_seed, input_rows, real_number, whole_number
 from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError, UnresolvedError
 from widelimit.runtime.memory import require_memory

@@ -14,8 +14,8 @@ from widelimit.equilibrium.design import DesignMatrix, double_precision, potenti
 from widelimit.equilibrium.dual import Expansion
 from widelimit.equilibrium.given import GivenField
 from widelimit.equilibrium.solution import GibbsSolution
-from widelimit.problem.checks import checked_seed, input_rows, whole_number
 from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.checks import checked_seed, input_rows, whole_number
 from widelimit.runtime.memory import require_memory
 
 _NODES_PER_CHUNK = 2048

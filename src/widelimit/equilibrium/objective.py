@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 
 from widelimit.dynamics.network import TrainedNetwork, outputs
-from widelimit.problem.checks import checked_seed, real_number, whole_number
 from widelimit.problem.data import Data, Table, require_data
 from widelimit.problem.features import Features
 from widelimit.problem.functions import pin_scalar
 from widelimit.problem.neurons import AnyNeuron, Dense, Neuron, require_neuron
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import checked_seed, real_number, whole_number
 
 Potential = Callable[[Array], Array]
 

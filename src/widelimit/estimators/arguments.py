@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array
 
-from widelimit.problem.checks import real_number
 from widelimit.runtime.arrays import Floats, Indices
+from widelimit.runtime.checks import real_number
 from widelimit.tables import targets
 from widelimit.tables.frame import Frame, as_frame
 from widelimit.tables.names import counted, listing

@@ -20,8 +20,8 @@ from widelimit.estimators.model import TableModel
 from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.estimators.model_file.layout import read_model, write_model
 from widelimit.estimators.training_rows import GivenRows, TrainingRows
-from widelimit.problem.checks import whole_number
 from widelimit.runtime.arrays import Floats, Indices
+from widelimit.runtime.checks import whole_number
 
 
 class TableEstimator(BaseEstimator, metaclass=ABCMeta):

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.fluctuation.cost import require_affordable, run_seconds
-from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.plain import RunDetails
 from widelimit.fluctuation.runs import LEAST_USUAL_RUNS, USUAL_ERROR, PlainRuns, usual_runs
 from widelimit.fluctuation.variances import (
@@ -22,6 +21,7 @@ from widelimit.fluctuation.variances import (
     regression,
     with_control,
 )
+from widelimit.law.law import Law
 from widelimit.numerics.quadrature import match_moments
 from widelimit.problem.distributions import Independent, VectorDistribution
 from widelimit.problem.networks import Network

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.meanfield import training_times
 from widelimit.dynamics.network import member_outputs
-from widelimit.problem.checks import input_rows
 from widelimit.problem.functions import Pinned, pin
 from widelimit.problem.networks import MLP
 from widelimit.problem.neurons import AnyNeuron, Neuron
@@ -20,6 +19,7 @@ from widelimit.problem.recipes import SGD
 from widelimit.problem.smoothness import has_jump, require_smooth
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, Indices, chunks, pad
+from widelimit.runtime.checks import input_rows
 from widelimit.runtime.compilation import compiled, precision
 
 _QUERIES_PER_CALL = 32

@@ -7,12 +7,12 @@ import numpy as np
 
 from widelimit.dynamics.batches import Stream
 from widelimit.fluctuation.cost import USUAL_SECONDS
-from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.runs import MOST_USUAL_RUNS, PlainRuns, usual_runs
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.variances import (
     Variance,
 )
+from widelimit.law.law import Details, Law
 from widelimit.problem.data import Table
 from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.errors import UnresolvedError

@@ -8,12 +8,12 @@ from functools import partial
 from widelimit.fluctuation.adjoint.pathwise import first_seconds, solve_pathwise
 from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
 from widelimit.fluctuation.cost import USUAL_SECONDS
-from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.narrow import narrowed, solve_narrow
 from widelimit.fluctuation.plain import solve_plain
 from widelimit.fluctuation.runs import LEAST_USUAL_RUNS, USUAL_ERROR, PlainRuns, usual_runs
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.tangent.effort import forecast
+from widelimit.law.law import Law
 from widelimit.problem.smoothness import is_smooth
 from widelimit.problem.spec import Problem
 from widelimit.runtime.errors import DivergenceError, UnresolvedError

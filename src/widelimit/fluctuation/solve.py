@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
 from widelimit.fluctuation.cost import announced
 from widelimit.fluctuation.grid.solve import solve_grid
-from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Queries, observe, require_differentiable
 from widelimit.fluctuation.plain import solve_plain
 from widelimit.fluctuation.planner import Planner
 from widelimit.fluctuation.runs import PlainRuns
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.interop.networks import runs_of
-from widelimit.problem.checks import checked_seed, real_number
+from widelimit.law.law import Law
 from widelimit.problem.spec import Problem, checked_problem
+from widelimit.runtime.checks import checked_seed, real_number
 
 _METHODS = ("auto", "adjoint", "tangent", "runs", "grid")
 

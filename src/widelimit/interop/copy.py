@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widelimit.dynamics.network import Trained
-from widelimit.problem.checks import Columns
 from widelimit.problem.spec import LossName
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import Columns
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,13 +14,13 @@ from widelimit.dynamics.members import train
 from widelimit.dynamics.network import Trained, TrainedMLP, TrainedNetwork
 from widelimit.interop.copy import ModelCopy
 from widelimit.interop.fit import ROWS, Fit, fits_as_numbers
-from widelimit.problem.checks import Columns, input_rows
+from widelimit.law.labels import class_numbers, holds_text
 from widelimit.problem.data import Data, Population, Table, require_data
-from widelimit.problem.labels import class_numbers, holds_text
 from widelimit.problem.networks import MLP, Network
 from widelimit.problem.recipes import Recipe
 from widelimit.problem.spec import LossName, Problem
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import Columns, input_rows
 from widelimit.runtime.errors import DivergenceError
 
 _CHECKED_ROWS = 64

@@ -13,11 +13,11 @@ from sklearn.pipeline import Pipeline
 
 from widelimit.dynamics.network import TrainedMLP
 from widelimit.interop.copy import ModelCopy, require_same_outputs
-from widelimit.problem.checks import Columns
 from widelimit.problem.losses import CrossEntropy
 from widelimit.problem.networks import MLP, Layer
 from widelimit.problem.recipes import Adam, Momentum
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import Columns
 
 # The settings that may differ between retrainings of one recipe.
 _FREE = {"random_state", "verbose", "warm_start"}

@@ -10,7 +10,7 @@ from widelimit.equilibrium.frozen import FrozenFlow
 from widelimit.equilibrium.measure import Gibbs
 from widelimit.plots.colours import SKY
 from widelimit.plots.parameters import parameter_names
-from widelimit.problem.checks import finite_array
+from widelimit.runtime.checks import finite_array
 
 _PIXELS = 401
 _FAINTEST = 1e-5  # Of the largest density.

@@ -16,11 +16,11 @@ from widelimit.dynamics.meanfield import Flow
 from widelimit.dynamics.moments import Moments
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.fluctuation.adjoint.backward import Backward
-from widelimit.fluctuation.law import Law
+from widelimit.law.law import Law
 from widelimit.plots.colours import BLUE, GREEN, ORANGE, PINK, RED, SKY
 from widelimit.plots.parameters import parameter_names
-from widelimit.problem.checks import finite_array, input_rows, whole_number
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import finite_array, input_rows, whole_number
 
 _CURVE_COLOURS = BLUE, ORANGE, GREEN, PINK, SKY
 _TIME, _SPREAD = "training time (step_size·steps)", "standard deviation over retrainings"

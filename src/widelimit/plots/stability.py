@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from widelimit.dynamics.ensemble import Ensemble
-from widelimit.fluctuation.law import Law
+from widelimit.law.law import Law
 from widelimit.plots.colours import BLUE
-from widelimit.problem.checks import whole_number
+from widelimit.runtime.checks import whole_number
 
 _MOST_ROWS, _LONGEST_NAME = 200, 40
 

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
+from widelimit.law.labels import class_numbers, holds_text
 from widelimit.numerics.quadrature import match_moments, sobol, tensor_rule
-from widelimit.problem.checks import Columns, column_names, finite_array, input_rows, real_number, settle
 from widelimit.problem.distributions import Independent, Uniform
 from widelimit.problem.functions import pin_scalar
-from widelimit.problem.labels import class_numbers, holds_text
 from widelimit.runtime.arrays import Floats, Indices, bucket, pad
+from widelimit.runtime.checks import Columns, column_names, finite_array, input_rows, real_number, settle
 from widelimit.runtime.compilation import compiled, precision
 
 # Up to this many copies a row, listing the copies is the fastest way to draw from whole-number weights.

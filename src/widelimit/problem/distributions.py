@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri, roots_legendre
 
-from widelimit.problem.checks import finite_array, settle, whole_number
 from widelimit.problem.functions import Watched
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import finite_array, settle, whole_number
 
 _PROBES, _USUAL_DRAWS = 16, 256
 _legendre_rule = lru_cache(maxsize=32)(roots_legendre)

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 
 from widelimit.problem.activations import Activation, as_function, checked_activation, pinned_activation
-from widelimit.problem.checks import settle, whole_number
 from widelimit.problem.distributions import VectorDistribution
 from widelimit.problem.neurons import AnyNeuron, Dense, Pullback, require_neuron, with_pullback
+from widelimit.runtime.checks import settle, whole_number
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from widelimit.problem.activations import Activation, as_function, checked_activation, pinned_activation
-from widelimit.problem.checks import settle, whole_number
 from widelimit.problem.distributions import Normal
 from widelimit.problem.features import AutomaticFeatures, DenseFeatures, Features
 from widelimit.problem.functions import pin_scalar
+from widelimit.runtime.checks import settle, whole_number
 from widelimit.runtime.compilation import compiled
 
 # From coefficients of the outputs to Σ coefficient·∇output, shaped as the weights.

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import optax
 
-from widelimit.problem.checks import real_number, settle, whole_number
+from widelimit.runtime.checks import real_number, settle, whole_number
 
 
 class Schedule(NamedTuple):

@@ -7,13 +7,14 @@ from typing import Any, Generic, Literal, Self, TypeVar
 from jax import Array
 from numpy.typing import NDArray
 
-from widelimit.problem.checks import settle
+from widelimit.law.outputs import Outputs
 from widelimit.problem.data import Data, Population, Table
 from widelimit.problem.distributions import Independent, Normal, Uniform, VectorDistribution
 from widelimit.problem.losses import CrossEntropy, Loss, Squared
 from widelimit.problem.networks import MLP, Model, Network
 from widelimit.problem.neurons import Dense
 from widelimit.problem.recipes import SGD, EpochRecipe, Recipe, Schedule
+from widelimit.runtime.checks import settle
 
 AnyNetwork = TypeVar("AnyNetwork", bound=Network | MLP)
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe | None)
@@ -126,6 +127,31 @@ class Problem(Generic[AnyNetwork, AnyRecipe]):
     def outputs(self) -> int:
         """The number of outputs. Arrays of predictions have an axis for them only if there are several."""
         return self.model.outputs or 1
+
+    @property
+    def output_kind(self) -> Outputs:
+        """The number of outputs, and the classes if they are logits."""
+        return Outputs(self.outputs, self.classes if self.classifies else None)
+
+    @property
+    def table_rows(self) -> int:
+        """The number of rows of the `Table`; 0 for a `Population`."""
+        return len(self.data.y) if isinstance(self.data, Table) else 0
+
+    def size_of(self, setting: Literal["width", "batch_size", "rows"]) -> float:
+        """The value of a setting, if a part of the variance is known to fall in proportion to it."""
+        if setting == "rows":
+            if not isinstance(self.data, Table):
+                raise ValueError("rows is the size of a Table; a Population gives fresh rows at every step.")
+            return self.data.count
+        remedy = f"solve again with the other {setting}."
+        if not (isinstance(self.network, Network) and isinstance(self.training, SGD)):
+            raise ValueError(f"Only a Network under SGD follows a known power of {setting}; {remedy}")
+        if self.training.weight_noise:
+            raise ValueError(
+                f"With weight_noise, sgd_variance mixes two parts that follow {setting} differently; {remedy}"
+            )
+        return self.network.width if setting == "width" else self.training.batch_size
 
     @property
     def criterion(self) -> Loss:

@@ -16,10 +16,10 @@ from widelimit.estimators.selection.search import LEAST_GAIN, Search
 from widelimit.estimators.selection.training import Task, Workers
 from widelimit.estimators.uncertainty.rows import Rows
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import Dense
 from widelimit.runtime.arrays import Indices
+from widelimit.runtime.checks import whole_number
 
 _RATIO = 4.0
 _PENALTY_RANGE = (1e-9, 0.3)

@@ -14,7 +14,7 @@ from widelimit.estimators.selection.search import DISTRUSTED, Search, fold_job
 from widelimit.estimators.selection.training import Job, Task, Workers, step_size
 from widelimit.estimators.uncertainty.rows import Rows, mean_and_error
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import whole_number
+from widelimit.runtime.checks import whole_number
 
 _SURE = 3.0  # Standard errors.
 

@@ -15,10 +15,10 @@ from widelimit.fluctuation.adjoint.sweep import Sweep
 from widelimit.fluctuation.observables import Observables, Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import checked_seed, input_rows, whole_number
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
+from widelimit.runtime.checks import checked_seed, input_rows, whole_number
 from widelimit.runtime.compilation import compiled, loop_over, precision
 from widelimit.runtime.memory import require_memory
 

@@ -18,10 +18,10 @@ from widelimit.dynamics.meanfield import Resolution, follow
 from widelimit.fluctuation.observables import Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.stiff import StiffPart
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import checked_seed, whole_number
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.checks import checked_seed, whole_number
 from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.memory import require_memory
 

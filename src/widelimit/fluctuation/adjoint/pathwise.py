@@ -17,12 +17,12 @@ from widelimit.fluctuation.adjoint.steps import (
     shared_rows,
 )
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, row_seconds, run_seconds
-from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Observables
 from widelimit.fluctuation.plain import RunDetails
 from widelimit.fluctuation.rare_rows import RareRows, Residuals
 from widelimit.fluctuation.runs import PlainRuns, usual_runs
 from widelimit.fluctuation.variances import Variance
+from widelimit.law.law import Law
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Rule, Table
 from widelimit.problem.spec import Problem

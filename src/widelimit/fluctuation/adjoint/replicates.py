@@ -11,8 +11,8 @@ from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.fluctuation.adjoint.cloud import Answer, estimate
 from widelimit.fluctuation.adjoint.omitted import along_path, jackknife_error, omitted, rule_gap
-from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables
+from widelimit.law.law import Details, Law
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem

@@ -6,8 +6,8 @@ import numpy as np
 
 from widelimit.dynamics.meanfield import Resolution, usual_nodes
 from widelimit.fluctuation.adjoint.replicates import MOST_WORK, Flows, Replicates
-from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.observables import Observables
+from widelimit.law.law import Law
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem

@@ -14,14 +14,14 @@ from widelimit.fluctuation.adjoint.solve import solve_adjoint
 from widelimit.fluctuation.batches import batch_covariance
 from widelimit.fluctuation.grid.proxy import MeanField, proxy_field
 from widelimit.fluctuation.grid.scheme import Grid, read, step_back
-from widelimit.fluctuation.law import Details, Law
 from widelimit.fluctuation.observables import Observables, evaluate, observe
+from widelimit.law.law import Details, Law
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import checked_seed, finite_array, real_number, whole_number
 from widelimit.problem.data import Table
 from widelimit.problem.smoothness import require_smooth
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
+from widelimit.runtime.checks import checked_seed, finite_array, real_number, whole_number
 from widelimit.runtime.compilation import precision
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.memory import require_memory

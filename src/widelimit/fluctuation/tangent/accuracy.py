@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import chdtri, softmax
 
-from widelimit.fluctuation.tangent.blend import TINY, Blend, blend, log_likelihood
+from widelimit.estimate.blend import TINY, Blend, blend, log_likelihood
 from widelimit.fluctuation.tangent.runs import degrees_of_freedom, sample_variance
 from widelimit.runtime.arrays import Floats
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from widelimit.dynamics.network import Trained, TrainedMLP
-from widelimit.fluctuation.tangent.blend import TINY
+from widelimit.estimate.blend import TINY
 from widelimit.fluctuation.tangent.probes import probe_rows
 from widelimit.fluctuation.tangent.runs import predict_run
 from widelimit.problem.spec import Problem

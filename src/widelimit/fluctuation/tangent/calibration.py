@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import poch, softmax
 
+from widelimit.estimate.blend import TINY
 from widelimit.fluctuation.tangent.accuracy import Accuracy
-from widelimit.fluctuation.tangent.blend import TINY
 from widelimit.fluctuation.tangent.comparison import Comparison, ModeVariances
 from widelimit.fluctuation.tangent.response import squares
 from widelimit.fluctuation.tangent.runs import deviations, excess_kurtosis, sample_variance

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import Trained
-from widelimit.fluctuation.law import Details, Law
+from widelimit.estimate.blend import TINY, Blend
 from widelimit.fluctuation.tangent.accuracy import Accuracy
-from widelimit.fluctuation.tangent.blend import TINY, Blend
 from widelimit.fluctuation.tangent.calibration import Calibration
 from widelimit.fluctuation.tangent.probes import remoteness
 from widelimit.fluctuation.tangent.response import Factors, Response, output_directions, squares
@@ -18,11 +17,12 @@ from widelimit.fluctuation.tangent.runs import Run, deviations, predict_run
 from widelimit.fluctuation.tangent.storage import read_parts, write_parts
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.interop.networks import UserNetworks
+from widelimit.law.law import Details, Law
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import input_rows
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.checks import input_rows
 from widelimit.runtime.memory import require_memory
 
 # Fitted by the `constants` of benchmarks/tables.py and networks.py: the relative error of the data's part

@@ -18,11 +18,11 @@ from widelimit.fluctuation.tangent.runs import Run, nearby_steps, train_runs
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.interop.networks import UserNetworks, as_list, read_networks
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.checks import whole_number
 from widelimit.problem.data import Data
 from widelimit.problem.recipes import Recipe
 from widelimit.problem.spec import LossName, Problem
 from widelimit.runtime.arrays import Floats
+from widelimit.runtime.checks import whole_number
 from widelimit.runtime.errors import DivergenceError
 
 _REPLAY_SHARE = 0.6  # Of the time of one run in PyTorch.

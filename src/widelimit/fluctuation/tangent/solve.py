@@ -8,7 +8,6 @@ import numpy as np
 
 from widelimit.dynamics.network import Trained
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable
-from widelimit.fluctuation.law import Law
 from widelimit.fluctuation.tangent.agreement import FEWEST_TO_CHECK, contradiction
 from widelimit.fluctuation.tangent.calibration import calibrate
 from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, Dynamics
@@ -17,6 +16,7 @@ from widelimit.fluctuation.tangent.effort import plan, read_run_seconds
 from widelimit.fluctuation.tangent.form import FormAtQueries, TangentForm
 from widelimit.fluctuation.tangent.runs import Run, nearby_steps, predict_run, train_runs
 from widelimit.fluctuation.tangent.theory import Theory
+from widelimit.law.law import Law
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats

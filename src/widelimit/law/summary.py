@@ -14,11 +14,11 @@ def to_frame(result: Any, *, of_outputs: bool = True) -> "pd.DataFrame":
     """One row for each prediction. With classes, each query has one row, which describes its top logit."""
     import pandas as pd
 
-    problem = result.problem
+    kind = result.output_kind
     columns = {name: getattr(result, name) for name in ("mean", "mean_error", "std", "error")}
-    axes = ["query", "output"] if of_outputs and problem.outputs > 1 else ["query"]
-    if of_outputs and problem.classifies:
-        if problem.outputs > 1:
+    axes = ["query", "output"] if of_outputs and kind.count > 1 else ["query"]
+    if of_outputs and kind.classes is not None:
+        if kind.count > 1:
             top, axes = result.mean.argmax(axis=-1)[..., None], ["query"]
             columns = {name: np.take_along_axis(array, top, -1)[..., 0] for name, array in columns.items()}
         columns = {"label": result.labels, "flip_probability": result.flip_probability} | columns

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import widelimit as wl
-from widelimit.fluctuation.law import Details
+from widelimit.law.law import Details
 
 QUERIES = 300
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widelimit.problem.checks import finite_array
 from widelimit.runtime.arrays import Floats, ratio
+from widelimit.runtime.checks import finite_array
 
 _MOST_NETWORKS = 10**6
 _ROUNDING = 1e-9  # So that a spread which a count just meets does not ask for one more.

@@ -1,26 +1,23 @@
-"""The result of every fluctuation method."""
+"""The law of predictions over retrainings, whichever method found it."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from widelimit.dynamics.summary import printed, to_frame
-from widelimit.fluctuation.flips import LeadingLogits
-from widelimit.fluctuation.metrics import Metric, Spread, scorer
-from widelimit.fluctuation.what_if import WhatIf, count_for, least_count
-from widelimit.problem.checks import checked_seed, real_number, whole_number
-from widelimit.problem.data import Table
-from widelimit.problem.labels import chosen_classes
-from widelimit.problem.networks import Network
-from widelimit.problem.recipes import SGD
-from widelimit.problem.spec import Problem
+from widelimit.law.flips import LeadingLogits
+from widelimit.law.labels import chosen_classes
+from widelimit.law.metrics import Metric, Spread, scorer
+from widelimit.law.outputs import Outputs
+from widelimit.law.summary import printed, to_frame
+from widelimit.law.what_if import WhatIf, count_for, least_count
 from widelimit.runtime.arrays import Floats, chunks, ratio
+from widelimit.runtime.checks import checked_seed, real_number, whole_number
 from widelimit.runtime.memory import require_memory
 
 if TYPE_CHECKING:
@@ -30,6 +27,21 @@ _DRAWS = 1024  # They give the correlations between logits to 3%, and a metric's
 _NUMBERS_AT_ONCE = 2**24
 
 
+class Solved(Protocol):
+    """What a law reads of the `Problem` that was solved."""
+
+    @property
+    def output_kind(self) -> Outputs: ...
+
+    @property
+    def table_rows(self) -> int: ...
+
+    def size_of(self, setting: Literal["width", "batch_size", "rows"]) -> float: ...
+
+
+AnyProblem = TypeVar("AnyProblem", bound=Solved | None)
+
+
 class Details(ABC):
     """What a method keeps, so that the large or costly parts of its answer can be built when asked for."""
 
@@ -37,6 +49,11 @@ class Details(ABC):
     def of_outputs(self) -> bool:
         """Whether the law is of the network's outputs, and not of a test function."""
         return True
+
+    @property
+    def output_kind(self) -> Outputs:
+        """Asked only where there is no problem to tell."""
+        raise NotImplementedError
 
     @abstractmethod
     def init_variance(self) -> Floats: ...
@@ -59,14 +76,14 @@ class Details(ABC):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Law:
+class Law(Generic[AnyProblem]):
     """How predictions vary over retrainings.
 
     Arrays are (queries,), or (queries, outputs), after a leading axis for any `times`. With classes they
     describe the logits, centred over the classes; two classes usually have one logit.
 
     Attributes:
-        problem: What was solved.
+        problem: What was solved; None for the law of given runs.
         mean: The mean prediction.
         variance: The variance of the prediction over retrainings on the same data.
         error: The relative standard error of `variance`, as a distance from real retrainings. Only
@@ -76,7 +93,7 @@ class Law:
         reason: Why that method was chosen.
     """
 
-    problem: Problem
+    problem: AnyProblem
     mean: Floats
     variance: Floats
     error: Floats
@@ -84,6 +101,11 @@ class Law:
     method: str
     details: Details
     reason: str = ""
+
+    @property
+    def output_kind(self) -> Outputs:
+        """How many outputs a query has, and the classes if they are logits."""
+        return self.details.output_kind if self.problem is None else self.problem.output_kind
 
     def __repr__(self) -> str:
         title = f"The law over retrainings, by the {self.method} method. {self.reason}".strip()
@@ -117,16 +139,16 @@ class Law:
     @cached_property
     def data_variance(self) -> Floats:
         """What a fresh sample of as many rows would add to `variance`; zero for a `Population`."""
-        return self.details.data_variance() if self._on_table else np.zeros_like(self.mean)
+        return self.details.data_variance() if not self._on_population else np.zeros_like(self.mean)
 
     @cached_property
     def data_error(self) -> Floats:
         """The relative standard error of `data_variance`."""
-        return self.details.data_error() if self._on_table else np.zeros_like(self.mean)
+        return self.details.data_error() if not self._on_population else np.zeros_like(self.mean)
 
     @property
-    def _on_table(self) -> bool:
-        return isinstance(self.problem.data, Table)
+    def _on_population(self) -> bool:
+        return self.problem is not None and not self.problem.table_rows
 
     @cached_property
     def influence(self) -> Floats:
@@ -134,9 +156,10 @@ class Law:
 
         The tangent method gives the effect of the row's last copy, so its negative is that of dropping it.
         """
-        if not isinstance(self.problem.data, Table):
+        if self._on_population:
             raise ValueError("influence is about the rows of a Table; a Population has none.")
-        require_memory(8 * self.mean.size * len(self.problem.data.y), "influence", "solve for fewer queries")
+        if self.problem is not None:
+            require_memory(8 * self.mean.size * self.problem.table_rows, "influence", "ask for fewer queries")
         return self.details.influence()
 
     @cached_property
@@ -163,16 +186,16 @@ class Law:
     def _query_shape(self) -> tuple[int, ...]:
         if not self.details.of_outputs:
             raise ValueError("This needs the law of predictions; solve for queries, not a test function.")
-        return self.mean.shape[:-1] if self.problem.outputs > 1 else self.mean.shape
+        return self.mean.shape[:-1] if self.output_kind.count > 1 else self.mean.shape
 
     @property
     def labels(self) -> NDArray[Any]:
         """The commonest label at each query."""
-        return self.problem.classes[chosen_classes(self.mean, len(self._query_shape))]
+        return self.output_kind.require_classes("A label")[chosen_classes(self.mean, len(self._query_shape))]
 
     @cached_property
     def _leading(self) -> LeadingLogits:
-        self.problem.require_classes("The chance that a label changes")
+        self.output_kind.require_classes("The chance that a label changes")
         shape = math.prod(self._query_shape), -1
         arrays = self.mean, self.std, self.error, self.mean_error
         mean, std, error, mean_error = (array.reshape(shape) for array in arrays)
@@ -202,7 +225,7 @@ class Law:
         """
         if len(self._query_shape) > 1:
             raise ValueError("spread is about one time; solve again without times.")
-        score = scorer(self.problem, metric, y, self.mean.shape)
+        score = scorer(self.output_kind, metric, y, self.mean.shape)
         share = 1 / whole_number("networks", networks)
         # The mean is itself off by mean_error, which is spread that the metric's level has already met.
         met = ratio(self.mean_error**2, self.variance)
@@ -231,17 +254,13 @@ class Law:
             rows: Another number of rows from the same source. The data's part falls as 1/rows.
             networks: The prediction is the mean of this many networks trained on the same data.
         """
-        problem, init, sgd, data = self.problem, 1.0, 1.0, 1.0
+        init, sgd, data = 1.0, 1.0, 1.0
         if width is not None:
-            self._require_power_law("width")
-            init = problem.network.width / whole_number("width", width)
+            init = self._size_of("width") / whole_number("width", width)
         if batch_size is not None:
-            self._require_power_law("batch_size")
-            sgd = problem.training.batch_size / whole_number("batch_size", batch_size)
+            sgd = self._size_of("batch_size") / whole_number("batch_size", batch_size)
         if rows is not None:
-            if not isinstance(problem.data, Table):
-                raise ValueError("rows is the size of a Table; a Population gives fresh rows at every step.")
-            data = problem.data.count / real_number("rows", rows, positive=True)
+            data = self._size_of("rows") / real_number("rows", rows, positive=True)
         networks = whole_number("networks", networks)
         parts = self.init_variance * init / networks, self.sgd_variance * sgd / networks
         return WhatIf(*parts, lambda: data * self.data_variance)
@@ -251,8 +270,12 @@ class Law:
 
         It is infinite where no width is enough, since only the initial part falls with width.
         """
-        self._require_power_law("width")
-        return count_for(std, self.init_variance * self.problem.network.width, self.sgd_variance)
+        return count_for(std, self._size_of("width") * self.init_variance, self.sgd_variance)
+
+    def _size_of(self, setting: Literal["width", "batch_size", "rows"]) -> float:
+        if self.problem is None:
+            raise ValueError(f"The effect of {setting} needs the training table; use linearise or solve.")
+        return self.problem.size_of(setting)
 
     def networks_for(
         self,
@@ -279,16 +302,3 @@ class Law:
             return count_for(std, self.variance, 0.0)
         spread = partial(self.spread, metric, y)
         return least_count(lambda count: spread(networks=count).std, real_number("std", std, positive=True))
-
-    def _require_power_law(self, setting: str) -> None:
-        problem = self.problem
-        if not (isinstance(problem.network, Network) and isinstance(problem.training, SGD)):
-            raise ValueError(
-                f"Only a Network under SGD follows a known power of {setting}; "
-                f"solve again with the other {setting}."
-            )
-        if problem.training.weight_noise:
-            raise ValueError(
-                f"With weight_noise, sgd_variance mixes two parts that follow {setting} differently; "
-                f"solve again with the other {setting}."
-            )

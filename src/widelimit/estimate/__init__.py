@@ -1,0 +1,1 @@
+"""From the arrays of a few runs to a law."""
