@@ -22,8 +22,6 @@ def _log_loss(y: Floats, logits: Floats) -> Floats:
 _OF_CLASSES = {
     "accuracy": lambda y, logits: np.mean(chosen_classes(logits, axis=1) == y),
     "log_loss": lambda y, logits: _log_loss(y, logits if logits.ndim > 1 else np.c_[0 * logits, logits]),
-        -log_softmax(logits if logits.ndim > 1 else np.c_[0 * logits, logits], axis=1)[np.arange(len(y)), y]
-    ),
 }
 _OF_NUMBERS = {
     "rmse": lambda y, outputs: np.sqrt(np.mean((outputs - y) ** 2)),
