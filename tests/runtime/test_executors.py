@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from joblib import cpu_count
@@ -9,6 +10,15 @@ from widelimit.runtime.progress import progress_bar, time_left
 
 def test_one_job_at_a_time_stays_on_the_calling_thread():
     assert set(ordered_map(lambda _: threading.get_ident(), range(9), n_jobs=1)) == {threading.get_ident()}
+
+
+def test_jobs_too_quick_for_threads_stay_on_the_calling_thread_unless_an_executor_is_given():
+    def threads(executor):
+        return set(ordered_map(lambda _: threading.get_ident(), range(9), executor, n_jobs=2, python_share=1))
+
+    assert threads(None) == {threading.get_ident()}
+    with ThreadPoolExecutor(1) as executor:
+        assert threading.get_ident() not in threads(executor)
 
 
 def test_n_jobs_threads_run_side_by_side_and_results_keep_their_order():

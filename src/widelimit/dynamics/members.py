@@ -36,8 +36,8 @@ _CPU_LANES, _CPU_MLP_LANES = (16, 2048, 4096), (4, 8192, 16384)
 _GPU_LANES, _GPU_NUMBERS = 256, 2**26
 # A job should outlast the milliseconds that it takes to hand out: about 0.1 s, in activations computed.
 _WORK_PER_JOB, _FEWEST_JOBS = 2e8, 32
-# A member that is quicker than this is mostly set-up in Python, where threads only wait for each other.
-_LEAST_THREADED_WORK, _WORK_PER_INPUT = 4e5, 16
+# In the same unit: a member's set-up in Python, a step's fixed cost, and drawing one input of one row.
+_SET_UP_WORK, _STEP_WORK, _INPUT_WORK = 1e5, 5e2, 16
 
 
 def batch_rows(problem: Problem) -> int:
@@ -297,16 +297,14 @@ def map_members(
     `read` returns for each member, which bounds the results that wait in memory.
     """
     problem = problem.pinned()
-    lanes, drawing = lanes_for(problem), _WORK_PER_INPUT * batch_rows(problem) * problem.data.dim
-    work = 1e5 + problem.schedule.steps * (5e2 + drawing + sum(step_sizes(problem)))
-    quick = lanes > 1 and work + size * problem.network.width < _LEAST_THREADED_WORK
-    threads = 1 if quick and executor is None else None
+    lanes, drawing = lanes_for(problem), _INPUT_WORK * batch_rows(problem) * problem.data.dim
+    work = _SET_UP_WORK + problem.schedule.steps * (_STEP_WORK + drawing + sum(step_sizes(problem)))
+    work += size * problem.network.width
     per_job = min(_WORK_PER_JOB / work, len(members) / _FEWEST_JOBS, _NUMBERS_PER_BLOCK / size)
     jobs = (members[part] for part in chunks(len(members), lanes * max(1, int(per_job / lanes))))
     start = partial(Members, problem, seed, bootstrap=bootstrap, order=order)
-    with closing(
-        ordered_map(partial(_read_job, read, start, lanes), jobs, executor, n_jobs=threads)
-    ) as results:
+    job = partial(_read_job, read, start, lanes)
+    with closing(ordered_map(job, jobs, executor, python_share=_SET_UP_WORK / work)) as results:
         for readings in results:
             yield from readings
 

@@ -9,16 +9,14 @@ from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any, TypeVar
 
-import cloudpickle
-from joblib import cpu_count
-
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 # We cannot ask a foreign executor for its size, so keep enough jobs queued for a large cluster.
 _QUEUED_ON_CLUSTER = 256
 _QUEUED_BYTES = 2**30  # Each job carries its own copy of the table.
-
+# Python runs one thread at a time. With more of it than this in a job, threads mostly wait for each other.
+_MOST_PYTHON_SHARE = 0.25
 
 # A lambda unpickled anew for every job would be a new function to JAX, and compile every time.
 _unpickle_once = lru_cache(maxsize=4)(pickle.loads)
@@ -30,6 +28,8 @@ def _call_pickled(function: bytes, job: Any) -> Any:
 
 def worker_count(n_jobs: int | None = None) -> int:
     """The threads that `n_jobs` asks for: `None` or −1 is one for each usable core, −2 all but one, ..."""
+    from joblib import cpu_count  # It knows containers' quotas, but is slow to import.
+
     if n_jobs is None:
         return int(cpu_count())
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
@@ -52,17 +52,23 @@ def ordered_map(
     executor: Executor | None = None,
     *,
     n_jobs: int | None = None,
+    python_share: float = 0.0,
 ) -> Generator[Result, None, None]:
     """Yield `function(job)` in order, from `executor` or else from `worker_count(n_jobs)` threads.
 
     Unlike `Executor.map`, it queues a bounded number of jobs, so memory does not grow with their count.
+
+    `python_share` is the expected share of a job's time that goes to set-up in Python. Jobs that are too
+    quick for threads by that measure run on the calling thread, unless there is an `executor`.
     """
-    cores = worker_count(n_jobs)
-    if executor is None and cores == 1:
+    if executor is None and (python_share > _MOST_PYTHON_SHARE or worker_count(n_jobs) == 1):
         yield from map(function, jobs)
         return
+    cores = worker_count(n_jobs)
     limit = 2 * cores if executor is None else _QUEUED_ON_CLUSTER
     if executor is not None and not isinstance(executor, ThreadPoolExecutor):
+        import cloudpickle
+
         pickled = cloudpickle.dumps(function)
         function = partial(_call_pickled, pickled)
         limit = max(2 * cores, min(limit, _QUEUED_BYTES // len(pickled)))
