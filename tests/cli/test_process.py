@@ -3,11 +3,8 @@
 import os
 import subprocess
 import sys
-from unittest import mock
 
 import pytest
-
-from widelimit.cli.cache import use_compilation_cache
 
 COMMAND = [sys.executable, "-m", "widelimit"]
 
@@ -102,19 +99,3 @@ def test_appending_to_the_input_is_refused(houses, write, tmp_path):
             env={**os.environ, "XDG_CACHE_HOME": str(tmp_path)},
         )
     assert b"is the input file" in done.stderr and rows.read_text() == houses.new.read_text()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME places the cache")
-def test_the_cache_is_private_or_unused(tmp_path):
-    def chosen():
-        with mock.patch.dict(os.environ, {"XDG_CACHE_HOME": str(tmp_path)}, clear=True):
-            use_compilation_cache()
-            return os.environ.get("JAX_COMPILATION_CACHE_DIR")
-
-    folder = tmp_path / "widelimit" / "compiled"
-    assert chosen() == str(folder) and folder.stat().st_mode & 0o777 == 0o700
-    folder.chmod(0o777)
-    assert chosen() is None
-    folder.rmdir()
-    folder.write_text("")
-    assert chosen() is None

@@ -1,4 +1,4 @@
-"""Living in somebody else's process: imports, forks and the command's cache."""
+"""Living in somebody else's process: imports and forks."""
 
 import os
 import subprocess
@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="forks, and XDG_CACHE_HOME")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="forks")
 
 
 def python(code, **environment):
@@ -61,28 +61,3 @@ with ProcessPoolExecutor(1, mp_context=fork) as executor:
 """).stdout.splitlines()
     assert lines[0] == "2.0"
     assert ["Start workers with spawn" in line for line in lines[1:]] == [True, True]
-
-
-@linux_only
-def test_a_truncated_entry_of_the_cache_is_replaced_in_silence(tmp_path):
-    done = python(
-        """
-import os, pathlib, warnings
-from widelimit.cli.cache import use_compilation_cache
-use_compilation_cache()
-import jax
-
-def double(x):
-    return 2 * x
-
-jax.jit(double)(1.0)
-[entry] = pathlib.Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*double*")
-entry.write_bytes(entry.read_bytes()[:100])
-jax.clear_caches()
-print(jax.jit(double)(2.0), entry.stat().st_size > 100)
-warnings.warn("anything else")
-""",
-        XDG_CACHE_HOME=str(tmp_path),
-    )
-    assert done.stdout.split() == ["4.0", "True"]
-    assert "cache" not in done.stderr and "anything else" in done.stderr

@@ -16,7 +16,6 @@ from typing import Annotated
 import typer
 
 from widelimit.cli import interrupts
-from widelimit.cli.cache import use_compilation_cache
 from widelimit.cli.demo import demo
 from widelimit.cli.evaluate import evaluate
 from widelimit.cli.example import example
@@ -48,7 +47,6 @@ def _before_any_command(
     ] = False,
 ) -> None:
     """Predictions with error bars from wide neural networks, and the theory behind them."""
-    use_compilation_cache()
 
 
 for _command in (example, fit, predict, evaluate, explain, demo, reproduce):

@@ -2,15 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import wraps
+from inspect import signature
 from operator import methodcaller
+from threading import Lock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 from jax import Array
+from jax.stages import Compiled
 from numpy.typing import DTypeLike
 
 from widelimit.runtime.forks import require_unforked
+from widelimit.runtime.programs import load_or_compile
 
 _COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
@@ -22,11 +29,54 @@ _COMPILER_OPTIONS = {
 }
 
 
+@dataclass
+class _Slot:
+    """A trace's program, and a lock so that threads which need it at once compile it once."""
+
+    program: Compiled | None = None
+    lock: Lock = field(default_factory=Lock)
+
+
+# By trace, so JAX decides which calls share a program, and `jax.clear_caches()` frees these too.
+_slots: WeakKeyDictionary[object, _Slot] = WeakKeyDictionary()
+
+
+def _left_to_jax() -> bool:
+    """Whether the user has set up JAX's own cache or turned it off, or runs on more than one plain CPU."""
+    config: Any = jax.config  # Its options have no annotations.
+    if config.jax_compilation_cache_dir or not config.jax_enable_compilation_cache or config.jax_disable_jit:
+        return True
+    return jax.default_backend() != "cpu" or jax.device_count() > 1
+
+
 def compiled(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`jax.jit` with our compiler options. JAX allows those only on the outermost compiled function."""
-    return lambda function: jax.jit(
-        function, static_argnames=static_argnames, compiler_options=_COMPILER_OPTIONS
-    )
+    """`jax.jit` with our compiler options, whose programs are kept for later processes.
+
+    JAX allows compiler options only on the outermost compiled function, so one cannot call another.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        jitted = jax.jit(
+            function, static_argnames=static_argnames, keep_unused=True, compiler_options=_COMPILER_OPTIONS
+        )
+        static = {at for at, name in enumerate(signature(function).parameters) if name in static_argnames}
+
+        @wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if _left_to_jax():
+                return jitted(*arguments, **keywords)
+            traced = jitted.trace(*arguments, **keywords)
+            slot = _slots.get(traced.jaxpr) or _slots.setdefault(traced.jaxpr, _Slot())
+            with slot.lock:
+                slot.program = slot.program or load_or_compile(traced.lower(), _COMPILER_OPTIONS)
+            return slot.program(
+                *(value for at, value in enumerate(arguments) if at not in static),
+                **{name: value for name, value in keywords.items() if name not in static_argnames},
+            )
+
+        return call
+
+    return decorate
 
 
 @contextmanager
