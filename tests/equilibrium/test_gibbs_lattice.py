@@ -92,6 +92,14 @@ def test_finds_wells_fourteen_prior_deviations_out(sine):
     assert_matches(result, queries, expected, 1e-6)
 
 
+def test_no_mass_is_lost_on_a_ridge_far_thinner_than_the_first_lattice():
+    x = np.linspace(0.9, 1.3, 8)  # On nearly equal inputs, neurons gather along the lines w·x + b = 0.
+    table = wl.Table(x, np.sin(16 * x))
+    result = wl.gibbs(table, amplitude_decay=2e-3, potential=lopsided, temperature=2e-4, tolerance=1e-4)
+    grid = np.mgrid[-3:8:0.008, -11:7:0.008].reshape(2, -1).T
+    assert result.density(grid).sum() * 0.008**2 == pytest.approx(1, abs=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_stated_error_covers_the_gap_to_a_tighter_solve(random_table, seed):
     table, (decay, hidden, temperature) = (

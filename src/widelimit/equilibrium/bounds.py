@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erf
 
-from widelimit.equilibrium.design import DesignMatrix
 from widelimit.equilibrium.dual import Dual, Tilt
 from widelimit.equilibrium.given import GivenField
+from widelimit.equilibrium.probes import bound, probes
 from widelimit.equilibrium.solution import GibbsSolution
-
-_FAR = 1e6
 
 
 class Bound(NamedTuple):
@@ -34,11 +32,9 @@ def _largest_field(dual: Dual, tilt: Tilt) -> float:
     if isinstance(dual, GivenField):
         return max(dual.largest, dual.decay * float(np.abs(tilt.amplitudes).max()))
     size = float(np.linalg.norm(dual.target))
-    if not dual.traits.bounded:
-        return np.inf if size else 0.0
-    sample = tilt.nodes[:, :: 1 + len(tilt.weights) // 256]
-    trials = np.hstack([sample, sample * _FAR, sample * -_FAR, sample * 0])
-    return size * DesignMatrix(dual.objective.form, dual.x, trials).largest()
+    # The nodes come first, since only the last probes are judged for growth.
+    z = np.hstack([tilt.nodes[:, :: 1 + len(tilt.weights) // 64], probes(len(tilt.nodes), 192)])
+    return size and size * bound(dual.design(z).dense())
 
 
 def gibbs_bounds(solution: GibbsSolution) -> dict[str, Bound]:

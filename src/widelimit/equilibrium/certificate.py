@@ -2,20 +2,17 @@
 
 from dataclasses import astuple, dataclass
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import TrainedNetwork, outputs
 from widelimit.equilibrium.design import double_precision
-from widelimit.equilibrium.finite import in_blocks, least_pull, loss_and_field, require_table, ridge
-from widelimit.equilibrium.objective import Decays, Form, Objective, Potential, as_network
-from widelimit.problem.data import Rule, Table
+from widelimit.equilibrium.finite import in_blocks, iterate_at, require_table
+from widelimit.equilibrium.objective import Objective, Potential, as_network
+from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.checks import input_rows
-from widelimit.runtime.compilation import compiled
 from widelimit.runtime.memory import require_memory
 
 
@@ -49,21 +46,6 @@ class Certificate:
         return float(np.max(astuple(self)))
 
 
-@compiled("form")
-def _sides(form: Form, rows: Rule, theta: Array, decays: Decays) -> tuple[Array, ...]:
-    """The field, the ridge amplitudes, the ridgelet transform of their residual, ∇V and its floor."""
-    best = jnp.concatenate([ridge(form, rows, theta[1:], decays.amplitude)[None], theta[1:]])
-    transform = -loss_and_field(form, rows, best)[1][0] / decays.amplitude
-    floor = least_pull(form, len(theta), decays._replace(amplitude=0.0))
-    return (
-        loss_and_field(form, rows, theta)[1],
-        best,
-        transform,
-        form.penalty_gradient(theta, decays)[1:],
-        floor,
-    )
-
-
 def _mismatch(left: Floats, right: Floats, floor: float) -> float:
     def size(values: Floats) -> float:
         return float(np.sqrt(np.mean(np.square(values))))
@@ -84,14 +66,13 @@ def certify(
 ) -> Certificate:
     """Measure how nearly any network is a stationary point of the objective of `stationary`.
 
+    `amplitude_decay`, `hidden_decay` and `potential` state that objective, as they do there.
+
     Args:
         network: A `TrainedNetwork`, or weights (width, parameters) with rows (a, w, b), for
             ŷ(x) = (1/width) Σ a·act(w·x + b). Negate b if your neuron is act(w·x − b).
         data: The table that it was trained on.
-        amplitude_decay: λ, above 0.
-        hidden_decay: κ in V(z) = κ|z|²/2, above 0.
         neuron: What bare weights mean; `Dense("tanh")` by default.
-        potential: Any V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
         x: Where to test the representer formula; by default at the table's rows.
 
     Returns:
@@ -106,19 +87,20 @@ def certify(
         32 * min(network.width, 2 * len(data.y)) * network.width, "The ridge solve", "use fewer rows"
     )
     with double_precision():
-        sides = _sides(objective.form, in_blocks(data.rule()), theta, objective.decays)
-    field, best, transform, pull, pull_floor = map(np.asarray, sides)
-
-    root = np.sqrt(data.weights / data.weights.mean())
+        rows = in_blocks(data.rule())
+        given, ridge = (
+            iterate_at(objective, rows, theta, projected=projected) for projected in (False, True)
+        )
+    field, transform, root = given.field, -ridge.field[0] / decay, np.sqrt(data.weights / data.weights.mean())
     residual, ridge_residual = (
-        root * (data.y - outputs(network.neuron, one, data.X)) for one in (theta, best)
+        root * (data.y - outputs(network.neuron, one.theta, data.X)) for one in (given, ridge)
     )
     represented = outputs(network.neuron, np.vstack([transform, theta[1:]]), queries)
     floor = 1e-3 * float(np.sqrt(np.mean((root * data.y) ** 2)))
     return Certificate(
         field=_mismatch(theta[0], -field[0] / decay, floor),
         ridgelet=_mismatch(theta[0], transform, floor),
-        criticality=_mismatch(field[0] * field[1:] / decay, pull, float(pull_floor)),
+        criticality=_mismatch(field[0] * field[1:] / decay, given.pull[1:], given.least_pull),
         residual=_mismatch(residual, ridge_residual, floor),
         representer=_mismatch(network.predict(queries), represented, floor),
         loss=_mismatch(np.mean(residual**2), np.mean(ridge_residual**2), floor**2),

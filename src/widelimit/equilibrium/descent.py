@@ -92,16 +92,9 @@ def gradient_flow(
 ) -> Descent:
     """Follow dθ/dt = −width·∇J to a stationary point. `stationary` finds one much faster.
 
+    The objective and the start are stated as for `stationary`, but the start's amplitudes matter here.
+
     Args:
-        data: The table.
-        amplitude_decay: λ, above 0.
-        hidden_decay: κ in V(z) = κ|z|²/2, above 0.
-        width: The number of neurons, drawn from the neuron's default law with this `seed`.
-        start: A network, or its weights (width, parameters), to start from instead. Rows are (a, w, b) of
-            a·act(w·x + b); negate b if yours is act(w·x − b).
-        seed: Chooses the initial weights.
-        neuron: `Dense("tanh")` by default. Its first parameter must be an amplitude.
-        potential: Any smooth V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
         duration: Stop at this time, stationary or not.
         tolerance: Without `duration`, stop once the net force on the neurons is this small, relative to
             the pull of the penalty alone.
@@ -123,18 +116,18 @@ def gradient_flow(
     with double_precision():
         rows = in_blocks(data.rule())
         for index, (time, weights) in enumerate(_steps(objective, data.rule(), theta, duration)):
-            at = iterate_at(objective.form, rows, weights, objective.decays)
+            at = iterate_at(objective, rows, weights)
             speed = np.linalg.norm(at.gradient) / np.sqrt(theta.shape[1])
-            record = time, weights.T.copy(), float(at.objective), float(at.penalty), speed
+            record = time, weights.T.copy(), at.objective, at.penalty, speed
             if index % stride == 0:
                 kept.append(record)
             if len(kept) % 2 and len(kept) * theta.nbytes > _MOST_KEPT_BYTES:
                 kept, stride = kept[::2], 2 * stride
-            if duration is None and (float(at.imbalance) <= tolerance or index >= _MOST_STEPS):
+            if duration is None and (at.imbalance <= tolerance or index >= _MOST_STEPS):
                 break
-    if duration is None and not float(at.imbalance) <= tolerance:
+    if duration is None and not at.imbalance <= tolerance:
         raise UnresolvedError(
-            f"At time {time:.3g} the net force was still {float(at.imbalance):.1e} of the penalty's pull; "
+            f"At time {time:.3g} the net force was still {at.imbalance:.1e} of the penalty's pull; "
             "pass a duration or a larger tolerance, or finish with stationary(start=...)."
         )
     if kept[-1] is not record:

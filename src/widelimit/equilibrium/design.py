@@ -6,15 +6,13 @@ outputs, it is also summed over the rows, and its nodes are too many to hold aga
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
 from widelimit.equilibrium.objective import Form, Objective
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.neurons import Dense, neuron_values
+from widelimit.problem.neurons import neuron_values
 from widelimit.runtime.arrays import Floats, bucket, chunks, pad
 from widelimit.runtime.compilation import compiled, precision
 
@@ -65,10 +63,6 @@ class DesignMatrix:
             np.multiply(values, 1.0 if scale is None else scale[rows, None], out=matrix[rows, nodes])
         return matrix
 
-    def largest(self) -> float:
-        """The largest |φ|."""
-        return max(float(np.abs(values).max()) for _, _, values in self._tiles())
-
     def over_rows(self, coefficients: Floats) -> Floats:
         """`coefficients @ φ`."""
         if self._stored is not None:
@@ -99,25 +93,3 @@ def potential_at(objective: Objective, z: Floats) -> Floats:
         where = z[:, (potentials > -np.inf).argmin()]
         raise ValueError(f"potential is not a number at z = {where}; it must be defined for every z.")
     return potentials
-
-
-class FieldTraits(NamedTuple):
-    """What a neuron φ, and so any field of it, is like as a function of z."""
-
-    bounded: bool
-    mirrored: bool  # φ at −z is φ at z, or minus it.
-
-
-@lru_cache(maxsize=64)
-def traits(form: Form, inputs: int) -> FieldTraits:
-    """Found by trying the neuron on parameters from 0.001 to a million in size."""
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(32, inputs))
-    z = rng.normal(size=(form.neuron.parameters(inputs) - 1, _TILE_NODES)) * np.logspace(-3, 6, _TILE_NODES)
-    values, mirror = (DesignMatrix(form, x, nodes).dense() for nodes in (z, -z))
-    bounded = np.abs(values).max() <= 1.5 * np.abs(values[:, : _TILE_NODES * 2 // 3]).max()
-    # Only for Dense do random inputs speak for all inputs.
-    mirrored = isinstance(form.neuron, Dense) and any(
-        np.allclose(mirror, sign * values, rtol=1e-13, atol=0) for sign in (1, -1)
-    )
-    return FieldTraits(bool(bounded), mirrored)

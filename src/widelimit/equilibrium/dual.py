@@ -14,8 +14,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from widelimit.equilibrium.design import DesignMatrix, FieldTraits, traits
+from widelimit.equilibrium.design import DesignMatrix
 from widelimit.equilibrium.objective import Form, Objective
+from widelimit.equilibrium.probes import FieldTraits, traits
 from widelimit.numerics.resampling import systematic_sample
 from widelimit.numerics.spectral import leading_modes
 from widelimit.problem.data import Rule
@@ -23,21 +24,20 @@ from widelimit.runtime.arrays import Floats
 from widelimit.runtime.errors import UnresolvedError
 
 # Up to this many rows Newton's method runs on all of them, and beyond it in a subspace.
-FEW_ROWS = 96
+_FEW_ROWS = 96
 _MOST_STEPS, _MOST_ENRICHMENTS = 300, 200
 TOO_COLD = "raise temperature, amplitude_decay or hidden_decay, or centre and scale the data"
 
 
 class Tilt(NamedTuple):
-    """A minimiser of the dual, and the measure that it puts on the nodes."""
+    """A residual, and the prior as its field reweights, or tilts, it on the nodes."""
 
     nodes: Floats  # (hidden parameters, nodes)
     weights: Floats  # They sum to 1.
     amplitudes: Floats  # −s/λ, the mean of a given z.
     residual: Floats  # u
-    log_partition: float
-    free_energy: float
-    factor: Floats | None = None  # The last Cholesky factor of β times the Hessian.
+    log_partition: float = 0.0
+    free_energy: float = 0.0
 
     @property
     def loss(self) -> float:
@@ -69,7 +69,6 @@ class Dual:
     x: Floats
     root: Floats  # √weight
     target: Floats  # √weight·y
-    decay: float
     temperature: float
 
     # The error, relative to `scale`, that a lattice may be left with at its size limit.
@@ -81,15 +80,13 @@ class Dual:
         """The dual on the rows of `rule` that have weight."""
         kept = rule.weights > 0
         root = np.sqrt(rule.weights[kept])
-        return cls(
-            objective,
-            rule.x[kept],
-            root,
-            root * rule.target[kept],
-            objective.amplitude_decay,
-            temperature,
-            **more,
-        )
+        target = root * rule.target[kept]
+        return cls(objective, rule.x[kept], root, target, temperature, **more)
+
+    @property
+    def decay(self) -> float:
+        """λ."""
+        return self.objective.amplitude_decay
 
     @property
     def gain(self) -> float:
@@ -124,14 +121,18 @@ class Dual:
         """What the field is like."""
         return traits(self.objective.form, self.objective.data.dim)
 
+    def design(self, z: Floats, *, reused: bool = False) -> DesignMatrix:
+        """φ at the rows and these nodes."""
+        return DesignMatrix(self.objective.form, self.x, z, reused=reused)
+
     def field_on(self, z: Floats) -> Callable[[Floats], Floats]:
         """The map from u to s at these nodes, for repeated use."""
-        design = DesignMatrix(self.objective.form, self.x, z, reused=True)
+        design = self.design(z, reused=True)
         return lambda residual: design.over_rows(-self.root * residual)
 
     def field(self, residual: Floats, z: Floats) -> Floats:
         """s at each node."""
-        return DesignMatrix(self.objective.form, self.x, z).over_rows(-self.root * residual)
+        return self.design(z).over_rows(-self.root * residual)
 
     def residual_of(self, expansion: Expansion) -> Floats:
         """u for the predictions of `expansion`."""
@@ -143,7 +144,7 @@ class Dual:
         # Light nodes are drawn more often than their mass deserves: they hold the rare directions.
         chance = np.sqrt(mass) / np.sqrt(mass).sum()
         picked, copies = np.unique(systematic_sample(chance, samples, 0.5), return_counts=True)
-        columns = DesignMatrix(self.objective.form, self.x, tilt.nodes[:, picked]).dense(self.root)
+        columns = self.design(tilt.nodes[:, picked]).dense(self.root)
         columns *= np.sqrt(mass[picked] * copies / (samples * chance[picked]))
         if len(columns) <= len(picked):
             values, vectors = leading_modes(columns @ columns.T)
@@ -151,34 +152,26 @@ class Dual:
         values, vectors = leading_modes(columns.T @ columns)
         return np.linalg.qr(columns @ vectors[:, values > least])[0].T
 
-    def minimise(
-        self,
-        z: Floats,
-        log_prior: Floats,
-        start: Floats,
-        tolerance: float,
-        stiff: Floats | None,
-        factor: Floats | None = None,
-    ) -> Tilt:
-        """The minimiser on nodes `z`, from the residual `start`, to a gradient of size `tolerance`.
+    def minimise(self, z: Floats, log_prior: Floats, start: Tilt, tolerance: float) -> Tilt:
+        """The minimiser on nodes `z`, to a gradient of size `tolerance`, from a `start` on any nodes.
 
-        With `stiff` directions, Newton's method runs in their span, and each round adds the part of the true
-        gradient that the span misses. Time and memory are then linear in the rows. Without them, the `factor`
-        of a nearby problem may spare the first Hessian.
+        With many rows, Newton's method runs in the span of the start's stiff directions, and each round adds
+        the part of the true gradient that the span misses. Time and memory are then linear in the rows.
         """
-        if stiff is None:
-            features = DesignMatrix(self.objective.form, self.x, z).dense(self.root)
-            return _Newton(self, z, log_prior, features, self.target).run(start, tolerance, factor)
-        design = DesignMatrix(self.objective.form, self.x, z, reused=True)
-        basis = _extended(_extended(stiff, self.target), start)
-        features, residual = design.over_rows(basis * self.root), start
+        residual = start.residual
+        if len(self.x) <= _FEW_ROWS:
+            features = self.design(z).dense(self.root)
+            return _Newton(self, z, log_prior, features, self.target).run(residual, tolerance)
+        design = self.design(z, reused=True)
+        basis = _extended(_extended(self.stiff_directions(start, 512, 1e-2), self.target), residual)
+        features = design.over_rows(basis * self.root)
         for _ in range(_MOST_ENRICHMENTS):
             newton = _Newton(self, z, log_prior, features, basis @ self.target)
             tilt = newton.run(basis @ residual, tolerance / 2)
             residual = tilt.residual @ basis
             gradient = residual - self.target + self.root * design.over_nodes(tilt.weights * tilt.amplitudes)
             if np.linalg.norm(gradient) <= tolerance:
-                return tilt._replace(residual=residual, factor=None)
+                return tilt._replace(residual=residual)
             basis = _extended(basis, gradient)
             features = np.vstack([features, design.over_rows(basis[len(features) :] * self.root)])
         raise UnresolvedError(f"The problem is too cold for Newton's method on this many rows; {TOO_COLD}.")
@@ -225,17 +218,17 @@ class _Newton:
             raise UnresolvedError(f"The problem is too cold to resolve in double precision; {TOO_COLD}.")
         return factor
 
-    def run(self, start: Floats, tolerance: float, factor: Floats | None = None) -> Tilt:
+    def run(self, start: Floats, tolerance: float) -> Tilt:
         """Newton steps, halved until D falls. A Hessian serves for as long as its steps work well."""
         dual, features = self._dual, self._features
         tilt = self._at(start, (start / dual.decay) @ features)
-        previous = np.inf
+        previous, factor = np.inf, None
         for _ in range(_MOST_STEPS):
             fitted = features @ (tilt.weights * tilt.amplitudes)
             gradient = tilt.residual - self._target + fitted
             size = float(gradient @ gradient) ** 0.5
             if size <= tolerance:
-                return tilt._replace(factor=factor)
+                return tilt
             if not size < np.inf:
                 break
             if factor is None or size > previous / 8:

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from widelimit.equilibrium.objective import Decays, Form
+from widelimit.equilibrium.objective import Decays, Form, Objective
 from widelimit.problem.data import Data, Rule, Table
-from widelimit.runtime.arrays import bucket
+from widelimit.runtime.arrays import Floats, bucket
 from widelimit.runtime.compilation import compiled
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 64, 512
@@ -52,7 +52,7 @@ def require_table(data: Data) -> Table:
     return data.one_target()
 
 
-def ridge(form: Form, rows: Rule, z: Array, decay: Array) -> Array:
+def _ridge(form: Form, rows: Rule, z: Array, decay: Array) -> Array:
     """The amplitudes that minimise J at these hidden parameters, from the smaller Gram matrix."""
     width = z.shape[1]
 
@@ -70,52 +70,41 @@ def ridge(form: Form, rows: Rule, z: Array, decay: Array) -> Array:
     return solve(scaled @ scaled.T, root * rows.target.ravel()) @ scaled
 
 
-def loss_and_field(form: Form, rows: Rule, theta: Array) -> tuple[Array, Array]:
-    """½E r², and the field s = −E[r·φ] stacked on its gradient at each neuron, where r = y − ŷ."""
-
-    def sums(x: Array, y: Array, weights: Array) -> tuple[Array, Array]:
-        features = form.unit(x, theta[1:])
-        residual = y - features.values() @ theta[0] / theta.shape[1]
-        return weights @ residual**2 / 2, -features.force(weights, residual)
-
-    return _sum_over_blocks(rows, sums)
-
-
 class Iterate(NamedTuple):
     """Weights (parameters, neurons), with what decides whether they are stationary."""
 
-    theta: Any
-    objective: Any
-    penalty: Any  # The part of `objective` that is not the loss.
-    gradient: Any  # Of width·J: minus the velocity of gradient flow.
-    imbalance: Any  # The size of `gradient` relative to the pull of the penalty.
+    theta: Floats
+    objective: float
+    penalty: float  # The part of `objective` that is not the loss.
+    field: Floats  # s = E[(ŷ − y)·φ] at each neuron, stacked on its gradient in z.
+    pull: Floats  # The penalty's gradient.
+    least_pull: float  # A floor under V's pull, so that a relative force means something where θ → 0.
+    gradient: Floats  # Of width·J: minus the velocity of gradient flow.
+    imbalance: float  # The size of `gradient` relative to that of `pull`.
 
 
-def least_pull(form: Form, size: int, decays: Decays) -> Array:
-    """A floor under the penalty's pull, so that a relative force still means something where θ → 0."""
-    return 1e-3 * jnp.linalg.norm(form.penalty_gradient(jnp.linspace(0.5, 1.0, size)[:, None], decays))
+@compiled("form", "projected")
+def _iterate(form: Form, projected: bool, rows: Rule, theta: Array, decays: Decays) -> tuple[Array, ...]:
+    size, width = theta.shape
+    if projected:
+        theta = theta.at[0].set(_ridge(form, rows, theta[1:], decays.amplitude))
 
+    def sums(x: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+        features = form.unit(x, theta[1:])
+        residual = y - features.values() @ theta[0] / width
+        return weights @ residual**2 / 2, -features.force(weights, residual)
 
-def _iterate(form: Form, rows: Rule, theta: Array, decays: Decays) -> Iterate:
-    loss, field = loss_and_field(form, rows, theta)
-    pull = form.penalty_gradient(theta, decays)
+    loss, field = _sum_over_blocks(rows, sums)
+    penalty, pull = form.penalty(theta, decays).mean(), form.penalty_gradient(theta, decays)
     gradient = pull + jnp.concatenate([field[:1], theta[0] * field[1:]])
-    floor = least_pull(form, len(theta), decays) * theta.shape[1] ** 0.5
-    imbalance = jnp.linalg.norm(gradient) / (jnp.linalg.norm(pull) + floor)
-    penalty = form.penalty(theta, decays).mean()
-    return Iterate(theta, loss + penalty, penalty, gradient, imbalance)
+    least = 1e-3 * form.penalty_gradient(jnp.linspace(0.5, 1.0, size)[:, None], decays)
+    imbalance = jnp.linalg.norm(gradient) / (jnp.linalg.norm(pull) + jnp.linalg.norm(least) * width**0.5)
+    return theta, loss + penalty, penalty, field, pull, jnp.linalg.norm(least[1:]), gradient, imbalance
 
 
-@compiled("form")
-def iterate_at(form: Form, rows: Rule, theta: Array, decays: Decays) -> Iterate:
-    """These weights, with their objective and its gradient."""
-    return _iterate(form, rows, theta, decays)
-
-
-@compiled("form")
-def projected_iterate(form: Form, rows: Rule, z: Array, decays: Decays) -> Iterate:
-    """The same for these hidden parameters, with their best amplitudes."""
-    return _iterate(form, rows, jnp.concatenate([ridge(form, rows, z, decays.amplitude)[None], z]), decays)
+def iterate_at(objective: Objective, rows: Rule, theta: Floats, *, projected: bool = False) -> Iterate:
+    """These weights with their objective and forces; if `projected`, with the best amplitudes instead."""
+    return Iterate._make(map(np.asarray, _iterate(objective.form, projected, rows, theta, objective.decays)))
 
 
 @compiled("form")

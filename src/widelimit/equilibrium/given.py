@@ -7,13 +7,14 @@ many hidden parameters by sequential Monte Carlo, which needs no derivative of s
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widelimit.equilibrium.design import FieldTraits, potential_at
+from widelimit.equilibrium.design import potential_at
 from widelimit.equilibrium.dual import TOO_COLD, Dual, Expansion, Tilt
+from widelimit.equilibrium.probes import FieldTraits, bound, prior_reach, probes
 from widelimit.equilibrium.solution import GibbsSolution
 from widelimit.numerics.resampling import log_sum_exp
 from widelimit.numerics.tempering import tempered_sample
@@ -22,8 +23,7 @@ from widelimit.runtime.errors import UnresolvedError
 
 Field = Callable[[Floats], ArrayLike]
 
-_POINTS_PER_CALL = 2**14
-_RADII, _PROBES = np.logspace(-4, 6, 41), 128
+_POINTS_PER_CALL = 2**14  # This bounds the memory that the user's function may take.
 _REPLICATES, _PARTICLES, _MOST_PARTICLES = 8, 512, 8192
 
 
@@ -54,19 +54,14 @@ class GivenField(Dual):
         values = self.field(None, z)
         return lambda residual: values
 
-    def probes(self) -> Floats:
-        """Normal draws of each of `_RADII` as deviation, of shape (hidden parameters, radii × draws)."""
-        draws = np.random.default_rng(0).standard_normal((self.objective.hidden_size, len(_RADII), _PROBES))
-        return (draws * _RADII[:, None]).reshape(len(draws), -1)
-
     @cached_property
     def largest(self) -> float:
         """The largest |s| seen, from very near the origin to very far from it."""
         with np.errstate(all="ignore"):
-            sizes = np.abs(self.field(None, self.probes())).reshape(len(_RADII), -1)
-        if sizes.max() > 1.5 * sizes[_RADII <= 1e3].max():
-            raise ValueError(f"field must be bounded, but it grows to {sizes.max():.3g} far from the origin.")
-        return float(sizes.max())
+            values = self.field(None, probes(self.objective.hidden_size, 8192))
+        if (largest := bound(values)) == np.inf:
+            raise ValueError(f"field must be bounded, but it grows to {abs(values).max():.3g} far out.")
+        return largest
 
     @property
     def traits(self) -> FieldTraits:
@@ -77,80 +72,55 @@ class GivenField(Dual):
         """The size of y, or of the mean amplitudes if that is more."""
         return max(super().scale, self.largest / self.decay)
 
-    def minimise(self, z: Floats, log_prior: Floats, *_: Any, **__: Any) -> Tilt:
+    def minimise(self, z: Floats, log_prior: Floats, *_: object, **__: object) -> Tilt:
+        """ρ_s on these nodes, with its free energy: β·KL(ρ_s ‖ prior) is E s²/λ − β log Z."""
         field = self.field(None, z)
         log_weights = log_prior + self.gain * field**2
         log_partition = log_sum_exp(log_weights)
-        return self.measure(z, np.exp(log_weights - log_partition), field, log_partition)
-
-    def measure(self, z: Floats, weights: Floats, field: Floats, log_partition: float) -> Tilt:
-        """ρ_s on weighted nodes of ν[s], with its free energy: β·KL(ρ_s ‖ prior) is E s²/λ − β log Z."""
-        amplitudes = -field / self.decay
+        weights, amplitudes = np.exp(log_weights - log_partition), -field / self.decay
         residual = self.residual_of(Expansion(z, weights * amplitudes))
         entropy = weights @ field**2 / self.decay - self.temperature * log_partition
         return Tilt(z, weights, amplitudes, residual, log_partition, float(residual @ residual / 2 + entropy))
 
 
-def _wide_deviation(given: GivenField) -> float:
-    """A normal law this wide covers every z where the tilt can outweigh the potential."""
-    energies = np.median(potential_at(given.objective, given.probes()).reshape(len(_RADII), -1), axis=1)
-    rise = (energies - np.minimum.accumulate(energies)) / given.temperature
-    beyond = rise >= given.gain * given.largest**2 + given.objective.hidden_size
-    if not beyond.any():
-        raise ValueError("potential must be confining, but it does not grow in every direction of z.")
-    return float(_RADII[beyond.argmax()])
-
-
-def _replicate(given: GivenField, count: int, rng: np.random.Generator) -> tuple[Tilt, float]:
-    """One independent sample of ρ_s, and its estimate of log ∫exp(−V/β)."""
+def _draws(given: GivenField, count: int, rng: np.random.Generator) -> tuple[Floats, Floats, float]:
+    """A sample of ν[s], each point's share of the prior in logarithms, and log ∫exp(−V/β)."""
+    size = given.objective.hidden_size
 
     def log_prior(z: Floats) -> Floats:
         return -potential_at(given.objective, z) / given.temperature
 
-    sample = partial(
-        tempered_sample, deviation=_wide_deviation(given), shape=(given.objective.hidden_size, count), rng=rng
-    )
+    # A normal law this wide covers every z where the field can outweigh the potential.
+    reach = prior_reach(given.objective, given.largest**2 / (2 * given.decay) + size * given.temperature)
+    sample = partial(tempered_sample, deviation=reach.max() / size**0.5, shape=(size, count), rng=rng)
     z, log_mass = sample(lambda z: log_prior(z) + given.gain * given.field(None, z) ** 2)
-    log_prior_mass = sample(log_prior)[1] if given.log_prior_mass is None else given.log_prior_mass
-    tilt = given.measure(z, np.full(count, 1 / count), given.field(None, z), log_mass - log_prior_mass)
-    return tilt, log_prior_mass
+    log_total = sample(log_prior)[1] if given.log_prior_mass is None else given.log_prior_mass
+    return z, log_mass - log_total - np.log(count) - given.gain * given.field(None, z) ** 2, log_total
 
 
 def sample_given_field(given: GivenField, tolerance: float, rng: np.random.Generator) -> GibbsSolution:
     """ρ_s, to `tolerance` relative to the scale of y or of the amplitudes."""
     count = _PARTICLES
     while True:
-        tilts, log_prior_masses = zip(
-            *(_replicate(given, count, one) for one in rng.spawn(_REPLICATES)), strict=True
+        nodes, shares, totals = zip(
+            *(_draws(given, count, one) for one in rng.spawn(_REPLICATES)), strict=True
         )
-        z = np.hstack([one.nodes for one in tilts])
-        log_partitions = np.array([one.log_partition for one in tilts])
-        # A replicate that missed a well has less mass, so weighing them by mass shows a bias that they share.
-        field, by_mass = given.field(None, z), np.exp(log_partitions - log_sum_exp(log_partitions))
-        tilt, other = (
-            given.measure(z, np.repeat(shares / count, count), field, max(shares @ log_partitions, 0.0))
-            for shares in (np.full(_REPLICATES, 1 / _REPLICATES), by_mass)
-        )
+        tilts = list(map(given.minimise, nodes, shares))
+        tilt = given.minimise(np.hstack(nodes), np.hstack(shares) - np.log(_REPLICATES))
+        # That pools the replicates by their mass. If some missed a well, it differs from their plain mean.
+        even = Expansion(tilt.nodes, np.hstack([one.weights * one.amplitudes for one in tilts]) / _REPLICATES)
         scatter = np.var([one.residual for one in tilts], axis=0, ddof=1).sum() / _REPLICATES
-        error = float(np.sqrt(scatter + np.sum((other.residual - tilt.residual) ** 2)))
-        excess = error / (tolerance * given.scale)
-        if excess <= 1:
+        error = float(np.sqrt(scatter + np.sum((given.residual_of(even) - tilt.residual) ** 2)))
+        if (excess := error / (tolerance * given.scale)) <= 1:
             break
         if count * max(excess, 2) > _MOST_PARTICLES:
             raise UnresolvedError(
-                f"{len(field):,} particles still leave a relative error of {error / given.scale:.2g}, and "
-                f"tolerance={tolerance:g} is out of reach; {TOO_COLD}."
+                f"{len(tilt.weights):,} particles still leave a relative error of {error / given.scale:.2g}, "
+                f"and tolerance={tolerance:g} is out of reach; {TOO_COLD}."
             )
         count *= 2
-    energies = [[one.free_energy, given.temperature * one.log_partition] for one in tilts]
-    energy_error = np.linalg.norm(np.std(energies, axis=0, ddof=1)) / np.sqrt(_REPLICATES)
-    return GibbsSolution(
-        dual=given,
-        tilt=tilt,
-        mirrored=False,
-        log_prior_mass=float(np.mean(log_prior_masses)),
-        error=error,
-        free_energy_error=float(np.hypot(energy_error, other.free_energy - tilt.free_energy)),
-        others=(Expansion.of(other),),
-        replicates=tuple(map(Expansion.of, tilts)),
-    )
+    energies = np.array([[one.free_energy, given.temperature * one.log_partition] for one in (tilt, *tilts)])
+    gaps = energies[1:] - energies[0]
+    energy_error = np.sqrt(np.sum(gaps.var(axis=0, ddof=1) / _REPLICATES + gaps.mean(axis=0) ** 2))
+    tilt, replicates = tilt._replace(log_partition=max(tilt.log_partition, 0.0)), map(Expansion.of, tilts)
+    return GibbsSolution(given, tilt, np.mean(totals), error, energy_error, (even,), tuple(replicates))

@@ -193,21 +193,16 @@ def langevin(
     Each step adds the mean of two successive normals, the scheme of Leimkuhler and Matthews. It costs no
     more than Euler's, and has no bias from the step where J is quadratic.
 
+    The penalties, `neuron`, `start` and `seed` are as for `stationary`, but a start's amplitudes matter.
+
     Args:
         data: A `Table`, or a `Population`, for which a fixed rule of up to 1,024 points stands.
         x: Where to record predictions, of shape (queries, inputs).
-        amplitude_decay: λ, above 0.
-        hidden_decay: κ in V(z) = κ|z|²/2, above 0.
         temperature: β, above 0.
         step_size: The time step.
         steps: The number of steps; at least 16 records.
         width: The number of neurons. They start from the prior; with a `potential`, z starts from N(0, I).
-        start: A network, or its weights (width, parameters), to start from instead. Rows are (a, w, b) of
-            a·act(w·x + b); negate b if yours is act(w·x − b).
         record_every: The number of steps between records.
-        seed: Chooses the initial weights and the noise.
-        neuron: `Dense("tanh")` by default. Its first parameter must be an amplitude.
-        potential: Any V, as a JAX function of one vector z = (w, b), in place of `hidden_decay`.
 
     Returns:
         The last network, and the predictions along the way with their mean, covariance and error.

@@ -92,12 +92,10 @@ class Gibbs:
         It equals `field` for the minimiser, and for no other bounded field.
         """
         dual, hidden = self._solution.dual, self._hidden(z)
-        gram = self._products(dual.x, dual.x, self._solution.tilt.weights) * np.outer(dual.root, dual.root)
+        gram = self.kernel(dual.x) * np.outer(dual.root, dual.root)
         with double_precision():
             alpha = cho_solve(cho_factor(gram + dual.decay * np.eye(len(gram))), dual.target)
-            return DesignMatrix(dual.objective.form, dual.x, hidden).over_rows(
-                -dual.decay * dual.root * alpha
-            )
+            return dual.design(hidden).over_rows(-dual.decay * dual.root * alpha)
 
     def amplitude_law(self, z: ArrayLike) -> tuple[Floats, float]:
         """The mean −s*(z)/λ, which is the ridgelet transform of y, and the variance β/λ of a given z."""
@@ -156,20 +154,6 @@ class Gibbs:
         with double_precision():
             return gibbs_bounds(self._solution)
 
-    def _products(self, x: Floats, other: Floats, masses: Floats) -> Floats:
-        """Σ over nodes of mass·φ(x)·φ(other)."""
-        require_memory(
-            32 * len(x) * len(other), f"A matrix of {len(x):,} by {len(other):,} inputs", "use fewer"
-        )
-        form, nodes = self._solution.dual.objective.form, self._solution.tilt.nodes
-        total = np.zeros((len(x), len(other)))
-        with double_precision():
-            for part in chunks(len(masses), _NODES_PER_CHUNK):
-                left = DesignMatrix(form, x, nodes[:, part]).dense()
-                right = left if other is x else DesignMatrix(form, other, nodes[:, part]).dense()
-                total += (left * masses[part]) @ right.T
-        return total
-
     def kernel(self, x: ArrayLike, other: ArrayLike | None = None) -> Floats:
         """The learnt kernel ∫ φ_z(x)·φ_z(x') dν*, between the rows of `x` and those of `other`, or of `x`.
 
@@ -177,7 +161,15 @@ class Gibbs:
         """
         queries = self._inputs(x)
         others = queries if other is None else self._inputs(other, "other")
-        return self._products(queries, others, self._solution.tilt.weights)
+        form, tilt = self._solution.dual.objective.form, self._solution.tilt
+        require_memory(32 * len(queries) * len(others), "The kernel", "use fewer inputs")
+        total = np.zeros((len(queries), len(others)))
+        with double_precision():
+            for part in chunks(len(tilt.weights), _NODES_PER_CHUNK):
+                left = DesignMatrix(form, queries, tilt.nodes[:, part]).dense()
+                right = left if other is None else DesignMatrix(form, others, tilt.nodes[:, part]).dense()
+                total += (left * tilt.weights[part]) @ right.T
+        return total
 
     def covariance(self, x: ArrayLike, *, width: int) -> Floats:
         """The covariance of ŷ, of shape (queries, queries), in the equilibrium of a network of this width.
@@ -189,33 +181,25 @@ class Gibbs:
         dual, tilt = self._solution.dual, self._solution.tilt
         if isinstance(dual, GivenField):
             raise ValueError("Networks fluctuate round the minimiser only; call gibbs without field.")
-        masses = dual.square_masses(tilt)
-        mean, form = self.predict(queries), dual.objective.form
-        own = self._products(queries, queries, masses) - np.outer(mean, mean)
-        basis, fitted, factor = self._feedback
-        cross = -np.outer(fitted, mean)
-        with double_precision():
-            for part in chunks(len(masses), _NODES_PER_CHUNK):
-                rows = DesignMatrix(form, dual.x, tilt.nodes[:, part]).over_rows(basis) * masses[part]
-                cross += DesignMatrix(form, queries, tilt.nodes[:, part]).over_nodes(rows.T).T
-            covariance = own - cross.T @ cho_solve((factor, True), cross)
-        return (covariance + covariance.T) / (2 * width)
-
-    @cached_property
-    def _feedback(self) -> tuple[Floats, Floats, Floats]:
-        """Weighted directions in the rows; the mean of a·φ along them; the Cholesky factor of C + β there."""
-        dual, tilt = self._solution.dual, self._solution.tilt
-        coefficients, masses = Expansion.of(tilt).coefficients, dual.square_masses(tilt)
+        require_memory(32 * len(queries) ** 2, "The covariance", "use fewer queries")
+        coefficients, deviations = Expansion.of(tilt).coefficients, np.sqrt(dual.square_masses(tilt))
         with double_precision():
             exact = len(dual.x) <= _EXACT_ROWS
             basis = (np.eye(len(dual.x)) if exact else dual.stiff_directions(tilt, 2048, 1e-6)) * dual.root
-            fitted, gram = np.zeros(len(basis)), dual.temperature * np.eye(len(basis))
-            for part in chunks(len(tilt.weights), _NODES_PER_CHUNK):
-                rows = DesignMatrix(dual.objective.form, dual.x, tilt.nodes[:, part]).over_rows(basis)
-                fitted += rows @ coefficients[part]
-                rows *= np.sqrt(masses[part])
-                gram += rows @ rows.T
-            return basis, fitted, cho_factor(gram - np.outer(fitted, fitted), lower=True)[0]
+            # C of the directions in the rows and the queries together, from the moments of a·φ.
+            size = len(basis)
+            mean, joint = np.zeros(size + len(queries)), np.zeros((size + len(queries),) * 2)
+            for part in chunks(len(deviations), _NODES_PER_CHUNK):
+                z = tilt.nodes[:, part]
+                asked = DesignMatrix(dual.objective.form, queries, z).dense()
+                values = np.vstack([dual.design(z).over_rows(basis), asked])
+                mean += values @ coefficients[part]
+                values *= deviations[part]
+                joint += values @ values.T
+            joint -= np.outer(mean, mean)
+            factor = cho_factor(joint[:size, :size] + dual.temperature * np.eye(size))
+            covariance = joint[size:, size:] - joint[size:, :size] @ cho_solve(factor, joint[:size, size:])
+        return (covariance + covariance.T) / (2 * width)
 
     def sample(self, width: int, *, seed: int = 0) -> TrainedNetwork:
         """A network of independent neurons a·act(w·x + b) from ρ*, with (w, b) drawn from `nodes`.

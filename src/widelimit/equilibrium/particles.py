@@ -136,7 +136,6 @@ def solve_with_particles(
     return GibbsSolution(
         dual=dual,
         tilt=tilt._replace(free_energy=energy, log_partition=log_partition),
-        mirrored=False,
         log_prior_mass=dual.log_prior_mass,
         error=error,
         free_energy_error=float(np.hypot(scatter, lag)),

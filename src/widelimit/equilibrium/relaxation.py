@@ -9,7 +9,7 @@ dual, shows how much that matters to the predictions.
 import numpy as np
 
 from widelimit.equilibrium.design import potential_at
-from widelimit.equilibrium.dual import FEW_ROWS, Dual, Tilt
+from widelimit.equilibrium.dual import Dual, Tilt
 from widelimit.runtime.arrays import Floats
 
 _PROBES = 2048
@@ -20,11 +20,9 @@ _THERMAL_SPREAD = 1.0
 
 def solve_on_draws(dual: Dual, z: Floats, residual: Floats, log_weights: Floats, tolerance: float) -> Tilt:
     """The minimiser of the dual on nodes `z`, which have these weights under the field of `residual`."""
-    field, stiff = dual.field(residual, z), None
-    if len(dual.x) > FEW_ROWS:
-        even = np.full(z.shape[1], 1 / z.shape[1])
-        stiff = dual.stiff_directions(Tilt(z, even, -field / dual.decay, residual, 0.0, 0.0), 384, 0.03)
-    return dual.minimise(z, log_weights - dual.gain * field**2, residual, tolerance * dual.scale, stiff)
+    field = dual.field(residual, z)
+    start = Tilt(z, np.full(len(field), 1 / len(field)), -field / dual.decay, residual)
+    return dual.minimise(z, log_weights - dual.gain * field**2, start, tolerance * dual.scale)
 
 
 def _probes(z: Floats) -> Floats:

@@ -10,9 +10,9 @@ class GibbsSolution(NamedTuple):
 
     dual: Dual
     tilt: Tilt
-    mirrored: bool  # Each node stands for z and −z, with half its weight at each.
     log_prior_mass: float | None  # log ∫exp(−V/β), where it is known.
     error: float
     free_energy_error: float
-    others: tuple[Expansion, ...]  # Rougher solutions, whose gaps to this one count as its error.
-    replicates: tuple[Expansion, ...]  # Independent solutions, of which `tilt` is the mean.
+    others: tuple[Expansion, ...] = ()  # Rougher solutions, whose gaps to this one count as its error.
+    replicates: tuple[Expansion, ...] = ()  # Independent solutions, of which `tilt` is the mean.
+    mirrored: bool = False  # Each node stands for z and −z, with half its weight at each.

@@ -1,13 +1,14 @@
 """Stationary points of the finite-width objective, by variable projection and Newton's method."""
 
-import jax
+from contextlib import suppress
+
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from scipy.optimize import minimize
 
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.design import double_precision
-from widelimit.equilibrium.finite import Iterate, hessian, in_blocks, projected_iterate, require_table
+from widelimit.equilibrium.finite import Iterate, hessian, in_blocks, iterate_at, require_table
 from widelimit.equilibrium.objective import Objective, Potential, starting_point
 from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron
@@ -21,7 +22,6 @@ from widelimit.runtime.memory import require_memory
 _HANDOVERS = (1e-3, 1e-4, 1e-5, 1e-6)
 _MOST_QUASI_NEWTON_STEPS = 20_000
 _MOST_FACTORISATIONS = 30
-_MEMORY = 20
 
 
 def stationary(
@@ -80,7 +80,7 @@ def stationary(
         require_memory(32 * theta.size**2, "Newton's method", "reduce width, or pass tolerance=1e-3")
     require_memory(32 * side * theta.shape[1], "The ridge solve", "reduce width")
     with double_precision():
-        search = _VariableProjection(objective, in_blocks(data.rule()), theta[1:])
+        search = _VariableProjection(objective, in_blocks(data.rule()), theta)
         if steps is not None:
             search.descend(tolerance, whole_number("steps", steps, least=0))
             return objective.network(search.best.theta)
@@ -99,9 +99,9 @@ def stationary(
 class _VariableProjection:
     """Minimises J over the hidden parameters, with the amplitudes always at their optimum."""
 
-    def __init__(self, objective: Objective, rows: Rule, z: Floats) -> None:
-        self._form, self._decays, self._rows = objective.form, jax.device_put(objective.decays), rows
-        self.best = self._at(z)
+    def __init__(self, objective: Objective, rows: Rule, theta: Floats) -> None:
+        self._objective, self._rows = objective, rows
+        self.best = self._at(theta[1:])
         if not np.isfinite(self.best.imbalance):
             raise UnresolvedError(
                 "The objective or its gradient is not finite at the start; scale the inputs and targets to "
@@ -109,7 +109,7 @@ class _VariableProjection:
             )
 
     def _at(self, z: Floats) -> Iterate:
-        return Iterate(*map(np.asarray, projected_iterate(self._form, self._rows, z, self._decays)))
+        return iterate_at(self._objective, self._rows, np.vstack([z[:1], z]), projected=True)
 
     def descend(self, tolerance: float, steps: int) -> None:
         """L-BFGS, until the imbalance is within `tolerance`."""
@@ -133,39 +133,32 @@ class _VariableProjection:
             method="L-BFGS-B",
             jac=True,
             callback=stop_if_balanced,
-            options={"maxiter": steps, "maxfun": 20 + 2 * steps, "maxcor": _MEMORY, "ftol": 0, "gtol": 0},
+            options={"maxiter": steps, "maxfun": 20 + 2 * steps, "maxcor": 20, "ftol": 0, "gtol": 0},
         )
 
     def polish(self, tolerance: float) -> None:
-        """Damped Newton steps. A factorisation serves for as long as its steps cut the force fast."""
-        least_damping = 1e-4 * float(min(self._decays))
-        damping, curvature = 0.0, None
+        """Newton steps, damped whenever one fails. A Hessian serves while its steps cut the force fast."""
+        form, decays = self._objective.form, self._objective.decays
+        damping, least_damping = 0.0, 1e-4 * min(decays)
         for _ in range(_MOST_FACTORISATIONS):
-            if self.best.imbalance <= tolerance:
+            if (first := self.best).imbalance <= tolerance:
                 return
-            if curvature is None:
-                curvature = np.asarray(hessian(self._form, self._rows, self.best.theta, self._decays))
-            if self._follow(curvature, damping):
-                damping, curvature = damping / 4 * (damping > least_damping), None
-            else:
-                damping = max(8 * damping, least_damping)
+            curvature = np.array(hessian(form, self._rows, first.theta, decays))
+            curvature.flat[:: len(curvature) + 1] += damping
+            with suppress(LinAlgError):  # It is not positive definite without more damping.
+                factor = cho_factor(curvature.T, lower=True, overwrite_a=True, check_finite=False)
+                while self._newton_step(factor):
+                    pass
+            failed = self.best is first
+            damping = max(8 * damping, least_damping) if failed else damping / 4 * (damping > least_damping)
 
-    def _follow(self, curvature: Floats, damping: float) -> bool:
-        """Step with this Hessian while that pays, and say whether any step was taken."""
-        damped = curvature.copy()
-        damped.flat[:: len(damped) + 1] += damping
-        try:
-            factor = cho_factor(damped.T, lower=True, overwrite_a=True, check_finite=False)
-        except LinAlgError:
-            return False
-        first = self.best
-        while True:
-            last = self.best
-            step = cho_solve(factor, last.gradient.ravel(), check_finite=False).reshape(last.theta.shape)
-            trial = self._at(last.theta[1:] - step[1:])
-            # Close to the end, J changes by less than its rounding, and only the force tells.
-            level = trial.objective <= last.objective * (1 + 1e-12 * np.sign(last.objective))
-            if trial.objective < last.objective or (level and trial.imbalance < last.imbalance):
-                self.best = trial
-            if not self.best.imbalance < 0.7 * last.imbalance:
-                return self.best is not first
+    def _newton_step(self, factor: tuple[Floats, bool]) -> bool:
+        """Take the step if it is better, and say whether it cut the force fast."""
+        last = self.best
+        step = cho_solve(factor, last.gradient.ravel(), check_finite=False).reshape(last.theta.shape)
+        trial = self._at(last.theta[1:] - step[1:])
+        # Close to the end, J changes by less than its rounding, and only the force tells.
+        level = trial.objective <= last.objective + 1e-12 * abs(last.objective)
+        if trial.objective < last.objective or (level and trial.imbalance < last.imbalance):
+            self.best = trial
+        return self.best.imbalance < 0.7 * last.imbalance
