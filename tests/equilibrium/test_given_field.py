@@ -33,11 +33,14 @@ def test_marginal_mean_amplitude_and_prediction_of_a_smooth_field(sine, phi):
     np.testing.assert_allclose(result.predict(sine.X), prediction, atol=1e-6)
     energy = np.mean((prediction - sine.y) ** 2) / 2 + 0.1 * np.sum(joint * (tilt - log_partition))
     assert result.free_energy == pytest.approx(energy, abs=1e-6)
+    largest_ratio = np.abs(
+        GAIN * wave(result.nodes) ** 2 - log_partition
+    ).max()  # It is taken over the nodes.
     expected = {
         "mean_absolute_amplitude": (marginal @ foldnorm.mean(np.abs(means)), 3 + np.sqrt(2 / np.pi)),
         "mean_square_amplitude": (joint.sum(axis=0) @ a**2, 9 + 1),
         "log_partition": (log_partition, GAIN * 0.09),
-        "largest_log_density_ratio": (np.abs(result.log_density_ratio(z)).max(), GAIN * 0.09),
+        "largest_log_density_ratio": (largest_ratio, GAIN * 0.09),
     }
     assert result.bounds.keys() == expected.keys()
     for name, (value, limit) in expected.items():

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erf
 
-from widelimit.equilibrium.dual import Dual, Tilt
+from widelimit.equilibrium.dual import Dual, GibbsSolution, Tilt
 from widelimit.equilibrium.given import GivenField
 from widelimit.equilibrium.probes import bound, probes
-from widelimit.equilibrium.solution import GibbsSolution
 
 
 class Bound(NamedTuple):

@@ -79,8 +79,8 @@ def certify(
         The relative residual of each identity. `worst` is near rounding level at a stationary point.
     """
     data = require_table(data)
-    network = as_network(network, neuron, data.dim)
-    objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)
+    objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential, network)
+    network = as_network(network, objective.form.neuron, data.dim)
     queries = data.X if x is None else input_rows("x", x, data.dim, data.columns)
     theta, decay = np.ascontiguousarray(network.weights.T), objective.amplitude_decay
     require_memory(

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from jax import Array
 
 from widelimit.dynamics.flow import integrate_flow
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import in_blocks, iterate_at, require_table
-from widelimit.equilibrium.objective import Objective, Potential, starting_point
+from widelimit.equilibrium.objective import Objective, Potential
 from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
@@ -52,24 +52,19 @@ class Descent:
         return f"Descent(time={self.times[-1]:.4g}, objective={self.objectives[-1]:.4g})"
 
 
-@dataclass(frozen=True)
-class _HiddenPenalty:
-    """V as a function of a whole neuron. Equal potentials give equal penalties, which share a program."""
-
-    potential: Potential
-
-    def __call__(self, theta: Array) -> Array:
-        return self.potential(theta[1:])
+@lru_cache(maxsize=64)  # So that equal potentials give one function, and share a program.
+def _of_whole_neuron(potential: Potential) -> Potential:
+    return lambda theta: potential(theta[1:])
 
 
 def _steps(
     objective: Objective, rule: Rule, theta: Floats, duration: float | None
 ) -> Iterator[tuple[float, Floats]]:
-    """The time and the weights at the start and after each step, to `duration` or for as long as is sane."""
+    """The time and the weights at the start and after each step, to `duration` or through `_MOST_LEGS`."""
     yield 0.0, theta
     neuron, quadratic = objective.form.neuron, objective.quadratic
     decays = np.repeat([objective.amplitude_decay, objective.hidden_decay * quadratic], [1, len(theta) - 1])
-    penalty = None if quadratic else _HiddenPenalty(objective.form.potential)
+    penalty = None if quadratic else _of_whole_neuron(objective.form.potential)
     leg = _LEG / min(objective.decays) if duration is None else duration
     for index in range(_MOST_LEGS if duration is None else 1):
         path = integrate_flow(neuron, rule, theta, decays, leg, _STEP_ERROR, penalty=penalty)
@@ -106,9 +101,8 @@ def gradient_flow(
         UnresolvedError: The flow is too slow to reach `tolerance`.
     """
     data = require_table(data)
-    objective, theta = starting_point(
-        data, width, start, seed, neuron, amplitude_decay, hidden_decay, potential
-    )
+    objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential, start)
+    theta = objective.start(width, start, seed)
     require_smooth(objective.form.neuron, data.dim)
     tolerance = real_number("tolerance", tolerance, positive=True)
     duration = None if duration is None else real_number("duration", duration)

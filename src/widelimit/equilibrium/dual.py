@@ -177,6 +177,19 @@ class Dual:
         raise UnresolvedError(f"The problem is too cold for Newton's method on this many rows; {TOO_COLD}.")
 
 
+class GibbsSolution(NamedTuple):
+    """A solution, with what its error is judged from."""
+
+    dual: Dual
+    tilt: Tilt
+    log_prior_mass: float | None  # log ∫exp(−V/β), where it is known.
+    error: float
+    free_energy_error: float
+    others: tuple[Expansion, ...] = ()  # Rougher solutions, whose gaps to this one count as its error.
+    replicates: tuple[Expansion, ...] = ()  # Independent solutions, of which `tilt` is the mean.
+    mirrored: bool = False  # Each node stands for z and −z, with half its weight at each.
+
+
 def _extended(basis: Floats, vector: Floats) -> Floats:
     """Orthonormal rows `basis`, with one more if `vector` is outside their span."""
     rest = vector

@@ -21,7 +21,7 @@ from widelimit.runtime.compilation import compiled
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 64, 512
 
 
-def in_blocks(rule: Rule, dtype: type[np.floating[Any]] = np.float64) -> Rule:
+def in_blocks(rule: Rule, dtype: type[np.floating] = np.float64) -> Rule:
     """`rule` on the device, with arrays (blocks, rows of a block, ...). Call it inside `precision(dtype)`."""
     rows = bucket(len(rule.x))
     block = rows if rows <= 2 * _SMALLEST_BLOCK else int(np.clip(rows // 8, _SMALLEST_BLOCK, _LARGEST_BLOCK))
@@ -52,7 +52,7 @@ def require_table(data: Data) -> Table:
     return data.one_target()
 
 
-def _ridge(form: Form, rows: Rule, z: Array, decay: Array) -> Array:
+def _ridge(form: Form, rows: Rule, z: Array, decay: float) -> Array:
     """The amplitudes that minimise J at these hidden parameters, from the smaller Gram matrix."""
     width = z.shape[1]
 

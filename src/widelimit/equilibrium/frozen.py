@@ -9,7 +9,7 @@ from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.bounds import Bound
 from widelimit.equilibrium.design import DesignMatrix, double_precision
 from widelimit.equilibrium.finite import require_table
-from widelimit.equilibrium.objective import Form, as_network, half_square, with_amplitude
+from widelimit.equilibrium.objective import Form, as_network, checked_neuron, half_square
 from widelimit.numerics.spectral import relaxation
 from widelimit.problem.data import Table
 from widelimit.problem.neurons import AnyNeuron
@@ -184,8 +184,8 @@ def frozen_flow(
         The flow, which can be read at any time.
     """
     data = require_table(data)
-    network = as_network(network, neuron, data.dim)
-    form = Form(with_amplitude(network.neuron, data.dim), half_square)
+    form = Form(checked_neuron(neuron, data.dim, network), half_square)
+    network = as_network(network, form.neuron, data.dim)
     decay = real_number("amplitude_decay", amplitude_decay)
     cutoff = real_number("cutoff", cutoff, positive=True, most=1.0)
     require_memory(40 * len(data.y) * network.width, "The frozen flow", "use fewer rows or neurons")

@@ -1,6 +1,8 @@
 """The minimiser of the free energy: where noisy training of a very wide network ends."""
 
-from typing import Literal
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, cast
 
 import numpy as np
 
@@ -85,21 +87,15 @@ def gibbs(
         raise ValueError(f"field must be a function of rows z = (w, b); got {type(field).__name__}.")
     require_smooth(objective.form.neuron, data.dim)
     rng = np.random.default_rng(seed)
+    dual_on: Callable[[Rule], Dual] = partial(Dual.on, objective, temperature=temperature)
     if field is not None:
         field = Watched.of("field", field, np.random.default_rng(0).standard_normal((_FIELD_PROBES, size)))
-
-    def dual_on(rule: Rule) -> Dual:
-        if field is None:
-            return Dual.on(objective, rule, temperature)
-        return GivenField.on(objective, rule, temperature, function=field)
-
+        dual_on = partial(GivenField.on, objective, temperature=temperature, function=field)
     with double_precision():
         if method != "particles" and size <= MOST_HIDDEN:
             return Gibbs.of(solve_on_lattice(dual_on, objective.data, tolerance))
         tolerance = tolerance or _PARTICLE_TOLERANCE
         if field is None:
             return Gibbs.of(solve_with_particles(objective, temperature, tolerance, rng))
-        given = GivenField.on(
-            objective, objective.data.rule(_POPULATION_ROWS, rng), temperature, function=field
-        )
+        given = cast(GivenField, dual_on(objective.data.rule(_POPULATION_ROWS, rng)))
         return Gibbs.of(sample_given_field(given, tolerance, rng))

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widelimit.equilibrium.design import potential_at
-from widelimit.equilibrium.dual import TOO_COLD, Dual, Expansion, Tilt
+from widelimit.equilibrium.dual import TOO_COLD, Dual, Expansion, GibbsSolution, Tilt
 from widelimit.equilibrium.probes import FieldTraits, bound, prior_reach, probes
-from widelimit.equilibrium.solution import GibbsSolution
 from widelimit.numerics.resampling import log_sum_exp
 from widelimit.numerics.tempering import tempered_sample
 from widelimit.runtime.arrays import Floats, chunks

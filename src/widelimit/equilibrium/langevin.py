@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.network import TrainedNetwork, member_outputs
 from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.dual import Dual, Expansion
-from widelimit.equilibrium.objective import Decays, Form, Potential, prior_draw, starting_point
+from widelimit.equilibrium.objective import Decays, Form, Objective, Potential, prior_draw
 from widelimit.equilibrium.relaxation import relaxed
 from widelimit.problem.data import Data, Rule
 from widelimit.problem.neurons import AnyNeuron
@@ -84,7 +84,7 @@ class LangevinRun:
         with double_precision():
             try:
                 tilt = relaxed(dual, self._snapshots[:, 1:].swapaxes(0, 1), residual, 1e-4)
-            except UnresolvedError:  # All that is known then is that training removes at most the residual.
+            except UnresolvedError:  # Further training can move ŷ by at most the residual.
                 return np.hypot(in_time, np.linalg.norm(residual))
             shift = Expansion.of(tilt).at(form, self._queries) - self.mean
         # The shift is itself uncertain, so a query where it happens to cross zero gets its size on the rows.
@@ -92,20 +92,20 @@ class LangevinRun:
 
 
 class _Scheme(NamedTuple):
-    step_size: Any
-    noise_scale: Any  # Of each of the two normals that a step adds.
+    step_size: float
+    noise_scale: float  # Of each of the two normals that a step adds.
     decays: Decays
-    record_every: Any
+    record_every: int
 
 
 class _Chain(NamedTuple):
-    step: Any
-    theta: Any
-    normals: Any  # Of the last step.
-    force: Any  # Of the last step.
+    step: Array
+    theta: Array
+    normals: Array  # Of the last step.
+    force: Array  # Of the last step.
     # Exponential moving sums, whose ratio is the force's autocorrelation at a lag of one step.
-    force_product: Any
-    force_square: Any
+    force_product: Array
+    force_square: Array
 
 
 @compiled("form", "block")
@@ -152,7 +152,7 @@ def _simulate(
     block = int(np.clip(_NUMBERS_PER_BLOCK // (theta.size + bucket(len(x), 4)), 1, 1024))
     every = scheme.record_every
     theta, zero = theta.astype(np.float32), np.float32(0)
-    chain = _Chain(np.int32(0), theta, rng.standard_normal(theta.shape, np.float32), 0 * theta, zero, zero)
+    first = np.int32(0), theta, rng.standard_normal(theta.shape, np.float32), 0 * theta, zero, zero
     count = np.clip(_SNAPSHOT_NEURONS // theta.shape[1], _FEWEST_SNAPSHOTS, _MOST_SNAPSHOTS)
     snapshot_steps = set(np.linspace(steps // 2, steps, count).round().astype(int).tolist())
     records, snapshots = [], []
@@ -162,6 +162,7 @@ def _simulate(
             pad(x.astype(np.float32), bucket(len(x), 4), repeat=True),
         )
         fixed = jax.device_put((*padded, jax.random.key(int(rng.integers(2**31))), scheme))
+        chain = _Chain(*jax.device_put(first))
         for done, until in pairwise(sorted({*range(0, steps, block), *snapshot_steps})):
             chain, predictions = _advance(form, block, *fixed, chain, np.int32(until))
             _require_stable(chain, scheme.step_size)
@@ -210,9 +211,8 @@ def langevin(
     Raises:
         DivergenceError: The step size is too large.
     """
-    objective, theta = starting_point(
-        data, width, start, seed, neuron, amplitude_decay, hidden_decay, potential
-    )
+    objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential, start)
+    theta = objective.start(width, start, seed)
     temperature = real_number("temperature", temperature, positive=True)
     step_size = real_number("step_size", step_size, positive=True)
     every = whole_number("record_every", record_every)

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from widelimit.equilibrium.design import potential_at
-from widelimit.equilibrium.dual import TOO_COLD, Dual, Expansion, Tilt
-from widelimit.equilibrium.solution import GibbsSolution
+from widelimit.equilibrium.dual import TOO_COLD, Dual, Expansion, GibbsSolution, Tilt
 from widelimit.equilibrium.support import HiddenSupport, TooManyNodesError
 from widelimit.numerics.resampling import log_sum_exp
 from widelimit.problem.data import Data, Rule, Table
@@ -58,7 +57,8 @@ def solve_on_lattice(dual_on: Callable[[Rule], Dual], data: Data, tolerance: flo
 def _lattices(dual: Dual, aim: float) -> Iterator[GibbsSolution]:
     """Solutions on ever finer lattices, until `TooManyNodesError`. Each error is that of its solve alone."""
     support = HiddenSupport(dual, min(aim, 1e-4) * 1e-3, min(_MOST_NODES, _MOST_ENTRIES // len(dual.x)))
-    accuracy, step, tilt, last = min(aim / 30, 1e-5) * dual.scale, None, None, np.inf
+    accuracy, step, tilt = min(aim / 30, 1e-5) * dual.scale, None, None
+    last = np.full(len(dual.x), np.inf)
     for _ in range(_MOST_SOLVES):
         sides = support.spacing if step is None else step  # The first lattice has one node in each cell.
         z, volume = support.nodes(sides), sides.prod() * (1 + support.mirrored)

@@ -11,9 +11,8 @@ from scipy.linalg import cho_factor, cho_solve
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.bounds import Bound, amplitude_moments, gibbs_bounds
 from widelimit.equilibrium.design import DesignMatrix, double_precision, potential_at
-from widelimit.equilibrium.dual import Expansion
+from widelimit.equilibrium.dual import Expansion, GibbsSolution
 from widelimit.equilibrium.given import GivenField
-from widelimit.equilibrium.solution import GibbsSolution
 from widelimit.runtime.arrays import Floats, chunks
 from widelimit.runtime.checks import checked_seed, input_rows, whole_number
 from widelimit.runtime.memory import require_memory

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,8 +29,8 @@ def half_square(z: Array) -> Array:
 class Decays(NamedTuple):
     """λ, and the factor on the form's potential."""
 
-    amplitude: Any
-    hidden: Any
+    amplitude: float
+    hidden: float
 
 
 class Form(NamedTuple):
@@ -78,10 +78,12 @@ class Objective:
         amplitude_decay: float,
         hidden_decay: float | None,
         potential: Potential | None,
+        network: object = None,
     ) -> "Objective":
-        """The objective that a user's arguments describe."""
-        data = checked_data(data)
-        neuron = with_amplitude(neuron, data.dim)
+        """The objective that a user's arguments describe. A trained `network` brings its own neuron."""
+        require_data(data)
+        data = data.one_target() if isinstance(data, Table) else data.pinned()
+        neuron = checked_neuron(neuron, data.dim, network)
         amplitude_decay = real_number("amplitude_decay", amplitude_decay, positive=True)
         if (hidden_decay is None) == (potential is None):
             raise ValueError("Give either hidden_decay, for V(z) = hidden_decay·|z|²/2, or a potential V.")
@@ -110,18 +112,25 @@ class Objective:
         """The network of weights (parameters, neurons)."""
         return TrainedNetwork(theta.T, self.form.neuron, self.data.dim, columns=self.data.columns)
 
+    def start(self, width: int | None, start: TrainedNetwork | Floats | None, seed: int) -> Floats:
+        """The first weights (parameters, neurons) that a user's arguments describe."""
+        if start is not None:
+            network = as_network(start, self.form.neuron, self.data.dim)
+            if width not in (None, network.width):
+                raise ValueError(f"start has width {network.width}, not width={width}; leave width out.")
+            return network.weights.T.copy()
+        if width is None:
+            raise ValueError("Give the width of a new network, or a network to start from.")
+        rng, init = np.random.default_rng(checked_seed(seed)), self.form.neuron.default_init(self.data.dim)
+        return init.sample(rng, whole_number("width", width), self.hidden_size + 1).T.copy()
 
-def checked_data(data: Data) -> Data:
-    """A user's data, with one number as the target of each row."""
-    require_data(data)
-    return data.one_target() if isinstance(data, Table) else data.pinned()
 
-
-def with_amplitude(neuron: AnyNeuron | None, inputs: int) -> AnyNeuron:
-    """`neuron`, or the default one, checked to be a·φ_z(x) with the amplitude a as its first parameter."""
-    neuron = Dense() if neuron is None else neuron
-    require_neuron(neuron)
-    neuron = neuron.pinned(inputs)
+def checked_neuron(neuron: AnyNeuron | None, inputs: int, network: object = None) -> AnyNeuron:
+    """`neuron`, a trained `network`'s or the default one, pinned and checked to be a·φ_z(x) with a first."""
+    own = network.neuron if isinstance(network, TrainedNetwork) else None
+    require_neuron(neuron := neuron or own or Dense())
+    if (neuron := neuron.pinned(inputs)) != (own or neuron).pinned(inputs):
+        raise ValueError(f"The network has the neuron {own}, but neuron={neuron} was given.")
     if not (neuron.amplitude if isinstance(neuron, Dense) else _has_amplitude(neuron, inputs)):
         raise ValueError(
             "The neuron must be an amplitude, its first parameter, times a function of the others, "
@@ -138,40 +147,9 @@ def _has_amplitude(neuron: Neuron, inputs: int) -> bool:
     return neuron.size > 1 and np.allclose(outputs(neuron, scaled, x), -2.5 * outputs(neuron, theta, x))
 
 
-def as_network(network: TrainedNetwork | Floats, neuron: AnyNeuron | None, inputs: int) -> TrainedNetwork:
-    """A user's network, or bare weights (width, parameters) of this `neuron`, checked against the data."""
-    if isinstance(network, TrainedNetwork):
-        if neuron is not None and neuron.pinned(inputs) != network.neuron.pinned(inputs):
-            raise ValueError(f"The network has the neuron {network.neuron}, but neuron={neuron} was given.")
-        return TrainedNetwork(network.weights, network.neuron, inputs)
-    return TrainedNetwork(network, with_amplitude(neuron, inputs), inputs)
-
-
-def starting_point(
-    data: Data,
-    width: int | None,
-    start: TrainedNetwork | Floats | None,
-    seed: int,
-    neuron: AnyNeuron | None,
-    amplitude_decay: float,
-    hidden_decay: float | None,
-    potential: Potential | None,
-) -> tuple[Objective, Floats]:
-    """The objective and the first weights (parameters, neurons) that a user's arguments describe."""
-    if start is None:
-        if width is None:
-            raise ValueError("Give the width of a new network, or a network to start from.")
-        objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential)
-        rng = np.random.default_rng(checked_seed(seed))
-        init = objective.form.neuron.default_init(data.dim)
-        weights = init.sample(rng, whole_number("width", width), objective.hidden_size + 1)
-    else:
-        network = as_network(start, neuron, checked_data(data).dim)
-        if width not in (None, network.width):
-            raise ValueError(f"start has width {network.width}, but width={width} was given; leave it out.")
-        objective = Objective.checked(data, network.neuron, amplitude_decay, hidden_decay, potential)
-        weights = network.weights
-    return objective, np.ascontiguousarray(weights.T)
+def as_network(network: TrainedNetwork | Floats, neuron: AnyNeuron, inputs: int) -> TrainedNetwork:
+    """A user's network, or bare weights (width, parameters), checked against the neuron and the inputs."""
+    return TrainedNetwork(network.weights if isinstance(network, TrainedNetwork) else network, neuron, inputs)
 
 
 def prior_draw(objective: Objective, temperature: float, width: int, rng: np.random.Generator) -> Floats:

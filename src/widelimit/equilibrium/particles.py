@@ -14,10 +14,9 @@ from functools import partial
 
 import numpy as np
 
-from widelimit.equilibrium.dual import TOO_COLD, Dual, Expansion, Tilt
+from widelimit.equilibrium.dual import TOO_COLD, Dual, Expansion, GibbsSolution, Tilt
 from widelimit.equilibrium.objective import Objective
 from widelimit.equilibrium.relaxation import relaxed, solve_on_draws
-from widelimit.equilibrium.solution import GibbsSolution
 from widelimit.equilibrium.swarm import Swarm
 from widelimit.problem.rules import resolving_rule
 from widelimit.runtime.arrays import Floats
@@ -27,8 +26,8 @@ from widelimit.runtime.executors import ordered_map
 _SWARMS, _SNAPSHOTS = 4, 8
 # At effort 1: particles of a swarm, rows of a population, and segments of each phase.
 _PARTICLES, _POPULATION_ROWS = 256, 512
-_MIXING, _COOLING, _SETTING, _SETTLING, _BETWEEN_SNAPSHOTS = 8, 16, 16, 4, 2
-_MELTING = 0.5  # Of the virial temperature.
+_MIXING, _COOLING, _RECOOLING, _SETTLING, _BETWEEN_SNAPSHOTS = 8, 16, 16, 4, 2
+_MELTING = 0.5  # Swarms are reheated to this share of the temperature that their spread would have alone.
 _MOST_ROWS, _MOST_EFFORT, _MOST_WORK = 50_000, 16, 200_000  # Work is rows × effort².
 # Swarms that lag so far that cooling and heating disagree by this share of the free energy are not trusted.
 _MOST_HYSTERESIS = 1 / 3
@@ -46,9 +45,9 @@ class _Annealed:
         for _ in range(0 if dual.objective.quadratic else _MIXING * effort):
             swarm.advance(loss_weight=0.0)
         self.cooling = self.sweep(1)
-        # That path never lowers the barriers between wells, so melt the swarm and let it set again.
+        # Weighting the loss never lowers the barriers between wells, so heat the swarm and cool it again.
         if (hottest := _MELTING * swarm.virial_ratio) > 1:
-            for heating in np.geomspace(hottest, 1, _SETTING * effort):
+            for heating in np.geomspace(hottest, 1, _RECOOLING * effort):
                 swarm.advance(heating=heating)
         for _ in range(_SETTLING * effort):
             swarm.advance()
@@ -126,8 +125,8 @@ def solve_with_particles(
             excess, reason = lag / (_MOST_HYSTERESIS * energy + 4 * scatter), "lag far behind the temperature"
             if excess <= 1 or not dual.target.any():
                 break
-        # Doubling the effort halves the error at best, and takes only a sixth off that of frozen wells. Give
-        # up as soon as that would not be enough.
+        # Doubling the effort at best halves the error, and cuts that from trapped particles by a sixth.
+        # Give up as soon as the most effort would not be enough.
         frozen = np.linalg.norm(gaps[1]) / (tolerance * dual.scale)
         needed = effort * 2 ** np.ceil(np.log2(max(excess, frozen**4)))
         if not (needed <= _MOST_EFFORT and len(dual.x) * needed**2 <= _MOST_WORK):

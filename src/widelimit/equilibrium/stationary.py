@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.equilibrium.design import double_precision
 from widelimit.equilibrium.finite import Iterate, hessian, in_blocks, iterate_at, require_table
-from widelimit.equilibrium.objective import Objective, Potential, starting_point
+from widelimit.equilibrium.objective import Objective, Potential
 from widelimit.problem.data import Rule, Table
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.smoothness import require_smooth
@@ -70,9 +70,8 @@ def stationary(
         ```
     """
     data = require_table(data)
-    objective, theta = starting_point(
-        data, width, start, seed, neuron, amplitude_decay, hidden_decay, potential
-    )
+    objective = Objective.checked(data, neuron, amplitude_decay, hidden_decay, potential, start)
+    theta = objective.start(width, start, seed)
     require_smooth(objective.form.neuron, data.dim)
     tolerance = real_number("tolerance", tolerance, positive=True)
     side = min(theta.shape[1], 2 * len(data.y))

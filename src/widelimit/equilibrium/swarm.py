@@ -4,7 +4,7 @@ Plain Langevin steps are as short as the stiffest mode and must last as long as 
 1/λ. With momentum (the BAOAB scheme) the number of steps is about the square root of that.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,31 +22,34 @@ from widelimit.runtime.errors import UnresolvedError
 
 SEGMENT = 32  # Steps between two tunings of the integrator.
 _TUNING_ROWS, _TUNING_PARTICLES = 128, 256
-# Step × frequency. BAOAB is exact for the nearly linear modes that the loss holds, up to its limit of 2.
+# The step times the highest frequency: of all particles together, and of each alone. BAOAB is stable to 2.
 _COLLECTIVE_PHASE, _OWN_PHASE = 1.4, 1.1
 # In units of the prior's frequency. More slows the crossing of barriers; less sheds heat too slowly.
 _FRICTION = 0.4
+
+
+_State = tuple[Array, Array, Array]  # Weights, momenta of unit variance, and the mean residual.
 
 
 class _Conditions(NamedTuple):
     """The particles sample exp(−width·(loss_weight·loss + penalty)/temperature)."""
 
     decays: Decays
-    temperature: Any
-    loss_weight: Any
+    temperature: float
+    loss_weight: float
 
 
 class _Integrator(NamedTuple):
-    masses: Any  # (parameters, 1)
-    step: Any
-    friction: Any
+    masses: Array  # (parameters, 1)
+    step: Array
+    friction: Array
 
 
 @compiled("form")
 def _tune(
     form: Form, x: Array, residual: Array, theta: Array, conditions: _Conditions
 ) -> tuple[_Integrator, Array]:
-    """Masses that even out the parameters' stiffness, their step and friction, and the penalty's virial."""
+    """Masses that even out the parameters' stiffness, their step and friction, and the mean of θ·∇penalty."""
     decays, temperature, loss_weight = conditions
     features = form.neuron.at(x, theta)
     jacobian = features.jacobian() * jnp.sqrt(loss_weight / len(x))
@@ -76,15 +79,15 @@ def _segment(
     key: Array,
     integrator: _Integrator,
     conditions: _Conditions,
-) -> tuple[Array, Array, Array]:
-    """`SEGMENT` steps: the new weights and momenta, and the mean residual. Momenta have unit variance."""
+) -> _State:
+    """`SEGMENT` steps of the integrator."""
     decays, temperature, loss_weight = conditions
     speed = integrator.step * jnp.sqrt(temperature / integrator.masses)
     kept, blocks = jnp.exp(-integrator.friction * integrator.step), used_blocks(rows)
     # A smooth window averages the stiff modes' oscillation away much faster than a flat one.
     window = jnp.sin(jnp.pi * (jnp.arange(SEGMENT) + 0.5) / SEGMENT) ** 2 * (2 / SEGMENT)
 
-    def step(state: tuple[Array, Array, Array], drawn: tuple[Array, Array]) -> tuple[Any, None]:
+    def step(state: _State, drawn: tuple[Array, Array]) -> tuple[_State, None]:
         (theta, momentum, mean), (noise, share) = state, drawn
 
         def add(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
