@@ -1,7 +1,7 @@
 """Users' functions are read afresh at each call, whatever they close over."""
 
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +64,17 @@ def test_functions_are_equal_exactly_when_they_compute_the_same():
     assert pin("f", Line(1.0), (1,)) != pin("f", Line(1 + 1e-12), (1,))
     assert straight_through(1.0) != straight_through(2.0)
     assert pickle.loads(pickle.dumps(pin("f", Line(2.0), (1,)))) == pin("f", Line(2.0), (1,))
+
+
+def test_a_custom_derivative_follows_its_variable():
+    slope, activation = 1.0, jax.custom_jvp(jnp.tanh)
+    activation.defjvps(lambda along, *_: slope * along)
+    problem = wl.Problem(wl.Network(4, wl.Dense(activation, amplitude=False)), TABLE, wl.SGD(0.2, 1, 2))
+    start = wl.train(replace(problem, training=STILL)).weights
+    moved = wl.train(problem).weights - start
+    slope = 3.0
+    assert moved.any()
+    np.testing.assert_allclose(wl.train(problem).weights - start, 3 * moved, atol=1e-6)
 
 
 def test_a_result_refuses_to_read_a_changed_numpy_function():

@@ -5,7 +5,7 @@ import pytest
 from joblib import cpu_count
 
 from widelimit.runtime.executors import ordered_map, worker_count
-from widelimit.runtime.progress import progress_bar, time_left
+from widelimit.runtime.progress import progress_bar
 
 
 def test_one_job_at_a_time_stays_on_the_calling_thread():
@@ -41,10 +41,13 @@ def test_negative_n_jobs_count_back_from_the_cores():
             worker_count(bad)
 
 
-def test_time_left_follows_the_mean_speed_however_slow():
-    assert time_left(600, 1, 9, None) == "1:30:00 left"
-    assert time_left(5, 0, 10, 65) == "about 0:01:00 left"
-    assert time_left(61, 10, 0, 5) == "took 0:01:01"
+def test_the_time_left_follows_the_mean_speed_however_slow(monkeypatch, capsys):
+    now = 0.0
+    monkeypatch.setattr("rich.console.monotonic", lambda: now)
+    with progress_bar("Training", 14, show=True, done=4) as advance:
+        now = 600.0
+        advance(1)
+    assert "1:30:00" in capsys.readouterr().err
 
 
 def test_a_log_is_told_the_expected_time_at_the_start(capsys):

@@ -13,24 +13,18 @@ UNLIMITED_V1 = 2**63 - 4096
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "_PROCESS", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path / "mount")
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=64_000 * MB))
 
-    def build(version, group, groups, root="/"):
+    def build(version, group, groups):
         """`groups` maps folders below the mount to their limit, use and cached files."""
-        kind, member = (
-            ("cgroup2 cgroup2 rw", "0:") if version == 2 else ("cgroup cgroup rw,memory", "4:memory")
-        )
-        (tmp_path / "cgroup").write_text(f"9:name=systemd:/other\n{member}:{group}\n")
-        (tmp_path / "mountinfo").write_text(
-            "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
-            f"37 22 0:33 / {tmp_path}/cpu rw - cgroup cgroup rw,cpu\n"
-            f"40 22 0:36 {root} {tmp_path}/mount rw,relatime shared:9 - {kind}\n"
-        )
+        controller = "" if version == 2 else "memory"
+        (tmp_path / "cgroup").write_text(f"9:name=systemd:/other\n4:{controller}:{group}\n")
         names = ("max", "current") if version == 2 else ("limit_in_bytes", "usage_in_bytes")
         prefix = "" if version == 2 else "total_"
         for level, (limit, used, cached) in groups.items():
-            (folder := tmp_path / "mount" / level).mkdir(parents=True, exist_ok=True)
+            (folder := tmp_path / "mount" / controller / level).mkdir(parents=True, exist_ok=True)
             (folder / f"memory.{names[0]}").write_text(f"{limit}\n")
             (folder / f"memory.{names[1]}").write_text(f"{used}\n")
             (folder / "memory.stat").write_text(
@@ -58,7 +52,7 @@ def test_the_tightest_of_a_units_limit_and_its_slices_binds(machine):
 
 @pytest.mark.parametrize(("version", "group"), [(1, "/docker/abc"), (2, "/")])
 def test_a_container_sees_its_own_group_at_the_top(machine, version, group):
-    machine(version, group, {"": (1000 * MB, 400 * MB, 0)}, root=group)
+    machine(version, group, {"": (1000 * MB, 400 * MB, 0)})
     assert memory.available_memory() == 600 * MB
 
 

@@ -20,21 +20,9 @@ class Stream(IntEnum):
     INITIAL_WEIGHTS, ROWS, KICKS, BOOTSTRAP = range(4)
 
     def of(self, seed: int, members: Sequence[int], order: int = 0) -> list[np.random.Generator]:
-        """One generator for each member. Each `order` gives other ones.
-
-        It is that of `SeedSequence(seed, spawn_key=(member, stream[, order]))`. NumPy is slow to turn those
-        into its 32-bit words, which takes a tenth of a small member's time.
-        """
-        head, tail = _words(seed, least=4), [int(self), *_words(order, least=0)]
-        return [np.random.default_rng(np.array(head + _words(k) + tail, np.uint32)) for k in members]
-
-
-def _words(number: int, least: int = 1) -> list[int]:
-    words: list[int] = []
-    while number or len(words) < least:
-        number, word = divmod(number, 2**32)
-        words.append(word)
-    return words
+        """One generator for each member. Each `order` gives other ones."""
+        key = (int(self), order) if order else (int(self),)
+        return [np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(k, *key))) for k in members]
 
 
 def independent_rows(

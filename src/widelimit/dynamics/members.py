@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax import Array
+from jax.tree_util import PyTreeDef
 
 from widelimit.dynamics.batches import Stream, independent_rows, shuffled_rows
 from widelimit.dynamics.divergence import diverged, require_stable
@@ -28,8 +29,9 @@ from widelimit.runtime.memory import require_memory
 
 Reading = TypeVar("Reading")
 
-# These two fix which rows a population gives each step, so seeded results depend on them.
+# Rows are drawn a block of steps at a time. Seeded results on a population depend on the block's size.
 _MOST_STEPS_PER_BLOCK, _NUMBERS_PER_BLOCK = 1024, 2**19
+# Members that train as one batch, under `vmap`, are its lanes.
 # On a CPU, batching pays while a step's fixed cost rivals its arithmetic, and all members stay in cache.
 # An MLP's step has several times the fixed cost. Each entry is (lanes, most activations, most weights).
 _CPU_LANES, _CPU_MLP_LANES = (16, 2048, 4096), (4, 8192, 16384)
@@ -145,8 +147,11 @@ class Members:
 
     def restart(self, weights: Any) -> None:
         """Go on from these weights, with a fresh optimiser and the members' own batches."""
-        shapes = jax.tree.structure(weights), tuple(array.shape[1:] for array in jax.tree.leaves(weights))
-        optimiser = _fresh_optimiser(type(self.problem.recipe), *shapes, self._lanes)
+        leaves, structure = jax.tree.flatten(weights)
+        shapes = (jax.ShapeDtypeStruct(leaf.shape[1:], np.float32) for leaf in leaves)
+        like = _optimiser_shapes(self.problem.recipe.optimiser, structure, *shapes)
+        # Every recipe's state starts at zero, and making it on the host compiles nothing.
+        optimiser = jax.tree.map(lambda leaf: np.zeros((self._lanes, *leaf.shape), leaf.dtype), like)
         self.weights = as_dtype(weights, np.float32)  # Those after `step` steps.
         self._state = TrainingState(self._padded(self.weights), optimiser)
 
@@ -162,7 +167,7 @@ class Members:
         recipe, size = self.problem.recipe, batch_rows(self.problem)
         rngs, data = Stream.ROWS.of(self._seed, self.numbers, self._order), self.data
         if isinstance(recipe, EpochRecipe):
-            source: Iterator[Any] = shuffled_rows(data, rngs, steps, size)  # type: ignore[arg-type]
+            source: Iterator[tuple[Floats, Floats, Floats | None]] = shuffled_rows(data, rngs, steps, size)  # type: ignore[arg-type]
         else:
             source = independent_rows(data, rngs, steps, size, self._block_steps)
         kick_rngs = Stream.KICKS.of(self._seed, self.numbers, self._order) if recipe.weight_noise else []
@@ -172,7 +177,7 @@ class Members:
             return recipe.weight_noise * np.array([g.standard_normal(shape, np.float32) for g in kick_rngs])
 
         def filled(array: Floats) -> Floats:
-            # With steps first, a short run touches one corner of its block, and the rest is never paged in.
+            # Steps come first, so that a short run fills only the start and the rest is never paged in.
             block = aligned_empty((self._block_steps, self._lanes, *array.shape[2:]))
             lanes = block[:steps].swapaxes(0, 1)
             lanes[: len(array)], lanes[len(array) :] = array, array[-1]
@@ -262,16 +267,9 @@ def _add_block(steps: int, total: Floats, first: Floats, offsets: Floats) -> Flo
 
 
 @lru_cache(maxsize=64)
-def _optimiser_shapes(recipe: Any, structure: Any, shapes: tuple[tuple[int, ...], ...]) -> Any:
-    weights = structure.unflatten([jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes])
+def _optimiser_shapes(optimiser: Callable, structure: PyTreeDef, *leaves: jax.ShapeDtypeStruct) -> object:
     with precision(np.float32):
-        return jax.eval_shape(recipe.optimiser(Schedule(1.0, 0.0, 1, 1.0)).init, weights)
-
-
-def _fresh_optimiser(recipe: Any, structure: Any, shapes: Any, lanes: int) -> Any:
-    """Every recipe's state starts at zero, and making it on the host compiles nothing."""
-    like = _optimiser_shapes(recipe, structure, shapes)
-    return jax.tree.map(lambda leaf: np.zeros((lanes, *leaf.shape), leaf.dtype), like)
+        return jax.eval_shape(optimiser(Schedule(1.0, 0.0, 1, 1.0)).init, structure.unflatten(leaves))
 
 
 def _read_job(

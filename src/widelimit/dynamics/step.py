@@ -1,12 +1,14 @@
 """The one training step, and its loop. Both are pure, so they work inside any program and under `vmap`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
 
 # From weights and rows to the outputs, and to the map from their coefficients to Σ coefficient·∇output.
 Forward = Callable[[Any, Any], tuple[Array, Callable[[Array], Any]]]
@@ -15,7 +17,7 @@ Forward = Callable[[Any, Any], tuple[Array, Callable[[Array], Any]]]
 class HasResidual(Protocol):
     """All that a step needs of a loss."""
 
-    def residual(self, f: Any, y: Any) -> Any: ...
+    def residual(self, f: Array, y: Array) -> Array: ...
 
 
 class Batch(NamedTuple):
@@ -39,7 +41,7 @@ class Trainer(NamedTuple):
 
     forward: Forward
     loss: HasResidual
-    optimiser: optax.GradientTransformation
+    optimiser: "GradientTransformation"
 
     def start(self, weights: Any) -> TrainingState:
         """The state before the first step."""
@@ -52,14 +54,14 @@ class Trainer(NamedTuple):
         moves, optimiser = self.optimiser.update(gradient, state.optimiser, state.weights)
         if batch.kick is not None:
             moves = jax.tree.map(jnp.add, moves, batch.kick)
-        return TrainingState(optax.apply_updates(state.weights, moves), optimiser)
+        return TrainingState(jax.tree.map(jnp.add, state.weights, moves), optimiser)
 
     def descend(
         self,
         state: TrainingState,
         batch_at: Callable[[Array], Batch],
-        start: Any,
-        stop: Any,
+        start: Array | int,
+        stop: Array | int,
         *,
         summing: bool = False,
     ) -> tuple[TrainingState, Any]:

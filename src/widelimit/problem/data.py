@@ -176,10 +176,6 @@ class Table:
         return np.repeat(np.arange(len(self.y)), self.weights.astype(np.intp))
 
     @cached_property
-    def _unweighted(self) -> bool:
-        return bool((self.weights == 1).all())
-
-    @cached_property
     def _cumulative(self) -> Floats:
         total = np.cumsum(self.weights)
         return total / total[-1]
@@ -192,8 +188,7 @@ class Table:
         """The numbers of `count` independent rows."""
         if self._copies is None:
             return np.searchsorted(self._cumulative, rng.random(count), side="right")
-        copies = rng.integers(len(self._copies), size=count)
-        return copies if self._unweighted else self._copies.take(copies)
+        return self._copies.take(rng.integers(len(self._copies), size=count))
 
     def rule(self, nodes: int = 0, rng: np.random.Generator | None = None, variant: int = 0) -> Rule:
         """The table itself, which is exact whatever number of `nodes` is asked for."""

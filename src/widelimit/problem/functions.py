@@ -6,20 +6,19 @@ that the function reads. A pinned function is known by its trace instead.
 
 import hashlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental import checkify
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from numpy.typing import ArrayLike
 
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.compilation import precision
+from widelimit.runtime.compilation import compiled, precision
 
 Shape = tuple[int, ...]
 
@@ -27,22 +26,23 @@ Shape = tuple[int, ...]
 class Pinned:
     """A function's trace in both precisions. Two that compute the same are equal, and share programs."""
 
-    def __init__(self, function: Callable[..., Any], shapes: tuple[Shape, ...]) -> None:
+    def __init__(self, function: Callable[..., ArrayLike], shapes: tuple[Shape, ...]) -> None:
         self._function, self.shapes = function, shapes
         self._traces = {np.dtype(kind): _trace(function, shapes, kind) for kind in (np.float64, np.float32)}
         trace = self._traces[np.dtype(np.float64)]
         self.shape: Shape = tuple(trace.out_avals[0].shape)
         text = str(trace)
         self.indexes = "gather" in text or "dynamic_slice" in text
-        digest = hashlib.sha256(text.encode())
-        for constant in _constants(trace):
-            digest.update(np.asarray(constant).tobytes())
-        # A trace names a custom derivative, but does not show what it is.
-        self._key = digest.digest(), id(function) if "custom_" in text else None
+        self._key: tuple[object, ...] = (_digest(trace, text),)
+        if "custom_" in text:  # A trace names a custom derivative, but does not show what it is.
+            self._key += (id(function),)
+            with suppress(Exception):  # A target need not have a gradient.
+                slope = _trace(jax.jacrev(function, len(shapes) - 1), shapes, np.float64)
+                self._key += (_digest(slope, str(slope)),)
 
-    def __call__(self, *arguments: Any) -> Array:
+    def __call__(self, *values: ArrayLike) -> Array:
         kind = jnp.result_type(float)
-        arguments = tuple(jnp.asarray(argument, kind) for argument in arguments)
+        arguments = [jnp.asarray(value, kind) for value in values]
 
         def once(*arguments: Array) -> Array:
             return jaxpr_as_fun(self._traces[kind])(*arguments)[0]
@@ -55,14 +55,16 @@ class Pinned:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Pinned, (self._function, self.shapes)
 
     def __repr__(self) -> str:
         return getattr(self._function, "__name__", None) or repr(self._function)
 
 
-def _trace(function: Callable[..., Any], shapes: tuple[Shape, ...], kind: type[np.floating[Any]]) -> Any:
+def _trace(
+    function: Callable[..., ArrayLike], shapes: tuple[Shape, ...], kind: type[np.floating]
+) -> ClosedJaxpr:
     with precision(kind):
         # JAX would remember a trace of `function` itself, so it gets a new wrapper.
         trace = jax.make_jaxpr(lambda *at: jnp.asarray(function(*at), kind))(
@@ -76,7 +78,12 @@ def _trace(function: Callable[..., Any], shapes: tuple[Shape, ...], kind: type[n
     return ClosedJaxpr(trace.jaxpr, constants)
 
 
-def _constants(part: Any) -> Iterator[Any]:
+def _digest(trace: ClosedJaxpr, text: str) -> bytes:
+    parts = text.encode(), *(np.asarray(constant).tobytes() for constant in _constants(trace))
+    return hashlib.sha256(b"".join(parts)).digest()
+
+
+def _constants(part: object) -> Iterator[ArrayLike]:
     """Every number in a trace, which its text leaves out or rounds."""
     if isinstance(part, ClosedJaxpr):
         yield from part.consts
@@ -94,12 +101,14 @@ def _constants(part: Any) -> Iterator[Any]:
 @lru_cache(maxsize=256)
 def _reads_past_the_end(function: Pinned) -> bool:
     """JAX answers an index past the end with the last entry, which would silently change the problem."""
+    from jax.experimental import checkify  # Slow to import, and few functions index.
+
     with precision(np.float32):
-        checked = jax.jit(checkify.checkify(function, checkify.index_checks))
+        checked = compiled()(checkify.checkify(function, checkify.index_checks))
         return bool(checked(*(np.ones(shape, np.float32) for shape in function.shapes))[0].get())
 
 
-def pin(name: str, function: Callable[..., Any], *shapes: Shape) -> Pinned:
+def pin(name: str, function: Callable[..., ArrayLike], *shapes: Shape) -> Pinned:
     """The user's argument `name`, once it is known to work on arguments of these shapes."""
     if isinstance(function, Pinned) and function.shapes == shapes:
         return function
@@ -120,7 +129,7 @@ def pin(name: str, function: Callable[..., Any], *shapes: Shape) -> Pinned:
     return pinned
 
 
-def pin_scalar(name: str, function: Callable[..., Any], *shapes: Shape) -> Pinned:
+def pin_scalar(name: str, function: Callable[..., ArrayLike], *shapes: Shape) -> Pinned:
     """As `pin`, for a function that must give one number."""
     pinned = pin(name, function, *shapes)
     if pinned.shape:

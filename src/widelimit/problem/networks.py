@@ -1,12 +1,10 @@
-"""The two kinds of network: a cloud of neurons in mean-field units, and layers in PyTorch's."""
+"""The two kinds of network: a mean of neurons, as in the papers, and layers, as in PyTorch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -43,23 +41,6 @@ class Layer(NamedTuple):
 
     weight: Any  # (inputs, outputs)
     bias: Any  # (outputs,)
-
-
-@jax.custom_vjp
-def affine(x: Array, layer: Layer) -> Array:
-    """The layer at rows `x`, with a backward pass that suits XLA on a CPU."""
-    return x @ layer.weight + layer.bias
-
-
-def _affine_backward(saved: tuple[Array, Layer], signal: Array) -> tuple[Array, Layer]:
-    x, layer = saved
-    # A product that transposes its left side as it goes is several times slower than one that is handed it.
-    transposed = jax.lax.optimization_barrier(jnp.concatenate([x.T, jnp.ones_like(x.T[:1])]))
-    gradient = transposed @ signal
-    return signal @ layer.weight.T, Layer(gradient[:-1], gradient[-1])
-
-
-affine.defvjp(lambda x, layer: (affine(x, layer), (x, layer)), _affine_backward)
 
 
 @dataclass(frozen=True)
@@ -121,10 +102,10 @@ class MLP:
 
         def output(layers: Sequence[Layer]) -> Array:
             signal = x
-            for layer, activation in zip(layers, self.activations, strict=False):
-                signal = as_function(activation)(affine(signal, layer))
+            for (weight, bias), activation in zip(layers, self.activations, strict=False):
+                signal = as_function(activation)(signal @ weight + bias)
             weight, bias = layers[-1]
-            return affine(signal, layers[-1]) if len(bias) > 1 else signal @ weight[:, 0] + bias[0]
+            return signal @ weight + bias if len(bias) > 1 else signal @ weight[:, 0] + bias[0]
 
         return with_pullback(output, layers)
 

@@ -1,21 +1,24 @@
 """Training recipes: named records that build an optax update, and tell the theory their rates."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Self
-
-import optax
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from widelimit.runtime.checks import real_number, settle, whole_number
+
+if TYPE_CHECKING:
+    import optax  # Slow to import, and the theory needs only a recipe's numbers.
 
 
 class Schedule(NamedTuple):
     """The numbers of a recipe. Programs take them as values, so that new ones compile nothing."""
 
-    rate: Any  # The first learning rate.
-    decay: Any
-    steps: Any
-    last_share: Any  # The last rate over the first: 1 for a constant rate, and 0 for the cosine.
+    rate: float  # The first learning rate.
+    decay: float
+    steps: int
+    last_share: float  # The last rate over the first: 1 for a constant rate, and 0 for the cosine.
 
     def __call__(self, step: Any) -> Any:
         """The rate of this step, counted from 0. Past the end it stays at the last one."""
@@ -110,6 +113,8 @@ class SGD:
     @staticmethod
     def optimiser(schedule: Schedule) -> optax.GradientTransformation:
         """The update, for a `schedule` whose numbers may be traced."""
+        import optax
+
         return optax.chain(optax.add_decayed_weights(schedule.decay), optax.sgd(schedule.rate))
 
 
@@ -155,12 +160,14 @@ class Adam(EpochRecipe):
         schedule: `"constant"`, or `"cosine"`, which falls to zero over all the steps.
     """
 
-    momentum: ClassVar[float] = 0.0  # Its running mean of gradients does not lengthen the steps.
+    momentum: ClassVar[float] = 0.0  # Adam averages past gradients, where momentum sums them.
     adaptive: ClassVar[bool] = True
 
     @staticmethod
     def optimiser(schedule: Schedule) -> optax.GradientTransformation:
         """The update, for a `schedule` whose numbers may be traced."""
+        import optax
+
         return optax.adamw(schedule, weight_decay=schedule.decay)
 
 
@@ -168,12 +175,7 @@ class Adam(EpochRecipe):
 class Momentum(EpochRecipe):
     """PyTorch's `SGD(momentum=0.9)`, on shuffled epochs with a short last batch.
 
-    Args:
-        learning_rate: PyTorch's `lr`.
-        epochs: Passes over the table. A row of weight 2 comes twice in each.
-        batch_size: Rows in each step.
-        weight_decay: Added to the gradient, as in PyTorch's `SGD`.
-        schedule: `"constant"`, or `"cosine"`, which falls to zero over all the steps.
+    The arguments are those of `Adam`, but `weight_decay` is added to the gradient, as in PyTorch's `SGD`.
     """
 
     momentum: ClassVar[float] = 0.9
@@ -182,6 +184,8 @@ class Momentum(EpochRecipe):
     @classmethod
     def optimiser(cls, schedule: Schedule) -> optax.GradientTransformation:
         """The update, for a `schedule` whose numbers may be traced."""
+        import optax
+
         return optax.chain(optax.add_decayed_weights(schedule.decay), optax.sgd(schedule, cls.momentum))
 
 

@@ -70,7 +70,7 @@ class Problem(Generic[AnyNetwork, AnyRecipe]):
             )
 
     def _with_outputs(self) -> Network | MLP:
-        network: Any = self.network
+        network: Network | MLP = self.network
         fitting = self.data.outputs
         stated = network.outputs if isinstance(network, MLP) else None
         if stated is None and isinstance(network, Network) and network.neuron.outputs > 1:
@@ -90,7 +90,7 @@ class Problem(Generic[AnyNetwork, AnyRecipe]):
         """With the user's functions pinned to what they compute now. Every public call starts with this."""
         if "_is_pinned" in vars(self):
             return self
-        network: Any = self.network
+        network: Any = self.network  # mypy cannot tell that its kind stays the same.
         if isinstance(network, MLP):
             network = network.pinned()
         else:

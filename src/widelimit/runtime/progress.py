@@ -5,17 +5,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 
-def time_left(elapsed: float, finished: float, remaining: float, expected: float | None) -> str:
-    """The bar's estimate: from the mean speed so far, or from `expected` seconds until there is a speed."""
-    if not remaining:
-        return f"took {timedelta(seconds=round(elapsed))}"
-    if finished:
-        return f"{timedelta(seconds=round(elapsed * remaining / finished))} left"
-    if expected is not None and expected > elapsed:
-        return f"about {timedelta(seconds=round(expected - elapsed))} left"
-    return "estimating the time left"
-
-
 @contextmanager
 def progress_bar(
     description: str, total: int, *, show: bool, done: int = 0, expected_seconds: float | None = None
@@ -27,26 +16,21 @@ def progress_bar(
         total: The amount of work, in any unit.
         show: Whether to draw anything.
         done: The part of `total` that an earlier run did, which says nothing of the speed.
-        expected_seconds: The time to announce before any work has finished.
+        expected_seconds: The time to announce at the start.
     """
     if not show:
         yield lambda amount: None
         return
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TextColumn
-    from rich.text import Text
-
-    class TimeLeftColumn(ProgressColumn):
-        # Rich's own column needs two advances within 30 s, so it stays blank on just the long jobs.
-        def render(self, task: Task) -> Text:
-            finished, remaining = task.completed - done, max(total - task.completed, 0)
-            return Text(time_left(task.elapsed or 0.0, finished, remaining, expected_seconds))
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     console = Console(stderr=True)
-    if expected_seconds is not None and not (console.is_terminal or console.is_jupyter):
-        # A log gets the bar only at the end.
-        console.print(Text(f"{description}: {time_left(0.0, 0, total - done, expected_seconds)}"))
+    if expected_seconds is not None:
+        console.print(f"{description}: about {timedelta(seconds=round(expected_seconds))} left", markup=False)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    with Progress(*columns, TimeLeftColumn(), console=console, redirect_stdout=False) as bar:
+    left = TimeRemainingColumn(elapsed_when_finished=True)
+    # By default Rich forgets advances after 30 s, and so gives no estimate on just the long jobs.
+    with Progress(*columns, left, console=console, redirect_stdout=False, speed_estimate_period=1e9) as bar:
         task = bar.add_task(description, total=total, completed=done)
+        bar.advance(task, 0)  # The speed counts from here.
         yield lambda amount: bar.advance(task, amount)
