@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.dynamics.moments import Moments
+from widelimit.numerics.moments import Moments
 
 X = np.linspace(-1, 1, 30)
 PROBLEM = wl.Problem(wl.Network(16), wl.Table(X, np.sin(3 * X)), wl.SGD(0.1, 50, 3))

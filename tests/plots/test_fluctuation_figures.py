@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.dynamics.moments import Moments
+from widelimit.numerics.moments import Moments
 
 PROBLEM = replace(wl.paper_problem(width=200), training=wl.SGD(0.1, 50, 20))
 X, TIMES = np.array([0.5, -1.0, 0.0]), np.array([4.0, 0.0, 2.0, 1.0])

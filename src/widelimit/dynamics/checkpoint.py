@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widelimit.dynamics.identity import Question, behaviour, behaviour_in_version_1, digest, same_behaviour
-from widelimit.dynamics.moments import Moments
+from widelimit.numerics.moments import Moments
 from widelimit.runtime.archive import read_archive, write_archive
 
 _KIND, _VERSION = "checkpoint", 2

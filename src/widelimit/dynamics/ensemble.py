@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from widelimit.dynamics.checkpoint import Checkpoint, Tally
 from widelimit.dynamics.identity import Question
 from widelimit.dynamics.members import Members, map_members
-from widelimit.dynamics.moments import Moments
 from widelimit.law.labels import chosen_classes
 from widelimit.law.outputs import Outputs
 from widelimit.law.summary import printed, to_frame
+from widelimit.numerics.moments import Moments
 from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.checks import checked_seed, input_rows, whole_number

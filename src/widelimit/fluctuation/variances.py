@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.dynamics.moments import Moments
 from widelimit.fluctuation.cost import run_seconds
 from widelimit.fluctuation.observables import Observables
+from widelimit.numerics.moments import Moments
 from widelimit.problem.distributions import Quantiles
 from widelimit.problem.networks import Network
 from widelimit.problem.neurons import neuron_values

@@ -13,10 +13,10 @@ from scipy.special import ndtri
 
 from widelimit.dynamics.ensemble import Ensemble
 from widelimit.dynamics.meanfield import Flow
-from widelimit.dynamics.moments import Moments
 from widelimit.dynamics.network import TrainedNetwork
 from widelimit.fluctuation.adjoint.backward import Backward
 from widelimit.law.law import Law
+from widelimit.numerics.moments import Moments
 from widelimit.plots.colours import BLUE, GREEN, ORANGE, PINK, RED, SKY
 from widelimit.plots.parameters import parameter_names
 from widelimit.runtime.arrays import Floats

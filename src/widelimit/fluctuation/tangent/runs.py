@@ -12,9 +12,9 @@ from functools import partial
 import numpy as np
 
 from widelimit.dynamics.members import Members, map_members, step_sizes
-from widelimit.dynamics.moments import Moments
 from widelimit.dynamics.network import Trained
 from widelimit.estimate.blend import TINY
+from widelimit.numerics.moments import Moments
 from widelimit.problem.recipes import EpochRecipe
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
