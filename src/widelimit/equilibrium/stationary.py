@@ -138,14 +138,16 @@ class _VariableProjection:
     def polish(self, tolerance: float) -> None:
         """Newton steps, damped whenever one fails. A Hessian serves while its steps cut the force fast."""
         form, decays = self._objective.form, self._objective.decays
-        damping, least_damping = 0.0, 1e-4 * min(decays)
+        damping, least_damping, failed = 0.0, 1e-4 * min(decays), False
         for _ in range(_MOST_FACTORISATIONS):
             if (first := self.best).imbalance <= tolerance:
                 return
-            curvature = np.array(hessian(form, self._rows, first.theta, decays))
-            curvature.flat[:: len(curvature) + 1] += damping
+            if not failed:
+                curvature = np.asarray(hessian(form, self._rows, first.theta, decays))
+            damped = curvature.copy()
+            damped.flat[:: len(damped) + 1] += damping
             with suppress(LinAlgError):  # It is not positive definite without more damping.
-                factor = cho_factor(curvature.T, lower=True, overwrite_a=True, check_finite=False)
+                factor = cho_factor(damped.T, lower=True, overwrite_a=True, check_finite=False)
                 while self._newton_step(factor):
                     pass
             failed = self.best is first
