@@ -110,11 +110,11 @@ class _Chain(NamedTuple):
 
 @compiled("form", "block")
 def _advance(
-    form: Form, block: int, rule: Rule, x: Array, key: Array, scheme: _Scheme, chain: _Chain, until: Array
+    form: Form, block: int, rule: Rule, x: Array, seed: int, scheme: _Scheme, chain: _Chain, until: Array
 ) -> tuple[_Chain, Array]:
     """Go on to step `until`, within one block of steps. Return a row for each of its steps, filled if due."""
     first = chain.step // block * block
-    normals = jax.random.normal(jax.random.fold_in(key, first), (block, *chain.theta.shape))
+    normals = jax.random.normal(jax.random.fold_in(jax.random.key(seed), first), (block, *chain.theta.shape))
 
     def step(index: Array, state: tuple[_Chain, Array]) -> tuple[_Chain, Array]:
         chain, records = state
@@ -161,7 +161,7 @@ def _simulate(
             rule.padded(bucket(len(rule.x)), np.float32),
             pad(x.astype(np.float32), bucket(len(x), 4), repeat=True),
         )
-        fixed = jax.device_put((*padded, jax.random.key(int(rng.integers(2**31))), scheme))
+        fixed = jax.device_put((*padded, int(rng.integers(2**31)), scheme))
         chain = _Chain(*jax.device_put(first))
         for done, until in pairwise(sorted({*range(0, steps, block), *snapshot_steps})):
             chain, predictions = _advance(form, block, *fixed, chain, np.int32(until))

@@ -76,7 +76,7 @@ def _segment(
     rows: Rule,
     theta: Array,
     momentum: Array,
-    key: Array,
+    seed: int,
     integrator: _Integrator,
     conditions: _Conditions,
 ) -> _State:
@@ -100,7 +100,7 @@ def _segment(
         momentum = kept * pushed + jnp.sqrt(1 - kept**2) * noise
         return (theta + speed * (pushed + momentum) / 2, momentum, mean), None
 
-    noises = jax.random.normal(key, (SEGMENT, *theta.shape))
+    noises = jax.random.normal(jax.random.key(seed), (SEGMENT, *theta.shape))
     return jax.lax.scan(step, (theta, momentum, jnp.zeros_like(rows.target)), (noises, window))[0]
 
 
@@ -135,9 +135,9 @@ class Swarm:
             self.virial_ratio = float(virial) / dual.temperature
             integrator = integrator._replace(step=integrator.step * self._step_factor)
             for _ in range(segments):
-                key = jax.random.key(int(rng.integers(2**31)))
+                seed = int(rng.integers(2**31))
                 moved = _segment(
-                    self._form, self._rows, self.theta, self._momentum, key, integrator, conditions
+                    self._form, self._rows, self.theta, self._momentum, seed, integrator, conditions
                 )
                 self.theta, self._momentum, residual = map(np.asarray, moved)
                 self._residual = residual.ravel()[: len(dual.x)]
