@@ -176,8 +176,8 @@ def test_the_option_settles_dates(read):
         ("Unnamed: 0", range(40), None),
         ("", range(40), None),
         ("who", [f"P{i:03}" for i in range(40)], None),
-        ("InvoiceNo", [*range(500, 539), "C540"], None),
-        ("ticket", [*range(9000, 9070), *(f"PC {i}" for i in range(30))], None),
+        ("InvoiceNo", [*range(500, 540)], None),
+        ("ticket", [*range(9000, 9070), *(f"PC {i}" for i in range(30))], "number"),
         ("blank", [""] * 40, None),
         ("once", [""] * 39 + [12.34], None),
         ("x", range(40), "number"),
@@ -213,7 +213,7 @@ def test_kinds(read, name, cells, kind):
 
 def test_the_user_has_the_last_word(read):
     text = column(["01", "1.0", "2", "3", "2", "3"], "ID")
-    assert read(text, roles={"category": ["id"]}).schema.inputs[0].levels == ["1", "2", "3"]
+    assert read(text, roles={"category": ["id"]}).values[:, 0].tolist() == [0, 0, 1, 2, 1, 2]
     assert read(text, roles={"number": ["id"]}).values[:, 0].tolist() == [1, 1, 2, 3, 2, 3]
     assert [c.name for c in read(text, roles={"ignore": ["other"], "number": ["id"]}).left_out] == ["other"]
     with pytest.raises(ValueError, match="both --target and --ignore"):
@@ -223,11 +223,14 @@ def test_the_user_has_the_last_word(read):
 
 
 def test_case_counts_only_where_it_must(read):
-    assert read(column(["Aa", "AA", "aa"] * 2)).schema.inputs[0].levels == ["AA", "Aa", "aa"]
-    assert read(column(["A", "a", "B", "b"] * 2)).schema.inputs[0].levels == ["A", "B", "a", "b"]
-    assert read(column(["M", "F"] * 9 + ["m"])).schema.inputs[0].levels == ["f", "m"]
-    assert read(column(["AaBb", "aaBB", "AABB"] * 2)).schema.inputs[0].width == 3
-    assert read(column(["Red", "red", "BLUE", "Blue"] * 2)).schema.inputs[0].levels == ["blue", "red"]
+    for cells, levels in [
+        (["Aa", "AA", "aa"] * 2, 3),
+        (["A", "a", "B", "b"] * 2, 4),
+        (["M", "F"] * 9 + ["m"], 2),
+        (["AaBb", "aaBB", "AABB"] * 2, 3),
+        (["Red", "red", "BLUE", "Blue"] * 2, 2),
+    ]:
+        assert len(np.unique(read(column(cells)).values[:, 0])) == levels
     assert read("t,T\n1,5\n2,6\n", target="T").target.tolist() == [5, 6]
 
 
@@ -244,7 +247,9 @@ def test_encoding_of_inputs(read):
     schema = schema_from_json(json.loads(json.dumps(schema_to_json(data.schema))))
     assert schema == data.schema
     # a, whether a is missing, and b as empty, u or v
-    expected = [[1, 0, 0, 1, 0], [2, 0, 0, 0, 1], [9, 0, 1, 0, 0], [4, 1, 0, 1, 0]]
+    usual = schema.inputs[0].median
+    expected = [[1, 0, 0, 1, 0], [2, 0, 0, 0, 1], [9, 0, 1, 0, 0], [usual, 1, 0, 1, 0]]
+    assert 1 < usual < 9
     assert schema.encode(data.values[:4]).tolist() == expected
 
 
@@ -394,13 +399,17 @@ def test_missing_words_and_codes_are_remembered(read):
 
 
 def test_targets_of_other_kinds(read):
-    assert read(with_target(["Good", "bad", "good ", "Good", "NA", "None"])).target.tolist() == [
-        "Good",
-        "bad",
-        "Good",
-        "Good",
-        "None",
-    ]
+    for cells, options, labels in [
+        (["Good", "bad", "good ", "Good", "None"], {}, ["Good", "bad", "Good", "Good", "None"]),
+        (["-", "+", "++", ""], {}, ["-", "+", "++"]),
+        (["NA", "EU", "APAC"], {}, ["NA", "EU", "APAC"]),
+        (["NA", "EU", "APAC"], {"missing": ("NA",)}, ["EU", "APAC"]),
+        (["yes", "NA", "no"], {}, ["yes", "no"]),
+        (["yes", "NA", "no"], {"missing": ("none",)}, ["yes", "NA", "no"]),
+        ([0, 1, "NA", 1], {}, ["0", "1", "1"]),
+        ([0, 1, 1], {"roles": {"number": ["y"]}}, [0, 1, 1]),
+    ]:
+        assert read(with_target(cells), **options).target.tolist() == labels
     assert read(with_target([1, 2, 1.0]), roles={"category": ["y"]}).target.tolist() == ["1", "2", "1"]
     assert read(with_target(["0:01:30", "1h"])).target.tolist() == [90, 3600]
     with pytest.raises(ValueError, match=r"line 4.*'lost' is not a number"):

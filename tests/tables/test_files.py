@@ -18,6 +18,7 @@ from pyarrow import parquet
 
 from widelimit.tables import training
 from widelimit.tables.files import table
+from widelimit.tables.kinds.categories import stored_level
 
 CLEAN = "größe,town,y\n1250.5,Köln,1.5\n-80.25,Bonn,2\n95,Köln,30.125\n0.5,Bonn,4\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -80,10 +81,14 @@ FORMS = {
 }
 
 
+def stored(*towns):
+    return [stored_level(town) for town in towns]
+
+
 def assert_is_the_table(data):
     assert data.target.tolist() == [1.5, 2, 30.125, 4]
     assert data.values.tolist() == [[1250.5, 1], [-80.25, 0], [95, 1], [0.5, 0]]
-    assert data.schema.inputs[1].levels == ["bonn", "köln"]
+    assert data.schema.inputs[1].levels == stored("bonn", "köln")
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -207,6 +212,8 @@ def test_ods(read):
     for columns in (0, 1):  # As pandas and LibreOffice write it.
         with pytest.raises(ValueError, match=r"has merged cells.*save it as xlsx"):
             read(ods(town_span=span(columns)))
+    with pytest.raises(ValueError, match="has merged cells"):
+        read(ods(town_span=span(2)))
 
 
 def test_workbook_cells_keep_their_types(read, tmp_path):
@@ -256,12 +263,14 @@ def test_units_are_not_predicted(read):
 
 def test_utf_8_that_shows_late(read, monkeypatch):
     monkeypatch.setattr(table.sources, "_ENCODING_SAMPLE", 32)
-    assert read("town,y\n" + "Bonn,1\n" * 9 + "Köln,2\n" * 2).schema.inputs[0].levels == ["bonn", "köln"]
+    assert read("town,y\n" + "Bonn,1\n" * 9 + "Köln,2\n" * 2).schema.inputs[0].levels == stored(
+        "bonn", "köln"
+    )
 
 
 def test_another_encoding(read):
     russian = "город,y\nТверь,1\nТверь,2\n".encode("cp1251")
-    assert read(russian, encoding="cp1251").schema.inputs[0].levels == ["тверь"]
+    assert read(russian, encoding="cp1251").schema.inputs[0].levels == stored("тверь")
     assert "--encoding" in read(russian).notes[0]
     for encoding in ("utf-8", "klingon", "hex"):
         with pytest.raises(ValueError, match="--encoding"):

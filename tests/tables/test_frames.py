@@ -17,8 +17,9 @@ from scipy import sparse
 from widelimit.tables import targets
 from widelimit.tables.frame import as_frame
 from widelimit.tables.inference import fit_schema
-from widelimit.tables.remarks import remarks
+from widelimit.tables.remarks import giveaways, remarks
 from widelimit.tables.stored import schema_to_json
+from widelimit.tables.summaries import blurred
 
 NAN, HOUR = np.nan, datetime.timedelta(hours=1)
 TYPED = {
@@ -169,7 +170,7 @@ def test_unknown_inputs_get_stand_ins():
     assert schema.unknown(values).tolist() == [[True, False, False], [False, True, False]]
     assert schema.unknown_inputs(new, values) == ["missing size", "unseen town, missing age"]
     first, second = schema.stand_in(values).reshape(2, 16, 3)
-    np.testing.assert_allclose(np.sort(first[:, 0]), 5 + 10 * np.arange(16), atol=3)
+    np.testing.assert_allclose(np.sort(first[:, 0]), 5 + 10 * np.arange(16), atol=5)  # A group spans 5.
     assert (second[:, 1].mean(), set(second[:, 0]), np.isnan(second[:, 2]).all()) == (0.25, {5}, True)
 
 
@@ -232,12 +233,85 @@ def test_columns_are_described():
     assert [column.describe() for column in schema.inputs] == [
         "dates, day-first, with the weekday",
         "numbers in 'kg', decimal commas, gaps marked",
-        "categories, 3 levels ('u', 'v', 'w')",
+        "categories, 3 levels",
         "numbers",
     ]
-    many = fit_schema(pd.DataFrame({"c": ["", *"abcd"] * 2}))[0].inputs[0]
-    assert many.describe() == "categories, 4 levels, such as 'a', 'b'"
     assert "'n' holds -999" in remarks(schema, values)[0]
+
+
+@pytest.mark.parametrize("name", ["ID (mm)", "ID", "invoice", "reference", "No"])
+@pytest.mark.parametrize("draw", ["repeating", "few sizes", "distinct", "sorted"])
+def test_a_measurement_stays_under_any_name(name, draw):
+    rng = np.random.default_rng(0)
+    sizes = rng.choice(
+        np.arange(10, 400, 25 if draw == "few sizes" else 1), 200, draw in ("repeating", "few sizes")
+    )
+    sizes = np.sort(sizes * 3) if draw == "sorted" else sizes
+    frame = pd.DataFrame({name: sizes, "length": rng.uniform(10, 100, 200)})
+    schema, values = fit_schema(frame, None, sizes**2 / frame["length"])
+    assert schema.inputs[0].kind == "number" and values[:, 0].tolist() == sizes.tolist()
+
+
+def test_a_count_of_the_rows_is_not_left_out_in_silence_if_the_target_follows_it():
+    with pytest.warns(UserWarning, match="'index' counts the rows"):
+        fit_schema(pd.DataFrame({"index": range(50), "x": 1.5}), None, np.arange(50.0))
+
+
+def test_numbers_among_references_are_numbers_with_gaps():
+    cells = [f"As on note N-{row}" if row % 3 == 0 else str(7 * row) for row in range(90)]
+    schema, values = fit_schema(pd.DataFrame({"weight": cells}))
+    np.testing.assert_array_equal(values[:4, 0], [NAN, 7, 14, NAN])
+    np.testing.assert_array_equal(schema.values({"weight": ["See above", "1200"]})[:, 0], [NAN, 1200])
+
+
+def test_one_refusal_names_every_column_and_its_remedy_works():
+    frame = pd.DataFrame({"a": [*map(str, range(29)), "x"], "b": 1.5, "c": ["2024-01-31"] * 29 + ["soon"]})
+    with pytest.raises(ValueError, match=r"column 'a'.*category type.*column 'c'.*category type"):
+        fit_schema(frame)
+    assert len(fit_schema(frame.astype({"a": "category", "c": "category"}))[0].inputs) == 3
+    with pytest.raises(ValueError, match=r"column 'a'.*column 'c'"):
+        fit_schema(frame[:29])[0].values(frame)
+
+
+@pytest.mark.parametrize("form", ["d m y", "y m d", "names", "array", "months"])
+def test_a_date_in_parts_is_a_date(form):
+    days = pd.date_range(
+        "2021-01-01", periods=40 if form == "months" else 800, freq="MS" if form == "months" else "D"
+    )
+    month = days.month_name() if form == "names" else days.month
+    frame = pd.DataFrame({"day": days.day, "month": month, "year": days.year, "x": 0.5})
+    frame = {"y m d": frame.iloc[:, ::-1], "array": frame.to_numpy(), "months": frame.iloc[:, 1:]}.get(
+        form, frame
+    )
+    schema, values = fit_schema(frame)
+    (at,) = (at for at, column in enumerate(schema.inputs) if column.kind == "date")
+    assert values[:, at].tolist() == (days - pd.Timestamp(0)).days.tolist()
+    np.testing.assert_array_equal(schema.values(frame), values)
+
+
+def test_years_beside_other_small_numbers_are_no_date():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"year": rng.integers(1990, 2020, 900), "rooms": rng.integers(1, 13, 900)})
+    assert {it.kind for it in fit_schema(frame.assign(age=rng.integers(1, 32, 900)))[0].inputs} == {"number"}
+
+
+def test_blurred_cells_are_near_their_own_and_tell_none():
+    rng = np.random.default_rng(0)
+    table = np.c_[rng.lognormal(11, 0.5, 60).round(), np.r_[87350.0, np.zeros(59)], np.arange(60) % 3 * 2]
+    blur = blurred(table)
+    assert not np.isin(blur[:, 0], table[:, 0]).any() and np.corrcoef(blur[:, 0], table[:, 0])[0, 1] > 0.95
+    assert np.unique(blur[:, 0], return_counts=True)[1].tolist() == [5] * 12
+    assert abs(blur[:, 1].sum() - 87350) > 100 and (blur[:, 2] == table[:, 2]).all()
+    np.testing.assert_allclose(blurred(3 * table + 7), 3 * blur + 7)
+
+
+def test_a_column_that_gives_the_class_away_is_named():
+    rng = np.random.default_rng(0)
+    labels = rng.random(400) < 0.1
+    codes = np.array([*"abcdefgh"])[2 * rng.integers(4, size=400) + labels]
+    frame = pd.DataFrame({"useful": 2 * labels + rng.normal(size=400), "code": codes})
+    frame = frame.assign(paid=labels + rng.random(400), closed=np.where(labels, 3.5, NAN))
+    assert giveaways(*fit_schema(frame), labels) == ["code", "paid", "closed"]
 
 
 def test_remarks():

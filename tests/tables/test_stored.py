@@ -41,7 +41,7 @@ def test_what_is_stored_comes_back(read):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda it: it.update(schema_version=3), "The model file .* newer format"),
+        (lambda it: it.update(schema_version=4), "The model file .* newer format"),
         (lambda it: it.pop("names"), "The model file is damaged"),
         (lambda it: it["inputs"][0].update(kind="colour"), "damaged"),
         (lambda it: it["inputs"][0].update(median=float("nan")), "damaged"),

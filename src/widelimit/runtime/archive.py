@@ -17,11 +17,17 @@ _HEADER = "header.json"
 
 
 def write_archive(
-    path: str | os.PathLike[str], kind: str, version: int, header: Mapping[str, Any], arrays: Arrays
+    path: str | os.PathLike[str],
+    kind: str,
+    version: int,
+    header: Mapping[str, Any],
+    arrays: Arrays,
+    *,
+    private: bool = False,
 ) -> None:
     """Write `header` and `arrays` atomically, marked as a file of this `kind` and format `version`."""
     marked = {"format": f"widelimit {kind}", "version": version, **header}
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_write(path, private=private) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(marked, indent=1))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:

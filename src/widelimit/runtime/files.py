@@ -40,14 +40,16 @@ def _unnamed_file(folder: Path) -> BinaryIO | None:
 
 
 @contextmanager
-def _replacing(target: Path, partial: Path) -> Iterator[BinaryIO]:
+def _replacing(target: Path, partial: Path, private: bool) -> Iterator[BinaryIO]:
     unnamed = _unnamed_file(target.parent)
     try:
         with unnamed or partial.open("xb") as file:
             written = _DESCRIPTORS / str(file.fileno()) if unnamed else partial
             with suppress(OSError):  # Without locks, nobody can take this file for abandoned either.
                 _lock(file)
-            if target.exists():
+            if private:
+                written.chmod(0o600)
+            elif target.exists():
                 shutil.copymode(target, written)
             yield file
             file.flush()
@@ -63,11 +65,12 @@ def _replacing(target: Path, partial: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces `path` once the block has ended without an error.
 
     A killed process leaves nothing behind on Linux's local file systems. Elsewhere it leaves a hidden
     partial file, which the next write to `path` removes. A device or a pipe is written to directly.
+    A `private` file can be read by its owner alone.
 
     Raises:
         OSError: With `path` as its `filename`, also when the disk is full.
@@ -78,7 +81,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     special = os.path.exists(path) and not os.path.isfile(path)
     try:
         _remove_abandoned(target.parent, stem)
-        with open(path, "wb") if special else _replacing(target, partial) as file:
+        with open(path, "wb") if special else _replacing(target, partial, private) as file:
             yield file
     except OSError as error:
         # A failed write names no file, and the user has never heard of the partial one.

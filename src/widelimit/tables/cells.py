@@ -19,6 +19,10 @@ MISSING += ("?", ".", "-", "--", "–", "—", "-nan", "0000-00-00", "0000-00-00
 _TYPOGRAPHY = ((r"\p{Zs}", " "), (r"\p{Cf}", ""), ("[−–]", "-"), ("’", "'"))
 
 
+class CellError(ValueError):
+    """A cell cannot be read as its column's kind."""
+
+
 @dataclass(frozen=True, eq=False)
 class Cells:
     """The column at `position` in `frame`, or some of its rows. `missing` are more words for a gap."""
@@ -90,4 +94,4 @@ class Cells:
             row = int(wrong.argmax())
             place = f"{self.origin.line_word} {self.lines[row]}, column {quote(self.name)}"
             written = as_text(self.array[row : row + 1])[0].as_py() or ""
-            raise ValueError(f"{self.origin.name}, {place}: {quote(written)} {complaint}")
+            raise CellError(f"{self.origin.name}, {place}: {quote(written)} {complaint}")

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices
 from widelimit.tables.names import counted, listing, quote
 
 STAND_INS = 16
@@ -24,9 +24,17 @@ _STYLE_NAMES = {
     "grouped": "thousands commas",
     "multiples": "k, M and B multiplied out",
     "offset": "converted to UTC",
+    "gaps": "other text as missing",
     "hours": "1:30 as hours and minutes",
     "minutes": "1:30 as minutes and seconds",
 }
+
+
+def month_and_day(days: Floats) -> Indices:
+    """From days since 1970 to numbers such as 1225 for 25 December."""
+    dates = np.floor(days).astype("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    return 100 * (months.astype(np.intp) % 12 + 1) + (dates - months).astype(np.intp) + 1
 
 
 @dataclass(frozen=True)
@@ -39,14 +47,16 @@ class Column:
         unit: The currency, unit or percent sign that its numbers carry.
         style: How the training table wrote it. This settles what later rows leave open.
         missing: Words and numbers that the user named as gaps.
-        levels: Its categories; "" is an empty cell. Those of one training row alone are not named, and have
-            the value `len(levels)`.
+        levels: Its categories, as `categories.stored_level` gives them; "" is an empty cell. Those of one
+            training row alone are not listed, and have the value `len(levels)`.
         own_levels: How many of the first levels have an input each.
         shares_input: Whether there are others, which share one more input.
         match_case: Whether letter case tells its categories apart.
-        identifier: Whether its name says that it labels subjects, as "store ID" does.
+        identifier: Whether it is named like a label of subjects, as "store ID" is.
         offset: Added to each value. Models of 0.1 put a time of day on 1 January 1900.
         cycles: Periods in days; each adds a sine and a cosine to the inputs.
+        holidays: Days of the year, such as 1225 for 25 December; each adds a 0/1 input.
+        parts: For a column of years, the inputs that hold the month and the day. Its values are whole dates.
         median: What a gap is replaced by.
         marks_gaps: Whether enough training values were missing to learn from, through a 0/1 input.
         stand_ins: Evenly spaced quantiles of the training values, tried in turn for an unknown one.
@@ -64,6 +74,8 @@ class Column:
     identifier: bool = False
     offset: float = 0.0
     cycles: list[float] = field(default_factory=list)
+    holidays: list[int] = field(default_factory=list)
+    parts: list[int] = field(default_factory=list)
     median: float = 0.0
     marks_gaps: bool = False
     stand_ins: list[float] = field(default_factory=list)
@@ -73,7 +85,7 @@ class Column:
         """How many inputs it becomes."""
         if self.kind == "category":
             return self.own_levels + self.shares_input
-        return 1 + 2 * len(self.cycles) + self.marks_gaps
+        return 1 + 2 * len(self.cycles) + len(self.holidays) + self.marks_gaps
 
     def encode(self, values: Floats, inputs: Floats) -> None:
         """Write the inputs for `values` into `inputs`, which is (rows, width) and holds zeros."""
@@ -86,6 +98,9 @@ class Column:
         for at, period in enumerate(self.cycles):
             angle = 2 * np.pi * (values % period) / period
             inputs[:, 1 + 2 * at], inputs[:, 2 + 2 * at] = np.sin(angle), np.cos(angle)
+        if self.holidays:
+            start = 1 + 2 * len(self.cycles)
+            inputs[:, start : start + len(self.holidays)] = month_and_day(values)[:, None] == self.holidays
         if self.marks_gaps:
             inputs[:, -1] = gaps
 
@@ -96,9 +111,7 @@ class Column:
     def describe(self) -> str:
         """How it was read, as in "dates, day-first, with the weekday and season"."""
         if self.kind == "category":
-            named = [level for level in self.levels if level]
-            examples = f", such as {listing(named[:2])}" if len(named) > 3 else f" ({listing(named)})"
-            parts = [f"categories, {counted(len(named), 'level')}{examples * bool(named)}"]
+            parts = [f"categories, {counted(sum(map(bool, self.levels)), 'level')}"]
             parts += ["letter case counts"] * self.match_case
             parts += ["rare ones share an input"] * self.shares_input
         else:
@@ -107,5 +120,7 @@ class Column:
             parts += [_STYLE_NAMES[way] for way in self.style.values() if way in _STYLE_NAMES]
             if self.cycles and self.kind == "date":
                 parts.append("with the " + " and ".join(_CYCLE_NAMES[period] for period in self.cycles))
+            parts += [f"taking the month{' and day' * len(self.parts[1:])} from beside it"] * bool(self.parts)
+            parts += [counted(len(self.holidays), "fixed holiday")] * bool(self.holidays)
         parts += [f"{listing(self.missing)} as missing"] * bool(self.missing)
         return ", ".join(parts + ["gaps marked"] * self.marks_gaps)

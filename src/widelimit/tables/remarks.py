@@ -1,8 +1,10 @@
 """What a user should check in the columns of a training file, where no rule could tell for certain."""
 
 import re
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from widelimit.runtime.arrays import Floats
 from widelimit.tables.column import Column
@@ -53,6 +55,20 @@ def remarks(schema: Schema, values: Floats) -> list[str]:
             f"If an empty cell of {quote(schema.inputs[0].name)} means the same as above, fill it in."
         )
     return notes
+
+
+def giveaways(schema: Schema, values: Floats, labels: NDArray[Any]) -> list[str]:
+    """The columns in which a row's class is nearly always that of the row with the next value."""
+    order, found = np.random.default_rng(0).permutation(len(labels))[:_SAMPLE_ROWS], []
+    codes = np.unique(labels[order], return_inverse=True)[1]
+    chance = np.mean(codes[1:] != codes[:-1])
+    for column, numbers in zip(schema.inputs, np.nan_to_num(values[order].T, nan=np.inf), strict=True):
+        ranked = np.argsort(numbers, kind="stable")
+        changes, tied = np.diff(codes[ranked]) != 0, numbers[ranked][1:] == numbers[ranked][:-1]
+        # Where values repeat, only equal ones are compared. Elsewhere the classes must meet somewhere.
+        rate = changes[tied].mean() if tied.mean() > 0.5 else (changes.sum() - codes.max()) / len(changes)
+        found += [column.name] * bool(rate < 0.1 * chance and len(order) > _ROWS_TO_JUDGE_BY)
+    return found
 
 
 def _heads_blocks(column: Column, values: Floats) -> bool:

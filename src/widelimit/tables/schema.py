@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from widelimit.runtime.arrays import Floats, Indices, Mask, chunks
-from widelimit.tables.cells import Cells
+from widelimit.tables.cells import CellError, Cells
 from widelimit.tables.column import STAND_INS, Column
 from widelimit.tables.frame import Frame, Origin, as_frame, position_names
+from widelimit.tables.kinds.split_dates import read_parts
 from widelimit.tables.kinds.values import read
 from widelimit.tables.names import listing, suggestion, tidy
 
@@ -19,11 +20,10 @@ _CHUNK_CELLS = 2**19
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A column that is no input, and why. An `identifier` may still tell which rows share a subject."""
+    """A column that is no input, and why."""
 
     name: str
     reason: str
-    identifier: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,26 @@ class Schema:
         positions = self.locate(frame.origin)
         if self._plain and isinstance(frame.data, np.ndarray) and not np.isinf(frame.data).any():
             return frame.data if positions == list(range(frame.shape[1])) else frame.data[:, positions]
-        values = np.empty((len(frame), len(self.inputs)), order="F")
-        for at, (position, column) in enumerate(zip(positions, self.inputs, strict=True)):
-            values[:, at] = read(Cells.of(frame, position), column)
+        values, faults = np.empty((len(frame), len(self.inputs)), order="F"), []
+        cells = [
+            Cells.of(frame, at).without(it.missing) for at, it in zip(positions, self.inputs, strict=True)
+        ]
+        for at, column in enumerate(self.inputs):
+            try:
+                parts = [cells[part] for part in column.parts]
+                values[:, at] = read_parts(cells[at], *parts) if parts else read(cells[at], column)
+            except CellError as error:
+                faults.append(str(error))
+        if faults:
+            raise CellError(" ".join(dict.fromkeys(faults)))
+        return values
+
+    def training_values(self, X: Any, weights: Floats) -> Floats:
+        """The values that `fit_schema` gave for the training table, whichever version made this schema."""
+        values, rows = np.full((len(weights), len(self.inputs)), np.nan), np.flatnonzero(weights)
+        known = self.values(as_frame(X).take(rows))
+        unlisted = [len(it.levels) if it.kind == "category" else np.nan for it in self.inputs]
+        values[rows] = np.where(np.isnan(known), unlisted, known)
         return values
 
     def encode(self, values: Floats) -> Floats:
@@ -119,13 +136,16 @@ class Schema:
         """Which of `values` are gaps or categories that the model has not learnt about."""
         return np.isnan(values) & np.array([not column.marks_gaps for column in self.inputs])
 
-    def stand_in(self, values: Floats) -> Floats:
-        """Each row `STAND_INS` times over, with its unknown values running through the training values."""
+    @cached_property
+    def made_up_rows(self) -> Floats:
+        """`STAND_INS` rows that run through each column's training values, each column in its own order."""
         if not all(column.stand_ins for column in self.inputs):
             raise ValueError("This model cannot predict rows with gaps (NaN); fill them, or fit it again.")
-        # Each column has its own fixed shuffle, so that two unknown values do not rise together.
-        trials = np.random.default_rng(0).permuted([it.stand_ins for it in self.inputs], axis=1).T
-        filled = np.where(self.unknown(values)[:, None], trials, values[:, None])
+        return np.random.default_rng(0).permuted([it.stand_ins for it in self.inputs], axis=1).T
+
+    def stand_in(self, values: Floats) -> Floats:
+        """Each row `STAND_INS` times over, with its unknown values running through the training values."""
+        filled = np.where(self.unknown(values)[:, None], self.made_up_rows, values[:, None])
         return filled.reshape(len(values) * STAND_INS, values.shape[1])
 
     def unknown_inputs(self, X: Any, values: Floats) -> list[str]:

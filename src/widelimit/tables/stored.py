@@ -1,4 +1,4 @@
-"""The stored form of a schema and of a training file's description, and the migration of column schema 1.
+"""The stored form of a schema and of a training file's description; and how versions 1 and 2 are read.
 
 The keys are listed here and nowhere else, so that renaming or adding a field cannot change a user's file.
 """
@@ -14,10 +14,11 @@ from widelimit.tables.schema import LeftOut, Schema
 from widelimit.tables.settings import Settings
 from widelimit.tables.training import Roles, TrainingFile
 
-VERSION = 2
+VERSION = 3
 _COLUMN_1 = ("name", "kind", "unit", "levels", "match_case", "cycles", "median", "marks_gaps", "stand_ins")
-_COLUMN = (*_COLUMN_1, "style", "missing", "own_levels", "shares_input", "identifier", "offset")
-_LEFT_OUT = ("name", "reason", "identifier")
+_COLUMN_2 = (*_COLUMN_1, "style", "missing", "own_levels", "shares_input", "identifier", "offset")
+_COLUMN = (*_COLUMN_2, "holidays", "parts")
+_LEFT_OUT = ("name", "reason")
 _FILE = ("name", "header", "has_header", "line_steps")
 _ROLES = ("target", "weight", "group", "time", "ignore", "category", "number")
 _SETTINGS = ("encoding", "separator", "header", "sheet", "decimal", "dates", "missing")
@@ -35,8 +36,8 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
 
 
 def schema_from_json(stored: Any) -> Schema:
-    with _reading(stored, VERSION):
-        inputs = [_column(column) for column in stored["inputs"]]
+    with _reading(stored):
+        inputs = [_column(column, stored) for column in stored["inputs"]]
         left_out = [LeftOut(**_picked(column, _LEFT_OUT)) for column in stored["left_out"]]
         return Schema(inputs, stored["names"], stored["named"], left_out)
 
@@ -52,15 +53,15 @@ def file_to_json(file: TrainingFile) -> dict[str, Any]:
 
 
 def file_from_json(stored: Any) -> TrainingFile:
-    with _reading(stored, VERSION):
-        target, roles = _column(stored["target"]), Roles(**_frozen(stored["roles"], _ROLES))
+    with _reading(stored):
+        target, roles = _column(stored["target"], stored), Roles(**_frozen(stored["roles"], _ROLES))
         settings = Settings(**_frozen(stored["settings"], _SETTINGS))
         return TrainingFile(**_picked(stored, _FILE), target=target, roles=roles, settings=settings)
 
 
 def from_version_1(metadata: Any) -> tuple[Schema, TrainingFile]:
     """The columns that `widelimit fit` 0.1 kept as a model's metadata. They give the same inputs as then."""
-    with _reading(metadata, 1):
+    with _reading(metadata):
         inputs = [_column_1(column) for column in metadata["inputs"]]
         target, header = _column_1(metadata["target"]), metadata["header"]
         roles = Roles(target.name, metadata["weight"])
@@ -81,8 +82,8 @@ def _column_1(stored: dict[str, Any]) -> Column:
     return _checked(Column(**fields))
 
 
-def _column(stored: dict[str, Any]) -> Column:
-    return _checked(Column(**_picked(stored, _COLUMN)))
+def _column(stored: dict[str, Any], whole: dict[str, Any]) -> Column:
+    return _checked(Column(**_picked(stored, _COLUMN_2 if whole["schema_version"] == 2 else _COLUMN)))
 
 
 def _checked(column: Column) -> Column:
@@ -107,9 +108,9 @@ def _frozen(stored: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
 
 
 @contextmanager
-def _reading(stored: Any, version: int) -> Iterator[None]:
+def _reading(stored: Any) -> Iterator[None]:
     try:
-        if stored["schema_version"] != version:
+        if stored["schema_version"] > VERSION:
             raise ValueError("The model file describes its columns in a newer format; upgrade widelimit.")
         yield
     except (KeyError, TypeError):

@@ -2,60 +2,72 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from widelimit.runtime.arrays import Floats
-from widelimit.tables.column import DAY, STAND_INS, WEEK, YEAR, Column
+from widelimit.tables.column import DAY, STAND_INS, WEEK, YEAR, Column, month_and_day
 
 SAMPLE_ROWS = 4096
-_GAPS_TO_LEARN_FROM = 5
-_ROWS_IN_A_MEAN = 5
+SEVERAL = 5  # The fewest rows that anything is learnt from, or that a stored number summarises.
+_MOST_HOLIDAYS = 24
 _SHARES = np.r_[0.5, (np.arange(STAND_INS) + 0.5) / STAND_INS]
 
 
-def summarise(columns: Sequence[Column], values: Floats, weights: Floats, target: Any) -> list[Column]:
+def blurred(table: Floats) -> Floats:
+    """The table with each cell replaced by a mean over its group of neighbours in the sorted column.
+
+    Whatever a model stores about values is computed from such a table, so no cell can be solved for. The
+    groups are disjoint. Their means have random weights, since a plain mean would give away one value among
+    zeros. The seed comes from all cells, whatever their order and units. Gaps and 0/1 columns stay.
+    """
+    result, low = np.array(table, np.float64), np.fmin.reduce(table)
+    spans = np.fmax.reduce(table) - low
+    secret = np.float32(np.nansum((result - low) / np.where(spans > 0, spans, 1)))
+    weights = np.random.default_rng(int(secret.view(np.uint32))).uniform(0.5, 1.5, len(table))
+    for column, span in zip(result.T, spans, strict=True):
+        if not span > 0 or (abs(span - 1) < 1e-6 and len(np.unique(column)) == 2):
+            continue
+        order = np.argsort(column, kind="stable")[: np.isfinite(column).sum()]
+        group = np.arange(len(order)) * max(len(order) // SEVERAL, 2) // len(order)
+        least, used = column[order][np.searchsorted(group, group)], weights[: len(order)]
+        above = np.bincount(group, used * (column[order] - least)) / np.bincount(group, used)
+        column[order] = least + above[group]  # A group of equal values keeps that value exactly.
+    return result
+
+
+def summarise(columns: Sequence[Column], values: Floats, weights: Floats, target: Floats) -> list[Column]:
     """`columns` with what they need to encode dates and to stand in for gaps.
 
     Copies of a row count as one row, with the sum of their weights.
     """
-    # Sorted by their hashes, the different rows are shuffled, whatever their order and however they repeat.
-    _, different, copies = np.unique(_hashes(values, target), return_index=True, return_inverse=True)
-    totals, summarised = np.bincount(copies, weights), []
-    for column, own in zip(columns, values.T, strict=True):
-        gaps = np.isnan(own)
-        sample = np.flatnonzero(~gaps[different])[:SAMPLE_ROWS] if gaps.any() else slice(SAMPLE_ROWS)
-        known = own[different[sample]]
-        median, *stand_ins = _quantiles(known, totals[sample], averaged=column.kind != "category")
-        cycles = _cycles(known) if column.kind == "date" else [DAY] * (column.kind == "time")
-        marks = bool(np.maximum(weights[gaps], 1).sum() >= _GAPS_TO_LEARN_FROM)
-        summarised.append(
-            replace(column, cycles=cycles, median=median, marks_gaps=marks, stand_ins=stand_ins)
-        )
-    return summarised
-
-
-def _hashes(values: Floats, target: Any) -> NDArray[np.uint64]:
     hashes = np.zeros(len(values), np.uint64)
-    for column in [*values.T, *([] if target is None else target.reshape(len(values), -1).T)]:
-        plain = column.astype(object) if column.dtype.kind in "US" else np.ascontiguousarray(column)
-        hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(plain)
-    return hashes
-
-
-def _quantiles(values: Floats, weights: Floats, *, averaged: bool) -> list[float]:
-    """The median and the stand-ins. If `averaged`, each value first becomes the mean of a few neighbours."""
-    if len(values) < 2:
-        return [float(f"{values.sum():.0e}")] * len(_SHARES)
-    order = np.argsort(values, kind="stable")
-    values, mass = values[order], np.cumsum(weights[order])
-    if averaged:  # The groups do not overlap, so no difference of two means gives a value away.
-        group = np.arange(len(values)) * max(len(values) // _ROWS_IN_A_MEAN, 1) // len(values)
-        values = (np.bincount(group, values) / np.bincount(group))[group]
-    return values[np.searchsorted(mass, _SHARES * mass[-1])].tolist()
+    for own in (*values.T, target):
+        hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(np.ascontiguousarray(own))
+    # Sorted by their hashes, the different rows are shuffled, whatever their order and however they repeat.
+    _, different, copies = np.unique(hashes, return_index=True, return_inverse=True)
+    totals, summarised = np.bincount(copies, weights), []
+    samples = np.full((min(len(different), SAMPLE_ROWS), len(columns), 2), np.nan)
+    for at, own in enumerate(values.T):
+        known = np.flatnonzero(~np.isnan(own[different]))[:SAMPLE_ROWS]
+        samples[: len(known), at] = np.column_stack([own[different[known]], totals[known]])
+    for column, own, (exact, mass), blur in zip(
+        columns, values.T, samples.transpose(1, 2, 0), blurred(samples[..., 0]).T, strict=True
+    ):
+        known = ~np.isnan(exact)
+        shown = (exact if column.kind == "category" else blur)[known]
+        quantiles = [float(f"{shown.sum():.0e}")] * len(_SHARES)
+        if len(shown) > 1:
+            quantiles = np.quantile(shown, _SHARES, weights=mass[known], method="inverted_cdf").tolist()
+        if column.kind == "date":
+            holidays = _holidays(own[different], target[different])
+            column = replace(column, cycles=_cycles(exact[known]), holidays=holidays)
+        elif column.kind == "time":
+            column = replace(column, cycles=[DAY])
+        marks = bool(np.maximum(weights[np.isnan(own)], 1).sum() >= SEVERAL)
+        summarised.append(replace(column, median=quantiles[0], marks_gaps=marks, stand_ins=quantiles[1:]))
+    return summarised
 
 
 def _cycles(days: Floats) -> list[float]:
@@ -66,3 +78,17 @@ def _cycles(days: Floats) -> list[float]:
 
     span = np.ptp(days) if len(days) else 0
     return [period for period in (DAY, WEEK, YEAR) if span > 1.5 * period and varies(period)]
+
+
+def _holidays(days: Floats, target: Floats) -> list[int]:
+    """The days of the year on which the target stands out from the days around, in most years."""
+    daily = pd.Series(target).groupby(np.floor(days)).mean()
+    if len(daily) < YEAR:
+        return []
+    excess = daily - daily.rolling(15, center=True, min_periods=1).median()
+    excess -= excess.groupby(excess.index % WEEK).transform("median")
+    years = excess.groupby(month_and_day(excess.index.to_numpy()))
+    # Of two middle years the weaker counts, so that one odd year makes no holiday.
+    effect = np.maximum(years.quantile(0.5, "lower"), -years.quantile(0.5, "higher")) * (years.size() > 1)
+    scores = effect * np.sqrt(years.size())
+    return sorted(scores[scores > 5 * excess.abs().mean()].nlargest(_MOST_HOLIDAYS).index.tolist())

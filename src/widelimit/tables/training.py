@@ -19,7 +19,7 @@ from widelimit.tables.frame import Frame, Origin, concatenate
 from widelimit.tables.inference import with_style
 from widelimit.tables.kinds import categories
 from widelimit.tables.kinds.values import FEW_LEVELS, read, recognise
-from widelimit.tables.names import counted, fold, quote
+from widelimit.tables.names import counted, quote
 from widelimit.tables.schema import Schema
 from widelimit.tables.settings import MAX_TRAINING_CELLS, MAX_TRAINING_ROWS, Settings
 
@@ -38,6 +38,13 @@ class Roles:
     ignore: Sequence[str] = ()
     category: Sequence[str] = ()
     number: Sequence[str] = ()
+
+
+class _Levels(set[str]):
+    """A schema's stored levels, which can be asked for a word."""
+
+    def __contains__(self, word: object) -> bool:
+        return not self.isdisjoint({word, categories.stored_level(str(word))})
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class TrainingFile:
         """Open a table of new rows, and check that it has the model's columns."""
         names = [column.name for column in schema.inputs]
         orders = (self.header, [name for name in self.header if name != self.target.name], names)
-        levels = {fold(level) for column in schema.inputs for level in column.levels}
+        levels = _Levels(level.casefold() for column in schema.inputs for level in column.levels)
         with open_table(path, settings, Expected(names, orders, levels, self.has_header)) as table:
             if not table.has_header and len(table.names) not in map(len, orders):
                 raise ValueError(
@@ -110,12 +117,15 @@ class TrainingData:
         return self.frame.lines
 
 
-def read_training(path: Path, roles: Roles, settings: Settings) -> TrainingData:
-    """Read a whole table, and take its target, weights, groups and times."""
+def read_training(path: Path, roles: Roles, settings: Settings, target: Column | None = None) -> TrainingData:
+    """Read a whole table, and take its weights, groups, times and target, which a model may know already."""
     with open_table(path, settings, Expected([roles.target])) as table:
         position, given = table.find(roles.target), _given_roles(table, roles)
         frame = _whole(table)
-    target, y = _fit_target(Cells.of(frame, position), given.get(position) == "category")
+    cells = Cells.of(frame, position)
+    target, y = (target, _target_values(cells, target)) if target else _fit_target(cells, given.get(position))
+    if target.kind == "category" and (words := [it for it in target.levels if it.lower() in MISSING]):
+        table.notes.append(f"{quote(words[0])} is a class; if it means no label, give --missing {words[0]}.")
     rows = np.flatnonzero(y != "" if target.kind == "category" else ~np.isnan(y))
     unlabelled = len(y) - len(rows)
     if target.kind != "category" and (totals := _totals(frame, rows, y[rows])).any():
@@ -177,30 +187,31 @@ def _whole(table: OpenTable) -> Frame:
     return concatenate(batches)
 
 
-def _fit_target(cells: Cells, classes: bool) -> tuple[Column, NDArray[Any]]:
+def _fit_target(cells: Cells, role: str | None) -> tuple[Column, NDArray[Any]]:
+    """Words are classes, and so are two numbers, unless the user has given the column a `role`."""
     column = recognise(cells, strict=True) if cells.filled.any() else Column(cells.name)
-    if column.kind == "date" and not classes:
+    if column.kind == "date" and role != "category":
         dated = cells.filled & ~matching(cells.text, r"\d+")
         cells.refuse(dated, "is a date, and cannot be a target; predict the days from another date.")
-    if column.kind not in ("category", "boolean") and not classes:
+    if column.kind not in ("category", "boolean") and role != "category":
         column = replace(column, kind="duration" if column.kind in ("time", "duration") else "number")
         values = _target_values(cells, column)
-        return with_style(column, cells, values), values
+        known = values[~np.isnan(values)]
+        if role == "number" or len(known) == 2 or len(np.unique(known)) != 2:
+            return with_style(column, cells, values), values
     rows, texts = categories.spellings(cells)
     names, match_case = categories.levels(rows, texts)
     # A class is written as most of its rows write it.
-    spelling = {names[at]: _label(texts[at]) for at in np.argsort(-np.bincount(rows), kind="stable")[::-1]}
-    levels = sorted(set(spelling.values()) - {""})
+    spelling = {
+        names[at]: (texts[at] or "").strip() for at in np.argsort(-np.bincount(rows), kind="stable")[::-1]
+    }
+    # Among other words, NA and a dash are classes too. Among numbers, or yes and no, they are gaps.
+    gaps = {""} if column.kind == "category" or "none" in cells.missing else {*MISSING} - {"none"}
+    levels = sorted({label for label in spelling.values() if label.lower() not in gaps})
     if len(levels) > max(len(rows) / 2, FEW_LEVELS):
         cells.refuse(cells.filled, "is not a number, and the target's values hardly repeat, as classes do.")
     column = Column(cells.name, "category", missing=column.missing, levels=levels, match_case=match_case)
     return column, _target_values(cells, column)
-
-
-def _label(text: str | None) -> str:
-    """A class as written. "None" is a class, but the other words for a gap are none."""
-    text = (text or "").strip()
-    return "" if text.lower() in MISSING and text.lower() != "none" else text
 
 
 def _target_values(cells: Cells, column: Column) -> NDArray[Any]:
@@ -208,8 +219,9 @@ def _target_values(cells: Cells, column: Column) -> NDArray[Any]:
     if column.kind != "category":
         return values
     rows, texts = categories.spellings(cells.without(column.missing))
-    labels = np.array(list(map(_label, texts)), object)[rows]  # A class that training lacked keeps its name.
-    known = ~np.isnan(values) & (labels != "")
+    written = np.array([(text or "").strip() for text in texts], object)[rows]
+    labels = np.where(cells.filled, written, "")  # A class that training lacked keeps its name.
+    known = ~np.isnan(values) & (written != "")
     labels[known] = np.array(column.levels, object)[values[known].astype(np.intp)]
     return labels
 

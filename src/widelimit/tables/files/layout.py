@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from contextlib import suppress
 from statistics import median_high
 from typing import Any
@@ -72,7 +72,7 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]
     return merits.index(max(merits)), max(found)
 
 
-def holds_units(rows: Sequence[Row], categories: Collection[str]) -> bool:
+def holds_units(rows: Sequence[Row], categories: Container[str]) -> bool:
     """Whether the first of `rows` is no data, but a rule or the units of the numbers below it."""
     if _RULE.fullmatch("".join(rows[0][1])):
         return True
@@ -95,7 +95,7 @@ def is_data(cells: list[Any], header: list[str]) -> bool:
     return cells[-1] != header[-1] or [str(cells[0]).lstrip("\ufeff"), *cells[1:]] != header
 
 
-def footer_length(rows: Sequence[Row], width: int, categories: Collection[str]) -> int:
+def footer_length(rows: Sequence[Row], width: int, categories: Container[str]) -> int:
     """How many of the last `rows` are totals or footnotes. `categories` are words known to be data."""
     labels = [next((fold(cell) for cell in cells if cell.strip()), "") for _, cells in rows]
     repeats = Counter(labels)

@@ -33,7 +33,7 @@ _DECOMPRESSORS: dict[bytes, Any] = {
     rb"\xfd7zXZ": lzma.open,
     rb"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
-_MERGED_DOWN_IN_ODS = rb'<table:table-cell(?=[^>]*rows-spanned="(?!1"))(?![^>]*columns-spanned="(?![01]"))'
+_MERGED_DOWN_IN_ODS = re.compile(rb'<table:table-cell[^>]*rows-spanned="(?![01]")[^>]*')
 
 
 def unpacked(file: IO[bytes], name: str, start: bytes) -> IO[bytes] | None:
@@ -45,13 +45,21 @@ def unpacked(file: IO[bytes], name: str, start: bytes) -> IO[bytes] | None:
             return archive.open(members[0])
         if not any(it.endswith((".xml", ".rels")) for it in members):
             raise ValueError(f"{name} is a compressed folder of {listing(members)}; unpack the one to read.")
-        # calamine does not report these, so the cells below the first would pass for gaps.
-        if "content.xml" in members and re.search(_MERGED_DOWN_IN_ODS, archive.read("content.xml")):
+        if "content.xml" in members and _merges_data(archive.read("content.xml")):
             raise ValueError(f"{name} has merged cells, which cannot be read from ods; save it as xlsx.")
     file.seek(0)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return None
     return next((opened(file) for mark, opened in _DECOMPRESSORS.items() if re.match(mark, start)), file)
+
+
+def _merges_data(ods: bytes) -> bool:
+    """Whether cells are merged down, other than in a title above all numbers. calamine gives gaps there."""
+    first_number = ods.rfind(b"<table:table-row", 0, ods.find(b'value-type="float"'))
+    return any(
+        cell.start() > first_number or not re.search(rb'columns-spanned="(?![01]")', cell[0])
+        for cell in _MERGED_DOWN_IN_ODS.finditer(ods)
+    )
 
 
 def decode(file: Any, encoding: str | None) -> io.TextIOWrapper:

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Container, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
@@ -42,7 +42,7 @@ class Expected:
 
     names: Sequence[str]
     orders: Sequence[Sequence[str]] = ()
-    categories: Collection[str] = ()
+    categories: Container[str] = ()
     has_header: bool | None = None
 
 

@@ -1,5 +1,6 @@
 """Text as categories, so that "South", "south " and "SOUTH" are one; and yes or no."""
 
+import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -15,7 +16,6 @@ from widelimit.tables.names import tidy
 
 # Spreadsheets turn the code 007 into 7, and pandas turns it into 7.0.
 _WHOLE = re.compile(r"(-?)0*(\d+)(?:[.,]0{1,2})?")
-_DECIMAL = re.compile(r"-?\d*\.?\d+")
 _PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
 _TRUTH = {word: float(value) for pair in _PAIRS for value, word in enumerate(pair)}
 
@@ -34,6 +34,13 @@ def level(text: str | None, match_case: bool = False) -> str:
     if whole := _WHOLE.fullmatch(text):
         return whole[1] + whole[2]
     return text if match_case else text.casefold()
+
+
+def stored_level(name: str) -> str:
+    """What a model keeps of a category: a hash, since any name could be a person's. Yes, no and NA stay."""
+    if name.lower() in MISSING or name in _TRUTH:
+        return name
+    return "#" + hashlib.blake2b(name.encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def levels(rows: Indices, texts: list[str | None]) -> tuple[NDArray[np.object_], bool]:
@@ -64,9 +71,7 @@ def read_categories(cells: Cells, column: Column) -> Floats:
     """Positions in the column's levels, and NaN for a level that training did not have."""
     codes = {level(name, column.match_case): float(code) for code, name in enumerate(column.levels)}
     codes |= {name: float(code) for code, name in enumerate(column.levels)}
-    if cells.stored_as == "number":  # The 1.50 of a file is 1.5 in a frame.
-        codes = {level(repr(float(n))): code for n, code in codes.items() if _DECIMAL.fullmatch(n)} | codes
-    elif len(codes) == 2 and sorted(_TRUTH.get(name, -1) for name in codes) == [0, 1]:
+    if cells.stored_as != "number" and len(codes) == 2 and {_TRUTH.get(name) for name in codes} == {0, 1}:
         truth = {_TRUTH[name]: code for name, code in codes.items()}
         codes = {word: truth[_TRUTH[word]] for word in (*_PAIRS[0], *_PAIRS[1])} | codes
     empty = codes.get("", np.nan)
@@ -76,7 +81,12 @@ def read_categories(cells: Cells, column: Column) -> Floats:
     def code(text: str | None) -> float:
         if text is None:
             return empty if cells.origin.is_file else null
-        return codes.get(level(text, column.match_case), empty if text.strip().lower() in MISSING else np.nan)
+        names = [name := level(text, column.match_case)]
+        if cells.stored_as == "number" and "." in name:  # A frame's 0.5 may be a file's 0.50 or .5.
+            names += [*(name + "0" * zeros for zeros in range(1, 7)), name.removeprefix("0")]
+        # A target's classes, and the levels in files of versions 1 and 2, are not hashed.
+        keys = (key for name in names for key in (stored_level(name), name) if key in codes)
+        return codes.get(next(keys, name), empty if text.strip().lower() in MISSING else np.nan)
 
     rows, texts = spellings(cells)
     return np.array(list(map(code, texts)), np.float64)[rows]

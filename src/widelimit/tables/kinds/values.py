@@ -52,10 +52,12 @@ def _recognise_text(text: pa.Array, column: Column, strict: bool) -> Column:
     variety = pc.unique(text)
     if len(variety) <= FEW_LEVELS and categories.looks_boolean(variety.to_pylist()):
         return replace(column, kind="boolean")
-    # Whole numbers among many codes, as 113803 is beside PC 17599, are codes too.
+    # Among many codes such as PC 17599, whole numbers that repeat are codes too. Others stay numbers.
     codes = matching(variety, r"[A-Z].*\d.*")
-    coded = not strict and codes.sum() > FEW_LEVELS and 2 * matching(variety, r"\d+").sum() > (~codes).sum()
-    if coded or not matching(variety, r".*\d.*").any():
+    if not strict and codes.sum() > FEW_LEVELS and 2 * matching(variety, r"\d+").sum() > (~codes).sum():
+        measured = min(len(variety), numbers.amounts(text).valid.sum()) > len(text) / 2
+        return replace(column, style={"words": "gaps"}) if measured else replace(column, kind="category")
+    if not matching(variety, r".*\d.*").any():
         return replace(column, kind="category")
     is_number, unit, style = numbers.judge_numbers(text)
     is_date, is_duration = dates.looks_like_dates(text) & ~is_number, durations.looks_like_durations(text)
@@ -125,6 +127,8 @@ def _measured(cells: Cells, column: Column, remedy: str) -> Floats:
             return floats(cells.array) / unit
     if not cells.filled.any():
         return np.full(len(cells.lines), np.nan)
+    if column.style.get("words") == "gaps":
+        cells = replace(cells, array=pc.if_else(matching(cells.text, r"[^\pL]*"), cells.text, None))
     if column.kind == "number":
         return numbers.read_numbers(cells, column, remedy)
     rows, _ = distinct(cells.text)
