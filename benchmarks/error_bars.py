@@ -35,7 +35,7 @@ def scores(model, X, y):
         {
             "coverage": np.mean(misses == 0),
             "rmse": np.sqrt(np.mean(errors**2)),
-            "reported": next(iter(model.dependence_["scores"].values()))["rmse"],
+            "reported": max(it["rmse"] for it in model.dependence_["scores"].values()),
             "std": np.sqrt(np.mean(found["std"] ** 2)),
             "interval_score": np.mean(upper - lower + 20 * misses),
             "nll": -found["log_density"].mean(),
@@ -80,6 +80,26 @@ def random_walk(rng, *, clock=True):
     return (X[:450], y[:450]), (X[450:], y[450:]), {"times": times[:450]}
 
 
+def panel(rng):
+    """Thirty shops over five years, each on a walk of its own and on one that they share."""
+    shape = 60, 30
+    X = pd.DataFrame({"month": np.arange(60).repeat(30), "shop": np.tile([f"s{k}" for k in range(30)], 60)})
+    X["price"] = rng.normal(size=len(X))
+    walks = 0.15 * rng.normal(size=shape).cumsum(axis=0) + 0.1 * rng.normal(size=(60, 1)).cumsum(axis=0)
+    y = (2 * rng.normal(size=30) + walks + 0.3 * rng.normal(size=shape)).ravel() - X["price"]
+    past = X["month"] < 48
+    return (X[past], y[past]), (X[~past], y[~past]), {"times": X["month"][past]}
+
+
+def dated(rng, *, walk):
+    """Daily rows whose date is kept in three columns, on a walk or on steady growth with a season."""
+    days, t = pd.date_range("2021-01-01", periods=1000), np.arange(1000)
+    X = pd.DataFrame({"day": days.day, "month": days.month, "year": days.year, "x": rng.normal(size=1000)})
+    level = 0.3 * rng.normal(size=1000).cumsum() if walk else 0.02 * t + 2 * np.sin(2 * np.pi * t / 365.25)
+    y = level + X["x"] + rng.normal(size=1000)
+    return (X[:800], y[:800]), (X[800:], y[800:]), {"times": days[:800]}
+
+
 def new_groups(name, column, count, rng):
     X, y = read(name)
     new = X[column].isin(rng.choice(X[column].unique(), count, replace=False)).to_numpy()
@@ -92,13 +112,16 @@ def later_rows(name, column, starts, rng):
     return (X[~new], y[~new]), (X[new], y[new]), {"times": X[column][~new]}
 
 
-# With the number of splits. No constant was chosen on the last two.
+# With the number of splits. Constants were chosen on seeds from 100 on.
 CASES = {
     "triplicates": (triplicates, 10),
     "rounded-copies": (rounded_copies, 10),
     "thirty-subjects": (thirty_subjects, 16),
     "random-walk": (random_walk, 16),
     "random-walk-no-clock": (partial(random_walk, clock=False), 16),
+    "panel": (panel, 6),
+    "walk-in-day-month-year": (partial(dated, walk=True), 12),
+    "steady-growth": (partial(dated, walk=False), 4),
     "psid-new-people": (partial(new_groups, "psid_wages", "id", 100), 3),
     "txhousing-from-2012": (partial(later_rows, "txhousing", "year", [2012]), 1),
     "txhousing-new-cities": (partial(new_groups, "txhousing", "city", 12), 4),

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -246,6 +247,12 @@ def test_explain_finds_the_training_file_by_its_digest(run, houses, tmp_path, mo
     found = moved["influential_rows"]
     assert moved["training_file"] == "moved.csv"
     assert found == [mover | {"line": mover["line"] + 1} for mover in expected["influential_rows"]]
+
+
+def test_no_home_folder_is_needed(run, houses, tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", Mock(side_effect=RuntimeError))
+    assert run("fit", houses.train, "--target", "price", "-o", tmp_path / "m", "--width", 16).status == 0
+    assert run("explain", tmp_path / "m", houses.new).status == 0
 
 
 def test_failures_are_one_line(run, houses, write, tmp_path):

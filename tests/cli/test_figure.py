@@ -8,6 +8,8 @@ import pytest
 from scipy.stats import norm
 
 import widelimit as wl
+from widelimit.estimators.model_file.layout import read_model
+from widelimit.plots.effects import plot_effects
 
 
 def calibrated(rows):
@@ -58,13 +60,23 @@ def test_classes(loans):
     figure = wl.plot_predictions(model.explain(later, y=later["fate"]), name="fate")
     chances, calibration, _ = map(drawn, figure.axes)
     np.testing.assert_allclose(chances["stated"][:, 1], np.sort(model.predict_proba(later).max(axis=1)))
-    assert chances["observed in neighbouring rows"][:, 1].mean() == pytest.approx(
-        model.score(later, later["fate"])
-    )
-    truth = later["fate"].to_numpy()[:, None] == model.classes_
-    for level, observed in calibration["the sets at each level"][::11]:
-        assert observed == pytest.approx(model.predict_set(later, level)[truth].mean(), abs=0.005)
+    stated, observed = calibration["this model"].T
+    assert np.abs(stated - observed).mean() < 0.06
+    wrong = wl.plot_predictions(model.explain(later, y=np.roll(later["fate"], 1)))
+    assert np.abs(np.diff(drawn(wrong.axes[1])["this model"])).mean() > 0.2
     assert_explained(figure)
+
+
+def test_explain_draws_importance_and_direction(run, houses, tmp_path):
+    assert run("explain", houses.model, houses.new, "--plot", tmp_path / "why.png").status == 0
+    assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
+    model = read_model(houses.model).model
+    bars, dots = plot_effects(model, model.schema.made_up_rows[0], 0, "price").axes
+    names = [label.get_text() for label in bars.get_yticklabels()]
+    assert [bar.get_width() for bar in bars.patches] == sorted(model.targets[0].importances, reverse=True)
+    area = dots.collections[names.index("area")]
+    redness = area.get_facecolors()[:, 0] - area.get_facecolors()[:, 2]
+    assert np.corrcoef(area.get_offsets()[:, 0], redness)[0, 1] > 0.8  # Larger houses cost more.
 
 
 @pytest.mark.parametrize("rows", [1, 60])

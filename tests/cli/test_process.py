@@ -32,7 +32,8 @@ def test_predict_and_explain_import_nothing_that_only_training_needs(houses, loa
     for words in (("predict", houses.model, houses.new), ("explain", loans.model, loans.later)):
         printed = python(tmp_path, code, *words).stdout
         assert "prediction" in printed
-        assert not {"jax", "sklearn", "scipy", "matplotlib", "optax", "joblib"} & set(printed.split())
+        allowed = {"scipy"} if loans.model in words else set()  # Flip probabilities need it.
+        assert {"jax", "sklearn", "scipy", "matplotlib", "optax", "joblib"} & set(printed.split()) <= allowed
 
 
 @pytest.mark.parametrize(

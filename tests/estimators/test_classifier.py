@@ -1,5 +1,7 @@
 """The classifier's own conventions. Its calibration is tested with the error bars."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,6 +57,23 @@ def test_results_on_the_training_rows_are_in_labels(classifier, labels, table, t
 def test_what_is_no_label_is_refused(y, message):
     with pytest.raises(ValueError, match=message):
         wl.MeanFieldClassifier().fit(np.eye(4), y)
+
+
+def test_weights_that_balance_a_rare_class_take_effect():
+    rng, y = np.random.default_rng(0), np.arange(600) < 8
+    X, weights = rng.normal(size=(600, 4)) + np.outer(y, [1.3, -0.9, 0, 0]), np.where(y, 74.0, 1.0)
+    model = wl.MeanFieldClassifier(width=16, random_state=0).fit(X, y, weights)
+    assert np.average(model.predict_proba(X)[:, 1], weights=weights) == pytest.approx(0.5, abs=0.07)
+
+
+def test_the_claim_about_refitting_is_true(table, labels):
+    models = [
+        wl.MeanFieldClassifier(width=8, random_state=seed).fit(table[0], labels[0]) for seed in range(4)
+    ]
+    said = [model.predict(table[2]) for model in models]
+    real = np.mean([first != second for first, second in combinations(said, 2)])
+    claims = [model.dependence_["scores"]["random"]["flip_probability"] for model in models]
+    assert real / 2 < np.mean(claims) < 2 * real
 
 
 def test_nullable_labels_keep_their_type(table):

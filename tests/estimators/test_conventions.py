@@ -27,11 +27,11 @@ ESTIMATORS = [
 LEARNT = {}
 
 
-def learn_once(learner, rows, *, advance, **settings):
+def learn_once(learner, rows, workers, **settings):
     """The checks fit the same rows many times over. That training repeats is tested below."""
     key = joblib.hash([learner.__name__, rows, settings])
     if key not in LEARNT:
-        LEARNT[key] = learner(rows, **settings)
+        LEARNT[key] = learner(rows, workers, **settings)
     return LEARNT[key]
 
 

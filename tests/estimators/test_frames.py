@@ -98,5 +98,6 @@ def test_a_duration_target_is_in_seconds_and_may_have_no_gap():
     X = np.random.default_rng(2).uniform(0, 1, (100, 2))
     y, model = pd.Series(pd.to_timedelta(60 + 600 * X[:, 0], unit="s")), wl.MeanFieldRegressor(width=16)
     assert model.fit(X, y).predict([[0.5, 0.5]]) == pytest.approx(360, abs=10)
+    assert model.score(X, y) > 0.999
     with pytest.raises(ValueError, match="NaN"):
         model.fit(X, y.mask(np.arange(100) < 30))

@@ -1,11 +1,14 @@
 import dataclasses
 import io
 import json
+import os
 import pickle
 import re
+import stat
 import subprocess
 import sys
 import zipfile
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
 import widelimit as wl
+from widelimit.cli import main
 from widelimit.estimators.model_file import layout
 
 WEIGHTS = "model/targets/0/committee/networks/amplitudes.npy"
@@ -85,7 +89,8 @@ def test_planted_rows_are_not_in_the_file(classes, tmp_path):
         estimator.save(tmp_path / "model", store_rows=store_rows)
         numbers, arrays = numbers_in(tmp_path / "model")
         target = estimator._file.model.targets[0]
-        marks = [X[:3], ((X - X.mean()) / X.std(ddof=0))[:3]]
+        values = estimator._file.model.schema.values(named[2::-1].assign(town="Ayr"))
+        marks = [X[:3], estimator._file.model.standardised(values)[:, :5]]
         if not classes:
             marks += [y[:3], target.scaling(y[:3]), estimator.validation_["prediction"][:3]]
         marks = np.concatenate([np.ravel(each) for each in marks])
@@ -95,6 +100,50 @@ def test_planted_rows_are_not_in_the_file(classes, tmp_path):
     assert marks_found(store_rows=False) == (0, 0)
     assert b"marked" not in (tmp_path / "model").read_bytes().lower()
     assert min(marks_found(store_rows=True)) >= 10
+
+
+def test_no_identifier_can_be_read_and_an_ignored_one_leaves_no_trace(tmp_path):
+    rng = np.random.default_rng(0)
+    visits = pd.DataFrame({"dose": rng.random(120), "y": rng.normal(size=60).repeat(2)})
+    files = []
+    for domain, options in [
+        ("clinic", []),
+        ("clinic", ["--ignore", "email"]),
+        ("ward", ["--ignore", "email"]),
+    ]:
+        emails = [f"{domain}{person}@{domain}.example" for person in np.arange(60).repeat(2)]
+        visits.assign(email=emails).to_csv(tmp_path / "t.csv", index=False)
+        words = ["fit", tmp_path / "t.csv", "--target", "y", "--width", 8, "-o", tmp_path / "m", *options]
+        with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(tmp_path)):
+            assert main(list(map(str, words))) == 0
+        with zipfile.ZipFile(tmp_path / "m") as archive:
+            files.append(b"".join(map(archive.read, archive.namelist())))
+    assert b"clinic" not in files[0] and files[1] == files[2]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")
+def test_only_its_owner_can_read_it(model, saved):
+    saved.chmod(0o644)
+    model.save(saved)
+    assert stat.S_IMODE(saved.stat().st_mode) == 0o600
+
+
+def test_a_header_that_lacks_any_entry_is_refused(saved):
+    header = json.loads(zipfile.ZipFile(saved).read("header.json"))
+    committee = header["model"]["targets"]["tuple"][0]["committee"]
+    for part in (
+        header,
+        header["model"],
+        committee["link"],
+        committee["networks"],
+        header["schema"]["inputs"][0],
+    ):
+        for key in list(part):
+            entry = part.pop(key)
+            rewrite(saved, lambda entries: entries.update({"header.json": json.dumps(header)}))
+            with pytest.raises(ValueError, match="damaged"):
+                wl.load(saved)
+            part[key] = entry
 
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
@@ -181,7 +230,7 @@ def test_a_failed_save_leaves_the_old_file(model, saved):
 
 def test_a_newer_file_says_so(saved):
     def newer(entries):
-        entries["header.json"] = json.dumps(json.loads(entries["header.json"]) | {"version": 3})
+        entries["header.json"] = json.dumps(json.loads(entries["header.json"]) | {"version": 4})
 
     rewrite(saved, newer)
     with pytest.raises(ValueError, match="upgrade widelimit"):

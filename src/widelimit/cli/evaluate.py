@@ -61,5 +61,7 @@ def evaluate(
     weighted = f", weighted by {quote(weight)}" if weight else ""
     report.print_scores(f"{quote(source.target.name)} on {counted(len(results), 'row')}{weighted}", scores)
     print(f"Outside the training data: {counted(outside, 'row')}.")
+    for line in report.bounds_in_use(file.model.targets[0]):
+        print(line)
     if unlabelled:
         print(f"Left out: {counted(unlabelled, 'row')} with no target.")

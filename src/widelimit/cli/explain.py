@@ -1,13 +1,17 @@
 """`widelimit explain`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from widelimit.cli import options
-from widelimit.cli.output import print_json, tell
+from widelimit.cli.output import check_figure, check_outputs, print_json, save_figure, tell
 from widelimit.tables.settings import Settings
+
+if TYPE_CHECKING:
+    from widelimit.estimators.model_file.contents import ModelFile
+    from widelimit.runtime.arrays import Floats
 
 
 @options.reads_a_table
@@ -18,11 +22,14 @@ def explain(
     count: Annotated[int, Option(min=1, metavar="N", help="How many training rows to list.")] = 5,
     train: Annotated[Path | None, Option(metavar="FILE", help="The training file, if it has moved.")] = None,
     level: options.Level = 0.9,
+    plot: options.Plot = None,
     json: options.Json = False,
     *,
     settings: Settings,
 ) -> None:
     """Show which columns and training rows made one row's prediction, and why it is uncertain."""
+    check_figure(plot)
+    check_outputs([plot], [model, rows])
     from widelimit.cli.model import open_rows, source_of
     from widelimit.cli.report import MEANINGS
     from widelimit.estimators.model_file.layout import read_model
@@ -58,13 +65,21 @@ def explain(
         "influential_rows": None,
         **_influential(file, model, train, values[at], count),
     }
+    if plot:
+        from widelimit.plots.effects import plot_effects
+
+        name = source.target.name or "target"
+        name = name if fitted.classes is None else f"the probability of {result['prediction']}"
+        save_figure(plot_effects(fitted, values[at][0], output, name), plot)
     if json:
         print_json(account)
     else:
         _print(account, source.target.name or "target")
 
 
-def _influential(file: Any, model: Path, train: Path | None, values: Any, count: int) -> dict[str, Any]:
+def _influential(
+    file: "ModelFile", model: Path, train: Path | None, values: "Floats", count: int
+) -> dict[str, Any]:
     """The training rows that move the prediction most, and the file whose lines they are, if at hand."""
     from widelimit.cli.model import read_rows_again
     from widelimit.tables.names import quote
@@ -97,12 +112,10 @@ def _print(account: dict[str, Any], target: str) -> None:
 
     level, classes = f"{100 * account['level']:g}%", "set" in account
     if classes:
-        size, moved = 0.1, f"the probability of {quote(str(account['prediction']))}"
+        label = quote(str(account["prediction"]))
+        size, moved = 0.1, f"the probability of {label}"
         rows = [
-            (
-                "prediction",
-                f"{quote(str(account['prediction']))} with probability {account['probability']:.3f}",
-            ),
+            ("prediction", f"{label} with probability {account['probability']:.3f}"),
             (f"{level} set", listing([*map(str, account["set"])], len(account["set"])) or "empty"),
             ("retraining", f"{account['flip_probability']:.1%} chance of another label"),
         ]

@@ -26,7 +26,9 @@ def fit(
     category: Annotated[
         Columns, Option(metavar="COLUMN", help="Use a column as categories, or the target as classes.")
     ] = None,
-    number: Annotated[Columns, Option(metavar="COLUMN", help="Use a column as numbers.")] = None,
+    number: Annotated[
+        Columns, Option(metavar="COLUMN", help="Use a column, or the target, as numbers.")
+    ] = None,
     weight: Annotated[str | None, Option(metavar="COLUMN", help="How many times each row counts.")] = None,
     group: Annotated[
         str | None, Option(metavar="COLUMN", help="Which subject, site or sample each row belongs to.")
@@ -34,6 +36,7 @@ def fit(
     time: Annotated[
         str | None, Option(metavar="COLUMN", help="When each row is, to predict later ones.")
     ] = None,
+    detect: Annotated[bool, Option(help="Look for subjects and time that no option states.")] = True,
     bounds: Annotated[
         str, Option(metavar="LOW,HIGH", help="What the target can take, as in 0,100 or 0,none; or none.")
     ] = "auto",
@@ -62,6 +65,8 @@ def fit(
         )
     from widelimit.tables.training import Roles, read_training
 
+    if (limits != "auto" or regressor != "mean-field") and target[0] not in (category or ()):
+        number = [*(number or ()), target[0]]  # Even a target of two values is then one of numbers.
     roles = Roles(target[0], weight, group, time, ignore or (), category or (), number or ())
     data = read_training(train, roles, settings)
     kind, parameters = _REGRESSORS[regressor], {"bounds": limits}
@@ -78,7 +83,10 @@ def fit(
     from widelimit.estimators.model_file.layout import write_model
     from widelimit.estimators.scores import VALIDATION_LEVEL
 
-    given, parameters = given_rows(data), parameters | {"width": width or WIDTH, "random_state": seed}
+    given, parameters = (
+        given_rows(data),
+        parameters | {"width": width or WIDTH, "random_state": seed, "detect": detect},
+    )
     file = fit_model(given, kind, parameters | {"progress": sys.stderr.isatty()}, np.random.RandomState(seed))
     file = replace(file, parameters=parameters, source=data.file)
     stop_if_interrupted()

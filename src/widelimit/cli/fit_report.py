@@ -10,7 +10,7 @@ from widelimit.cli import report
 from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.runtime.arrays import Floats
 from widelimit.tables.names import counted, listing, quote
-from widelimit.tables.remarks import remarks
+from widelimit.tables.remarks import giveaways, remarks
 from widelimit.tables.training import TrainingData
 
 _HELD_OUT = {
@@ -37,8 +37,16 @@ def summary(file: ModelFile, data: TrainingData, values: Floats) -> dict[str, An
         for column, each, importance in zip(schema.inputs, values.T, target.importances, strict=True)
     ]
     scores, notes = next(iter(target.scores.values())), data.notes + remarks(schema, values)
-    if file.model.classes is None and len(np.unique(data.target)) == 2:
-        notes.append("The target has two values; to treat them as classes, name it with --category.")
+    notes, advice = notes + report.bounds_in_use(target), report.advice(scores, *values.shape)
+    if file.model.classes is not None:
+        advice += [
+            f"{quote(name)} alone gives the target away; --ignore it if it is not known before the target is."
+            for name in giveaways(schema, values, data.target)
+        ]
+    elif len(few := np.unique(data.target)) <= 10 and not (few % 1).any():
+        advice.append(
+            f"The target has {len(few)} values. If they stand for classes, name it with --category."
+        )
     return {
         "target": data.file.target.name,
         "target_read_as": data.file.target.describe(),
@@ -50,11 +58,12 @@ def summary(file: ModelFile, data: TrainingData, values: Floats) -> dict[str, An
         "left_out": [{"name": column.name, "reason": column.reason} for column in schema.left_out],
         "notes": notes,
         "dependence": target.findings,
+        "stated": ["new subject"] * (data.groups is not None) + ["later"] * (data.times is not None),
         "odd_lines": data.lines[file.rows.copies.first[held.odd]].tolist(),
         "heavy_lines": data.lines[file.rows.copies.first[held.heavy]].tolist(),
         "cross_validation": scores,
         "held_out": target.scores,
-        "advice": report.advice(scores, *values.shape),
+        "advice": advice,
     }
 
 
@@ -65,20 +74,19 @@ def print_summary(summary: dict[str, Any]) -> None:
     found = list(summary["dependence"])
     for lines, fault in (
         (summary["odd_lines"], "the target is far from its prediction; check it for a mistake"),
-        (
-            summary["heavy_lines"],
-            "by its weight or its copies, such a row counts for far more than the others",
-        ),
+        (summary["heavy_lines"], "by its weight or copies, such a row counts for far more than the others"),
     ):
         if lines:
             found.append(f"Line{'s' * (len(lines) > 1)} {', '.join(map(str, sorted(lines)))}: {fault}.")
     if found:
         _print_lines("The rows", found)
     for scheme, scores in summary["held_out"].items():
-        flattering = ", with related rows left in training" * (
-            scheme == "random" and len(summary["held_out"]) > 1
-        )
-        report.print_scores(f"On {counted(scores['rows'], 'row')} {_HELD_OUT[scheme]}{flattering}", scores)
+        report.print_scores(f"On {counted(scores['rows'], 'row')} {_HELD_OUT[scheme]}", scores)
+    if guessed := [
+        it for it in list(summary["held_out"])[1:] if it != "random" and it not in summary["stated"]
+    ]:
+        options = " and ".join("--time" if it == "later" else "--group" for it in guessed)
+        print(f"If new rows will be like those last ones, give {options} to tune the model for them.")
     ranked = report.ranked_columns({column["name"]: column["importance"] for column in summary["inputs"]})
     report.print_rows("What the predictions depend on", ((f"{share:6.1%}", name) for share, name in ranked))
     report.print_shares("Where the uncertainty comes from", summary["cross_validation"]["variance_shares"])

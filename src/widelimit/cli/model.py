@@ -13,6 +13,7 @@ from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.estimators.training_rows import GivenRows, TrainingRows
 from widelimit.tables.column import Column
 from widelimit.tables.files.table import OpenTable
+from widelimit.tables.schema import Schema
 from widelimit.tables.settings import Settings
 from widelimit.tables.training import Roles, TrainingData, TrainingFile, read_training
 
@@ -33,9 +34,11 @@ def open_rows(file: ModelFile, path: Path, settings: Settings) -> Iterator[OpenT
     tell(*table.notes)
 
 
-def given_rows(data: TrainingData) -> GivenRows:
+def given_rows(data: TrainingData, schema: Schema | None = None) -> GivenRows:
     labels = data.file.target.kind == "category"
-    return GivenRows.read(data.frame, data.target, data.weights, data.groups, data.times, labels=labels)
+    return GivenRows.read(
+        data.frame, data.target, data.weights, data.groups, data.times, labels=labels, schema=schema
+    )
 
 
 def _note_of_place(file: ModelFile) -> Path:
@@ -46,8 +49,8 @@ def _note_of_place(file: ModelFile) -> Path:
 
 def remember_place(file: ModelFile, train: Path) -> None:
     if str(train) != "-" and train.is_file():
-        note = _note_of_place(file)
-        with suppress(OSError):
+        with suppress(OSError, RuntimeError):  # There may be no home folder.
+            note = _note_of_place(file)
             note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             note.write_bytes(os.fsencode(train.resolve()))
 
@@ -58,12 +61,12 @@ def read_rows_again(
     """The rows that have the model's digest, from `train` or from where they were; and their file."""
     source = source_of(file)
     usual = [model.resolve().parent / Path(source.name).name, Path.cwd() / Path(source.name).name]
-    with suppress(OSError):
+    with suppress(OSError, RuntimeError):
         usual.append(Path(os.fsdecode(_note_of_place(file).read_bytes())))
     for place in [train] if train else filter(os.path.isfile, dict.fromkeys(usual)):
         try:
-            data = read_training(place, source.roles, source.settings)
-            return TrainingRows.again(file.model, given_rows(data)), data.file
+            data = read_training(place, source.roles, source.settings, source.target)
+            return TrainingRows.again(file.model, given_rows(data, file.model.schema)), data.file
         except (OSError, ValueError) as error:
             if train:
                 raise ValueError(f"{train} cannot stand for the training file. {error}") from None

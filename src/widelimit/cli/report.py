@@ -8,22 +8,24 @@ from typing import Any
 import pandas as pd
 
 from widelimit.cli.output import save_figure
+from widelimit.estimators.model import TargetModel
+from widelimit.estimators.uncertainty.bars import ErrorBars
 from widelimit.runtime.arrays import Floats
 from widelimit.tables.names import counted, quote
 from widelimit.tables.schema import Schema
 
 MEANINGS = {
-    "noise_variance": "unexplained: chance, and any pattern that this model missed",
+    "noise_variance": "noise in the data: rows that look alike have different targets",
     "data_variance": "data: having only so many rows",
-    "init_variance": "initial weights: where training happened to start",
-    "sgd_variance": "batch order: how training happened to go",
+    "init_variance": "seeds: fitting again with another --seed",
+    "sgd_variance": "seeds: fitting again with another --seed",
     "distance_variance": "distance: being unlike the training rows, a new subject or a later date",
     "unknown_input_variance": "unknown inputs: missing values and unseen categories",
 }
 # Narrowing the error bars by less than this is lost in the luck of one fit.
 _WORTHWHILE = 0.03
 _AMPLE_ROWS_PER_COLUMN = 50
-_MOST_COLUMNS_RANKED = 10
+_MOST_COLUMNS_RANKED, _MOST_CLASSES = 10, 20
 
 
 def label_set(labels: Iterable[Any]) -> str:
@@ -61,8 +63,14 @@ def print_scores(title: str, scores: dict[str, Any]) -> None:
                 f"{scores['accuracy']:.1%} (the commonest class is {scores['commonest_share']:.1%})",
             ),
             ("log loss", f"{loss} (always giving the classes' shares has {scores['target_entropy']:.3f})"),
+            ("AUC", "undefined" if scores["auc"] is None else f"{scores['auc']:.3f} (guessing has 0.5)"),
             ("coverage", f"{coverage} sets, of {scores['set_size']:.2f} labels on average"),
         ]
+        for label, its in sorted(scores["by_class"].items(), key=lambda it: -it[1]["share"])[:_MOST_CLASSES]:
+            precision = "never predicted" if its["precision"] is None else f"precision {its['precision']:.1%}"
+            rows.append(
+                (quote(label), f"recall {its['recall']:.1%}, {precision}, in its set {its['coverage']:.1%}")
+            )
     else:
         rows = [("RMSE", f"{figure(scores['rmse'])} (mean absolute error {figure(scores['mae'])})")]
         if scores["r2"] is not None:
@@ -82,10 +90,26 @@ def ranked_columns(sizes: Mapping[str, float]) -> list[tuple[float, str]]:
 
 
 def print_shares(title: str, shares: dict[str, float]) -> None:
-    """The parts of the variance, largest first. Those that are exactly nothing are not listed."""
-    ranked = sorted(shares, key=lambda part: -shares[part])
-    listed = [part for part in ranked if shares[part] > 0] or ranked[:1]
-    print_rows(title, ((f"{shares[part]:6.1%}", MEANINGS[part]) for part in listed))
+    """The parts of the variance, largest first, with the seeds' two as one. Exact zeros are not listed."""
+    causes = pd.Series(shares).groupby(MEANINGS).sum().sort_values(ascending=False)
+    print_rows(
+        title, ((f"{share:6.1%}", cause) for cause, share in causes.items() if share or not causes.any())
+    )
+
+
+def bounds_in_use(model: TargetModel) -> list[str]:
+    """A sentence on them, if there are any."""
+    ends = (
+        (model.bars.bounds.low, model.bars.bounds.high)
+        if isinstance(model.bars, ErrorBars)
+        else (math.inf,) * 2
+    )
+    sides = [
+        f"{side} {end:g}" for side, end in zip(("below", "above"), ends, strict=True) if math.isfinite(end)
+    ]
+    return [f"Bounds: nothing {' or '.join(sides)} is predicted; fit with --bounds none to allow it."] * bool(
+        sides
+    )
 
 
 def advice(scores: dict[str, Any], rows: int, columns: int) -> list[str]:

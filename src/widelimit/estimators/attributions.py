@@ -8,11 +8,11 @@ import numpy as np
 
 from widelimit.estimators.networks.committee import Committee
 from widelimit.estimators.uncertainty.classes import softmax
-from widelimit.estimators.uncertainty.rows import without_strays
+from widelimit.estimators.uncertainty.rows import spaced, without_strays
 from widelimit.runtime.arrays import Floats, Indices, chunks
+from widelimit.tables.summaries import SEVERAL, blurred
 
 _MOST_REFERENCES = 32
-_LEAST_ROWS_PER_REFERENCE = 5
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 2048, 2**19
 # By chance, 32 rows spread up to this much more along an axis than the table that they stand for.
 _CHANCE_SPREAD = 1.5
@@ -25,9 +25,9 @@ def reference_rows(x: Floats) -> Floats:
 
     Every value is a mean over several rows, and each input takes its mean over other rows.
     """
-    most = min(_SAMPLE_ROWS, max(_SAMPLE_ENTRIES // x.shape[1], _MOST_REFERENCES * _LEAST_ROWS_PER_REFERENCE))
-    sample = without_strays(x[np.random.default_rng(0).permutation(len(x))[:most]].astype(np.float64))
-    count = int(np.clip(len(sample) // _LEAST_ROWS_PER_REFERENCE, 1, _MOST_REFERENCES))
+    most = min(_SAMPLE_ROWS, max(_SAMPLE_ENTRIES // x.shape[1], _MOST_REFERENCES * SEVERAL))
+    sample = blurred(without_strays(x[np.random.default_rng(0).permutation(len(x))[:most]]))
+    count = int(np.clip(len(sample) // SEVERAL, 1, _MOST_REFERENCES))
 
     def slice_means(values: Floats) -> Floats:
         return np.array([part.mean(axis=0) for part in np.array_split(values, count)])
@@ -72,9 +72,16 @@ def summing_to(distances: Floats, shares: Floats) -> Floats:
     return shares + missed[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
 
 
-def importances(attributions: Floats, weights: Floats) -> Floats:
-    """Each column's share of the mean absolute attribution; all 0 if the prediction never changes."""
-    sizes = weights @ np.abs(attributions).sum(axis=2)
+def importances(
+    committee: Committee, x: Floats, weights: Floats, references: Floats, source: Indices
+) -> Floats:
+    """Each column's share of the mean absolute attribution; all 0 if the prediction never changes.
+
+    A few reference rows do, once the attributions are centred on the rows' mean.
+    """
+    some = spaced(len(x), 256)
+    shares = contributions(committee, x[some].astype(np.float64), references[:4], source)
+    sizes = weights[some] @ np.abs(shares - np.average(shares, 0, weights[some])).sum(axis=2)
     return sizes / (sizes.sum() or 1.0)
 
 

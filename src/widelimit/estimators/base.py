@@ -22,6 +22,7 @@ from widelimit.estimators.model_file.layout import read_model, write_model
 from widelimit.estimators.training_rows import GivenRows, TrainingRows
 from widelimit.runtime.arrays import Floats, Indices
 from widelimit.runtime.checks import whole_number
+from widelimit.tables.schema import Schema
 
 
 class TableEstimator(BaseEstimator, metaclass=ABCMeta):
@@ -60,10 +61,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
                 gaps; or an array or a sparse matrix of shape (rows, columns).
             y: The targets, of shape (rows,). A regressor also takes (rows, targets).
             sample_weight: Only ratios matter: weight 2 is a duplicated row, and weight 0 a dropped one.
-            groups: A label for each row, shared by rows of one subject, site or sample. By default,
-                such groups are looked for in `X`.
-            times: A number or date for each row, if later rows are to be predicted. By default, drift
-                is looked for in `X` and in the order of the rows.
+            groups: A label for each row, shared by rows of one subject, site or sample. The settings and
+                the first score are then those for new subjects.
+            times: A number or date for each row, if later rows are to be predicted. The settings and the
+                first score are then those for later rows too.
         """
         from widelimit.estimators.fitting import fit_model  # Slow to import; a loaded model does without.
 
@@ -81,13 +82,15 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         names = getattr(estimators, self._kind)().get_params()
         return {name: getattr(self, name) for name in names if name != "executor"}
 
-    def _given(self, X: Any, y: Any, weights: Any, groups: Any, times: Any) -> GivenRows:
+    def _given(
+        self, X: Any, y: Any, weights: Any, groups: Any, times: Any, schema: Schema | None = None
+    ) -> GivenRows:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         frame = arguments.table(X, least_rows=2)
         weights, y = arguments.weights(weights, len(frame)), self._read_target(y, len(frame))
         groups, times = arguments.groups(groups, len(frame)), arguments.times(times, len(frame))
-        return GivenRows.read(frame, y, weights, groups, times, labels=is_classifier(self))
+        return GivenRows.read(frame, y, weights, groups, times, labels=is_classifier(self), schema=schema)
 
     def _holding(self, file: ModelFile) -> Self:
         schema, settings = file.model.schema, [target.settings for target in file.model.targets]
@@ -199,7 +202,9 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         Raises:
             ValueError: These rows do not have the digest that the model holds.
         """
-        rows = TrainingRows.again(self._model, self._given(X, y, sample_weight, groups, times))
+        rows = TrainingRows.again(
+            self._model, self._given(X, y, sample_weight, groups, times, self._model.schema)
+        )
         self._file = replace(self._file, rows=self._file.rows or rows)
         return self
 
@@ -242,13 +247,14 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         """How the rows depend on each other, as a dict; with several targets, a list of them.
 
         `findings` says in words what was stated or found. `scores` has the error and the coverage for each
-        way of holding rows out: "random", "new subject" or "later". The first is that of `validation_`.
+        way of holding rows out: "random", "new subject" or "later". The first is that of `validation_`;
+        it is "random" unless `fit` was given `groups` or `times`.
         """
         found = [{"findings": it.findings, "scores": it.scores} for it in self._model.targets]
         return found if self._model.target_axis else found[0]
 
     def save(self, path: str | os.PathLike[str], metadata: Any = None, *, store_rows: bool = False) -> None:
-        """Write one file, atomically and with no pickle in it. By default it holds no training row.
+        """Write one file, atomically and with no pickle in it. Only its owner can read it.
 
         Args:
             path: Where to write.

@@ -20,15 +20,7 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
     """The mean of a few wide two-layer networks, with calibrated probabilities and conformal sets.
 
     It reads tables, chooses its settings and follows the rows' dependence as `MeanFieldRegressor` does.
-
-    Args:
-        width: The number of neurons in each network.
-        members: How many networks are averaged.
-        random_state: Chooses their initial weights and batches.
-        progress: Whether `fit` shows a progress bar.
-        n_jobs: How many threads `fit` uses; by default, one for each core.
-        executor: A `concurrent.futures` executor, such as Dask's, to train folds and members on instead.
-            A clone shares it; a pickle or a model file leaves it out.
+    Its arguments are the regressor's too.
 
     Example:
         ```python
@@ -44,13 +36,14 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
         *,
         width: int = WIDTH,
         members: int = MEMBERS,
+        detect: bool = True,
         random_state: Any = None,
         progress: bool = False,
         n_jobs: int | None = None,
         executor: Executor | None = None,
     ) -> None:
         self.width, self.members, self.random_state = width, members, random_state
-        self.progress, self.n_jobs, self.executor = progress, n_jobs, executor
+        self.progress, self.n_jobs, self.executor, self.detect = progress, n_jobs, executor, detect
 
     def _read_target(self, y: Any, rows: int) -> NDArray[Any]:
         labels = _labels(y, rows)
@@ -71,7 +64,7 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
         return self._model.means(self._queries(X))[0]
 
     def predict_set(self, X: Any, level: float = 0.9) -> NDArray[np.bool_]:
-        """Sets of labels that hold the true one for a share `level` of new rows.
+        """Sets of labels that hold the true one for a share `level` of the new rows of each class.
 
         Returns:
             Booleans of shape (rows, classes); a row's labels are `classes_[sets[row]]`.

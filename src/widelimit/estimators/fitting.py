@@ -1,6 +1,6 @@
 """From the rows given to `fit` to a model: deal folds, learn networks, calibrate their error bars."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -11,25 +11,25 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from widelimit.estimators.attributions import importances, reference_rows
-from widelimit.estimators.model import Queries, TableModel, TargetModel, account
+from widelimit.estimators.model import Law, TableModel, TargetModel, account
 from widelimit.estimators.model_file.contents import MEMBERS, STEPS, WIDTH, ModelFile
 from widelimit.estimators.scores import VALIDATION_LEVEL, gains, score
 from widelimit.estimators.training_rows import GivenRows, HeldOutResults, TrainingRows
-from widelimit.estimators.uncertainty.bounds import Bounds
+from widelimit.estimators.uncertainty.bounds import Bounds, Stated
 from widelimit.estimators.uncertainty.calibrate import fit_error_bars
 from widelimit.estimators.uncertainty.calibrate_classes import fit_class_bars
 from widelimit.estimators.uncertainty.copies import DistinctRows
-from widelimit.estimators.uncertainty.folds import deal_rows
-from widelimit.estimators.uncertainty.held_out import Validation
-from widelimit.estimators.uncertainty.rows import Rows, Scaling, spaced
+from widelimit.estimators.uncertainty.dependence import gather_evidence
+from widelimit.estimators.uncertainty.folds import with_folds
+from widelimit.estimators.uncertainty.held_out import Learnt
+from widelimit.estimators.uncertainty.rows import Rows, Scaling, Scheme
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.memory import require_memory
 from widelimit.runtime.progress import progress_bar
 
 _BYTES_PER_ENTRY = 80  # From the peak of `benchmarks/peers.py --rows 1000000`.
-_PROGRESS_STEPS, _LEARNING_SHARE = 100, 0.9
-_IMPORTANCE_ROWS, _TRAINING_ERROR_ROWS = 256, 8192
+_PROGRESS_STEPS = 100
 
 
 def fit_model(
@@ -40,66 +40,52 @@ def fit_model(
     executor: Executor | None = None,
 ) -> ModelFile:
     """Fit each target on its own, as this `estimator` does. Absent `parameters` take their defaults."""
-    classes, bounds = given.classes, parameters.get("bounds", "auto")
-    learn = _learner(estimator, parameters, int(rng.randint(2**31 - 1)), executor)
-    schema = given.schema
+    from widelimit.estimators.selection.training import Workers  # It imports JAX.
+
+    classes, schema, bounds = given.classes, given.schema, parameters.get("bounds", "auto")
+    learn, detect = (
+        _learner(estimator, parameters, int(rng.randint(2**31 - 1))),
+        parameters.get("detect", True),
+    )
     require_memory(_BYTES_PER_ENTRY * len(given.y) * schema.width, "Fitting", "use fewer rows or columns")
     first, weights = given.distinct.first, given.distinct.weights
     values, y = given.values[first], given.y[first]
     groups, times = (None if each is None else each[first] for each in (given.groups, given.times))
     scaling = Scaling.fit(schema.encode(values), weights, inputs=True)
-    x = given.standardised(schema, scaling)
-    targets, held_out = [], []
+    x, count = given.standardised(schema, scaling), 0 if classes is None else len(classes)
+    parts = []
     with (
         single_blas_thread(),
         progress_bar("Fitting", _PROGRESS_STEPS * y.shape[1], show=parameters.get("progress", False)) as bar,
     ):
         references = reference_rows(x)
         for target in y.T:
-            advance = _in_whole_steps(bar)
-            units = Scaling.fit(target, weights, inputs=False) if classes is None else None
+            units = None if count else Scaling.fit(target, weights, inputs=False)
+            scaled = target.astype(np.intp) if units is None else units(target)
             if units is not None:  # Refuse a target beyond the bounds before training starts.
-                Bounds.fit(units(target), units, bounds)
-            rows = deal_rows(
-                x,
-                target.astype(np.intp) if units is None else units(target),
-                weights,
-                classes=0 if classes is None else len(classes),
-                source=schema.source,
-                values=values,
-                columns=schema.inputs,
-                order=first,
-                groups=groups,
-                times=times,
+                Bounds.fit(scaled, units, bounds)
+            rows = Rows(x, scaled, weights, count, schema.source, values, schema.inputs, first, groups, times)
+            workers = Workers(bar, executor, parameters.get("n_jobs"), ticks=_PROGRESS_STEPS)
+            learnt = learn(rows := with_folds(rows), workers)
+            parts.append(
+                target_model(rows, target, units, classes, learnt, references, given.distinct, bounds, detect)
             )
-            learnt = learn(rows, advance=partial(advance, of=_LEARNING_SHARE))
-            bars, validation = (
-                fit_class_bars(rows, learnt) if units is None else fit_error_bars(rows, learnt, units, bounds)
-            )
-            model, held = target_model(
-                rows, target, units, classes, learnt, bars, validation, references, given.distinct
-            )
-            targets.append(model)
-            held_out.append(held)
-            advance(1 - _LEARNING_SHARE)
-    fitted = TableModel(schema, scaling, tuple(targets), given.target_axis, classes, references, given.digest)
-    return ModelFile(estimator, parameters, fitted, TrainingRows(x, y, given.distinct, tuple(held_out)))
+            workers.spend(1.0)
+    targets, held_out = zip(*parts, strict=True)
+    fitted = TableModel(schema, scaling, targets, given.target_axis, classes, references, given.digest)
+    return ModelFile(estimator, parameters, fitted, TrainingRows(x, y, given.distinct, held_out))
 
 
-def _learner(
-    estimator: str, parameters: dict[str, Any], seed: int, executor: Executor | None
-) -> Callable[..., Any]:
+def _learner(estimator: str, parameters: dict[str, Any], seed: int) -> Callable[..., Learnt]:
     """Only the one that is wanted is imported, since each takes long."""
-    shared = {"width": parameters.get("width", WIDTH), "n_jobs": parameters.get("n_jobs")}
+    width = parameters.get("width", WIDTH)
     if estimator == "AdaptiveKernelRegressor":
         from widelimit.estimators.selection.adaptive import learn_kernel
 
-        return partial(
-            learn_kernel, steps=parameters.get("steps", STEPS), seed=seed, executor=executor, **shared
-        )
+        return partial(learn_kernel, width=width, steps=parameters.get("steps", STEPS), seed=seed)
     from widelimit.estimators.selection.learn import learn
 
-    return partial(learn, members=parameters.get("members", MEMBERS), seed=seed, executor=executor, **shared)
+    return partial(learn, width=width, members=parameters.get("members", MEMBERS), seed=seed)
 
 
 def target_model(
@@ -107,42 +93,34 @@ def target_model(
     target: Floats,
     units: Scaling | None,
     classes: NDArray[Any] | None,
-    learnt: Any,
-    bars: Any,
-    validation: Validation,
+    learnt: Learnt,
     references: Floats,
     copies: DistinctRows,
+    bounds: Stated,
+    detect: bool,
 ) -> tuple[TargetModel, HeldOutResults]:
     """One target's model, and its results on held-out rows. `target` is in its own units."""
-    values, accounts, scores = np.asarray(rows.values), [], dict[str, Any]()
-    for held in validation.held:
-        order = np.argsort(held.rows)
-        held_out = held.rows[order]
-        truth = target[held_out] if classes is None else classes[rows.y[held_out]]
-        columns = account(held.distribution.take(order), classes, VALIDATION_LEVEL, truth=truth)
-        accounts.append(HeldOutResults(held_out, columns, validation.odd_rows, validation.heavy_rows))
-        scores[held.scheme] = score(pd.DataFrame(columns), rows.weights[held_out], VALIDATION_LEVEL)
-        scores[held.scheme]["rows"] = int(np.isin(copies.distinct, held_out).sum())
-    model = TargetModel(units, learnt.committee, bars, np.empty(0), np.empty(0), learnt.settings, scores)
+    evidence, committee = gather_evidence(rows, learnt, detect), learnt.committee
+    laws: Mapping[Scheme, Law]
+    bars, laws, odd = (
+        fit_class_bars(rows, committee, evidence)
+        if units is None
+        else fit_error_bars(rows, committee, evidence, units, bounds)
+    )
+    accounts, scores, heavy = [], dict[str, Any](), np.flatnonzero(rows.weights > 2 * rows.capped)
+    for scheme, answers in evidence.answers.items():
+        held = answers.row[once := answers.once]
+        truth = target[held] if classes is None else classes[rows.y[held]]
+        columns = account(laws[scheme].take(once), classes, VALIDATION_LEVEL, truth=truth)
+        accounts.append(HeldOutResults(held, columns, odd, heavy))
+        scores[scheme] = score(pd.DataFrame(columns), rows.weights[held], VALIDATION_LEVEL)
+        scores[scheme]["rows"] = int(np.isin(copies.distinct, held).sum())
+    shares = importances(committee, rows.x, rows.weights, references, rows.source)
+    model = TargetModel(units, committee, bars, np.empty(0), shares, learnt.settings, scores)
     if classes is None:
-        seen = spaced(len(rows), _TRAINING_ERROR_ROWS)
-        errors = model.mean(rows.x[seen].astype(np.float64), values[seen]) - target[seen]
+        seen = rows.sample[:: len(rows.sample) // 1024 + 1]
+        errors = model.mean(rows.x[seen].astype(np.float64), rows.values[seen]) - target[seen]
         rmse = float(np.sqrt(np.average(errors**2, weights=rows.weights[seen])))
-        scores[validation.held[0].scheme] |= gains(scores.get("random") or next(iter(scores.values())), rmse)
-    typical = values[spaced(len(values), len(references))]
-    model = replace(model, baseline=np.asarray(model.mean(references, typical).mean(axis=0)))
-    sample = spaced(len(rows), _IMPORTANCE_ROWS)
-    queries = Queries(sample, values[sample], rows.x[sample].astype(np.float64), 1)
-    shares = model.attributions(queries, references, rows.source)
-    return replace(model, importances=importances(shares, rows.weights[sample])), accounts[0]
-
-
-def _in_whole_steps(bar: Callable[[int], None]) -> Callable[..., None]:
-    done = 0.0
-
-    def advance(share: float, of: float = 1.0) -> None:
-        nonlocal done
-        before, done = done, done + share * of * _PROGRESS_STEPS
-        bar(round(done) - round(before))
-
-    return advance
+        next(iter(scores.values())).update(gains(scores["random"], rmse))
+    baseline = np.asarray(model.mean(references, rows.values[: len(references)]).mean(axis=0))
+    return replace(model, baseline=baseline), accounts[0]

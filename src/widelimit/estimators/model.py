@@ -5,7 +5,7 @@ It imports neither JAX nor scikit-learn, so that a short prediction starts quick
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from widelimit.estimators.attributions import contributions, summing_to
 from widelimit.estimators.networks.committee import Committee
 from widelimit.estimators.uncertainty.bars import ErrorBars
-from widelimit.estimators.uncertainty.classes import ClassBars
-from widelimit.estimators.uncertainty.distribution import UNKNOWN_PART
+from widelimit.estimators.uncertainty.classes import ClassBars, ClassDistribution
+from widelimit.estimators.uncertainty.distribution import UNKNOWN_PART, Distribution
 from widelimit.estimators.uncertainty.rows import Scaling
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.runtime.arrays import Arrays, Floats, Indices, Mask, chunks
@@ -24,6 +24,7 @@ from widelimit.tables.frame import Frame
 from widelimit.tables.schema import Schema
 
 _ROWS_AT_ONCE, _ENTRIES_AT_ONCE = 4096, 2**21
+Law = Distribution | ClassDistribution
 
 
 class Queries(NamedTuple):
@@ -77,15 +78,11 @@ class TargetModel:
         """What the fit found about the rows' dependence, in sentences."""
         return list(self.bars.dependence.findings.values())
 
-    def shareable(self) -> Self:
-        """With nothing that is about fewer than several rows."""
-        return replace(self, bars=replace(self.bars, dependence=self.bars.dependence.shareable()))
-
     def mean(self, x: Floats, values: Floats) -> Floats:
         """The prediction in the target's units, (rows,), or the probabilities, (rows, classes)."""
         return self.bars.mean(x, self.committee.predict(x), values)
 
-    def distribution(self, queries: Queries) -> Any:
+    def distribution(self, queries: Queries) -> Law:
         each = self.bars.distribution(queries.x, self.committee.moments(queries.x), queries.values)
         if queries.copies == 1:
             return each
@@ -172,7 +169,7 @@ class TableModel:
             truth = None if y is None else y[queries.rows, target]
             return account(self.targets[target].distribution(queries), self.classes, level, quantiles, truth)
 
-        return [pd.DataFrame(result, copy=False) for result in self.answers(X, ask)]
+        return [pd.DataFrame(result, copy=self.classes is not None) for result in self.answers(X, ask)]
 
     def sample_accounts(self, level: float = 0.9, quantiles: Sequence[float] = ()) -> list[Arrays]:
         """The `account` of one made-up row, which shows its columns, and that the model's parts work."""
@@ -216,18 +213,19 @@ class TableModel:
 
 
 def account(
-    distribution: Any,
+    distribution: Law,
     classes: NDArray[Any] | None,
     level: float,
     quantiles: Sequence[float] = (),
     truth: NDArray[Any] | None = None,
 ) -> Arrays:
     """The columns of `explain`, with those that judge the prediction if the `truth` is known."""
-    if classes is None:
+    if isinstance(distribution, Distribution):
         lower, upper, *others = distribution.quantiles([(1 - level) / 2, (1 + level) / 2, *quantiles]).T
         columns = {"prediction": distribution.mean, "std": distribution.std, "lower": lower, "upper": upper}
         columns |= {quantile_name(share): values for share, values in zip(quantiles, others, strict=True)}
     else:
+        assert classes is not None
         chances = distribution.probabilities
         columns = {"prediction": classes[chances.argmax(axis=1)], "probability": chances.max(axis=1)}
         columns["set"] = _label_sets(distribution.sets(level), classes)
@@ -238,7 +236,7 @@ def account(
     columns["outside"] = distribution.outside
     if truth is None:
         return columns
-    if classes is None:
+    if isinstance(distribution, Distribution):
         covering, log_density = distribution.covering_level(truth), distribution.log_density(truth)
     else:
         codes = class_positions(classes, truth)
@@ -248,7 +246,7 @@ def account(
     return {"target": truth, **columns, "covering_level": covering, "log_density": log_density}
 
 
-def class_positions(classes: NDArray[Any], labels: NDArray[Any]) -> Indices:
+def class_positions(classes: NDArray[Any] | None, labels: NDArray[Any]) -> Indices:
     """Each label's place among `classes`, or −1 if it is not one of them."""
     return pd.Index(classes).get_indexer(labels)
 

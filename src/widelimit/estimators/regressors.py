@@ -12,6 +12,8 @@ from widelimit.estimators import arguments
 from widelimit.estimators.base import TableEstimator
 from widelimit.estimators.model_file.contents import MEMBERS, STEPS, WIDTH
 from widelimit.estimators.training_rows import GivenRows
+from widelimit.estimators.uncertainty.bars import ErrorBars
+from widelimit.estimators.uncertainty.bounds import Stated
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.memory import require_memory
 
@@ -37,6 +39,16 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
         if truth.shape[1] != len(self._model.targets):
             raise ValueError(f"y has {truth.shape[1]} columns, and the model has {len(self._model.targets)}.")
         return truth
+
+    @property
+    def bounds_(self) -> Floats:
+        """The least and the greatest value that can be predicted, ±∞ for none: (2,) or (2, targets)."""
+        bars = [it.bars for it in self._model.targets if isinstance(it.bars, ErrorBars)]
+        return self._stacked([np.array([it.bounds.low, it.bounds.high]) for it in bars])
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R² of the predictions. `y` is read as in `fit`, so a duration is in seconds."""
+        return float(super().score(X, self._truth(y, len(self._queries(X))), sample_weight))
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
         """The predictions, of shape (rows,) or (rows, targets).
@@ -81,11 +93,9 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
         Minus its mean over test rows is the negative log-likelihood. At a bound that has a mass, such as
         costs of exactly zero, it is the logarithm of that mass.
         """
-        model, rows = self._model, self._queries(X)
-        truth = self._truth(y, len(rows))
-        return self._stacked(
-            model.each(rows, lambda k, it: model.targets[k].distribution(it).log_density(truth[it.rows, k]))
-        )
+        rows = self._queries(X)
+        results = self._model.explain(rows, 0.9, y=self._truth(y, len(rows)))
+        return self._stacked([result["log_density"].to_numpy() for result in results])
 
     def explain(self, X: Any, level: float = 0.9, y: ArrayLike | None = None) -> pd.DataFrame:
         """A table with a row for each row of `X`; with several targets, `explain(X)[k]` is the kth's.
@@ -111,6 +121,8 @@ class MeanFieldRegressor(TableRegressor):
             `None` or `"auto"`; `None` lifts both.
         check_codes: Whether `fit` stops at a target such as -9999, which lies far from all others and looks
             like a code for "no reading", and warns of one in `X`. Turn it off if such values are real.
+        detect: Whether `fit` looks for subjects and time that were not stated. What it finds widens the
+            error bars of new subjects and later rows, and changes no prediction.
         random_state: Chooses the networks' initial weights and batches.
         progress: Whether `fit` shows a progress bar.
         n_jobs: How many threads `fit` uses; by default, one for each core.
@@ -131,8 +143,9 @@ class MeanFieldRegressor(TableRegressor):
         *,
         width: int = WIDTH,
         members: int = MEMBERS,
-        bounds: Any = "auto",
+        bounds: Stated = "auto",
         check_codes: bool = True,
+        detect: bool = True,
         random_state: Any = None,
         progress: bool = False,
         n_jobs: int | None = None,
@@ -140,6 +153,7 @@ class MeanFieldRegressor(TableRegressor):
     ) -> None:
         self.width, self.members, self.bounds, self.random_state = width, members, bounds, random_state
         self.check_codes, self.progress, self.n_jobs, self.executor = check_codes, progress, n_jobs, executor
+        self.detect = detect
 
 
 class AdaptiveKernelRegressor(TableRegressor):
@@ -151,13 +165,8 @@ class AdaptiveKernelRegressor(TableRegressor):
     Args:
         width: The number of features φ.
         steps: The most L-BFGS steps for the features, which start from a trained network's.
-        bounds: What the target can take, as for `MeanFieldRegressor`.
-        check_codes: Whether `fit` looks for codes such as -9999, as for `MeanFieldRegressor`.
-        random_state: Chooses that start.
-        progress: Whether `fit` shows a progress bar.
-        n_jobs: How many threads `fit` uses; by default, one for each core.
-        executor: A `concurrent.futures` executor, such as Dask's, to train folds on instead.
-            A clone shares it; a pickle or a model file leaves it out.
+
+    The other arguments are those of `MeanFieldRegressor`.
     """
 
     _kind = "AdaptiveKernelRegressor"
@@ -167,12 +176,14 @@ class AdaptiveKernelRegressor(TableRegressor):
         *,
         width: int = WIDTH,
         steps: int = STEPS,
-        bounds: Any = "auto",
+        bounds: Stated = "auto",
         check_codes: bool = True,
+        detect: bool = True,
         random_state: Any = None,
         progress: bool = False,
         n_jobs: int | None = None,
         executor: Executor | None = None,
     ) -> None:
+        self.detect = detect
         self.width, self.steps, self.bounds, self.random_state = width, steps, bounds, random_state
         self.check_codes, self.progress, self.n_jobs, self.executor = check_codes, progress, n_jobs, executor

@@ -21,12 +21,9 @@ def score(results: pd.DataFrame, weights: Floats, level: float) -> Scores:
         "rows": len(results),
         **{name: float(value) if math.isfinite(value) else None for name, value in errors.items()},
     }
-    coverage = float(shares @ covered(results))
-    return scores | {
-        "level": level,
-        "coverage": coverage,
-        "variance_shares": variance_shares(results, shares),
-    }
+    scores |= _by_class(results, shares) if "set" in results else {}
+    coverage, parts = float(shares @ covered(results)), variance_shares(results, shares)
+    return scores | {"level": level, "coverage": coverage, "variance_shares": parts}
 
 
 def covered(results: pd.DataFrame) -> Mask:
@@ -66,6 +63,25 @@ def _label_errors(results: pd.DataFrame, shares: Floats) -> dict[str, float]:
         "set_size": shares @ results["set"].map(len),
         "flip_probability": shares @ results["flip_probability"],
     }
+
+
+def _by_class(results: pd.DataFrame, shares: Floats) -> Scores:
+    """Each true class's scores, and the mean AUC of one class against the rest."""
+    classes, areas, held = {}, [], covered(results)
+    for label in np.unique(results["target"][shares > 0]):
+        true, said = ((results[name] == label).to_numpy() for name in ("target", "prediction"))
+        right, total = shares @ (true & said), shares @ true
+        classes[str(label)] = {
+            "share": float(total),
+            "recall": float(right / total),
+            "precision": float(right / (shares @ said)) if shares @ said else None,
+            "coverage": float(shares @ (true & held) / total),
+        }
+        if (name := f"probability_{label}") in results and shares @ ~true:
+            rank = np.unique(results[name], return_inverse=True)[1]
+            own, others = (np.bincount(rank, shares * rows) / (shares @ rows) for rows in (true, ~true))
+            areas.append(own @ (np.cumsum(others) - others / 2))
+    return {"auc": float(np.mean(areas)) if areas else None, "by_class": classes}
 
 
 def variance_shares(results: pd.DataFrame, shares: Floats) -> dict[str, float]:

@@ -51,8 +51,9 @@ class GivenRows:
         times: Floats | None,
         *,
         labels: bool,
+        schema: Schema | None = None,
     ) -> Self:
-        """`y` holds `labels`, or else numbers."""
+        """`y` holds `labels`, or else numbers. A fitted model's `schema` reads the rows as its fit did."""
         classes = _classes(y[weights > 0]) if labels else None
         numbers = y if classes is None else class_positions(classes, y)
         numbers = numbers.astype(np.float64).reshape(len(y), -1)
@@ -60,9 +61,10 @@ class GivenRows:
             raise ValueError(
                 f"The target reaches {largest:.3g}, whose variance no float can hold; rescale it."
             )
-        return cls(
-            *fit_schema(X, weights, numbers[:, 0]), numbers, weights, groups, times, classes, y.ndim == 2
+        read = (
+            (schema, schema.training_values(X, weights)) if schema else fit_schema(X, weights, numbers[:, 0])
         )
+        return cls(*read, numbers, weights, groups, times, classes, y.ndim == 2)
 
     @cached_property
     def distinct(self) -> DistinctRows:

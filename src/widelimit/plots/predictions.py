@@ -11,9 +11,9 @@ from widelimit.plots.colours import BLUE, GREEN, ORANGE, PINK, RED
 from widelimit.runtime.arrays import Floats
 
 _MOST_POINTS = 2_000
-_MOST_BINS, _LEAST_ROWS_PER_BIN = 25, 50
+_MOST_BINS = 25
 _PARTS = {
-    "noise_variance": ("unexplained", "#BBBBBB"),
+    "noise_variance": ("noise in the data", "#BBBBBB"),
     "data_variance": ("finite data", BLUE),
     "init_variance": ("initial weights", GREEN),
     "sgd_variance": ("batch order", ORANGE),
@@ -27,7 +27,8 @@ def plot_predictions(
 ) -> Figure:
     """Draw predictions with their intervals, how well those are calibrated, and the parts of the variance.
 
-    For classes, the first panel shows how probable the predicted labels are, and how often they were right.
+    For classes, the first panel shows how probable the predicted labels are, and the second is a reliability
+    curve: how often labels of each stated probability were the true one.
 
     Args:
         results: An estimator's `validation_`, or what its `explain` returns. Calibration is drawn if there
@@ -50,7 +51,9 @@ def plot_predictions(
     figure = Figure(figsize=(4.4 * (2 + labelled) + 1.5, 4.0), layout="constrained")
     first, *middle, parts = figure.subplots(1, 2 + labelled)
     if labelled:
-        _draw_calibration(middle[0], results, level)
+        middle[0].plot([0, 1], [0, 1], ":", color="black", label="perfect")
+        _draw_reliability(middle[0], results) if classes else _draw_calibration(middle[0], results, level)
+        middle[0].legend(frameon=False, loc="lower right")
     order = np.argsort(position)[: np.isfinite(position).sum()]
     results, position = results.iloc[order], position[order]
     if classes:
@@ -82,13 +85,6 @@ def _mark_outside(axes: Axes, rows: pd.DataFrame, at: Floats, height: str) -> No
 def _draw_probabilities(axes: Axes, results: pd.DataFrame, position: Floats) -> None:
     rows, at = _thinned(results, position)
     axes.plot(at, rows["probability"], ".", color=BLUE, ms=8 if len(rows) < 50 else 2, label="stated")
-    if "target" in results:
-        right = pd.DataFrame(
-            {"at": position, "right": results["target"].eq(results["prediction"]).to_numpy()}
-        )
-        bins = np.clip(len(right) // _LEAST_ROWS_PER_BIN, 1, _MOST_BINS)
-        means = right.groupby(np.arange(len(right)) * bins // max(len(right), 1)).mean()
-        axes.plot(means["at"], means["right"], "o", color="black", label="observed in neighbouring rows")
     axes.set_ylim(0, 1.03)
     _mark_outside(axes, rows, at, "probability")
     axes.legend(frameon=False, loc="lower right")
@@ -109,15 +105,28 @@ def _draw_bands(axes: Axes, results: pd.DataFrame, position: Floats, level: floa
 
 
 def _draw_calibration(axes: Axes, results: pd.DataFrame, level: float) -> None:
-    kind = "sets" if "set" in results else "intervals"
-    axes.plot([0, 1], [0, 1], ":", color="black", label="perfect")
     if "covering_level" in results:
         promised = np.linspace(0.005, 0.995, 100)
         held = np.searchsorted(np.sort(results["covering_level"]), promised, side="right") / len(results)
-        axes.plot(promised, held, color=BLUE, label=f"the {kind} at each level")
-    axes.plot(level, covered(results).mean(), "o", color=RED, label=f"the {100 * level:g}% {kind}")
+        axes.plot(promised, held, color=BLUE, label="the intervals at each level")
+    axes.plot(level, covered(results).mean(), "o", color=RED, label=f"the {100 * level:g}% intervals")
     axes.set(title="Calibration", xlabel="promised coverage", ylabel="observed coverage")
-    axes.legend(frameon=False, loc="lower right")
+
+
+def _draw_reliability(axes: Axes, results: pd.DataFrame) -> None:
+    chances = results.filter(regex="^probability_")
+    true = ("probability_" + results["target"].astype(str)).to_numpy(object)[
+        :, None
+    ] == chances.columns.to_numpy()
+    pairs = pd.DataFrame({"stated": chances.to_numpy().ravel(), "true": true.ravel()})
+    bins = pairs.groupby((10 * pairs["stated"]).astype(int).clip(upper=9))
+    stated, observed = bins.mean().to_numpy().T
+    luck = 2 * np.sqrt(stated * (1 - stated) / bins.size().to_numpy())
+    axes.vlines(stated, stated - luck, stated + luck, color="#A6CEE4", lw=5, label="within chance of perfect")
+    axes.plot(stated, observed, "o-", color=BLUE, label="this model")
+    axes.set(
+        title="Reliability", xlabel="stated probability", ylabel="share that was true", ylim=(-0.03, 1.03)
+    )
 
 
 def _draw_parts(axes: Axes, results: pd.DataFrame, position: Floats) -> None:

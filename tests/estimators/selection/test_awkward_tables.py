@@ -133,6 +133,24 @@ def test_one_gross_target_moves_no_prediction():
     assert root_mean_squared_error(y[120:], model.predict(X[120:])) < 0.15
 
 
+def test_one_large_row_spoils_nothing_and_is_itself_predicted():
+    rng = np.random.default_rng(0)
+    size = rng.lognormal(4, 1.2, 1300)
+    size[[0, -1]] = 50 * size.max()
+    X, y = size[:, None] * rng.lognormal(0, 0.03, (1300, 5)), size * rng.lognormal(0, 0.03, 1300)
+    with_it, without = fit(X[:300], y[:300]), fit(X[1:300], y[1:300])
+    errors = [root_mean_squared_error(y[300:-1], model.predict(X[300:-1])) for model in (with_it, without)]
+    assert errors[0] < 1.3 * errors[1]
+    assert without.predict(X[-1:]) == pytest.approx(y[-1], rel=0.1)
+
+
+def test_a_nearly_linear_target_does_as_well_as_ridge():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(ROWS, 8))
+    y = X @ rng.normal(size=8) + 1e-3 * rng.normal(size=ROWS)
+    assert root_mean_squared_error(y[TRAIN:], fit(X[:TRAIN], y[:TRAIN]).predict(X[TRAIN:])) < 1.05e-3
+
+
 def test_weights_pull_the_fit():
     X = np.random.default_rng(0).normal(size=(200, 2))
     predictions = fit(np.r_[X, X + 1e-3], np.repeat([0.0, 1.0], 200), np.repeat([1.0, 3.0], 200)).predict(X)

@@ -27,9 +27,15 @@ def test_overconfident_logits_are_calibrated_and_sets_cover(calibrated, classes)
     X, y = draw(1, 10_000, classes, 0.5)
     law = fitted.at(X)
     assert np.abs(law.probabilities - softmax(logits(X, classes, 0.5), axis=1)).mean() < 0.012
+    likeliest = law.probabilities.argmax(axis=1) == y
     for level in (0.9, 0.98):
         inside = law.sets(level)[np.arange(len(y)), y]
-        assert inside.mean() == pytest.approx(level, abs=0.012)
+        for label in range(classes):  # The likeliest label is always in, so a common class gets more.
+            assert (
+                level - 0.045
+                < inside[y == label].mean()
+                < max(level + 0.045, 0.01 + np.mean(likeliest[y == label]))
+            )
         assert np.mean(inside == (law.covering_level(y) <= level)) > 0.999
     assert law.sets(0.01).sum(axis=1).tolist() == [1] * len(y)
     np.testing.assert_array_equal(fitted.bars.mean(X, fitted.moments(X).prediction, X), law.probabilities)
@@ -49,6 +55,14 @@ def test_a_rare_class_keeps_its_chance(calibrated):
     np.testing.assert_allclose(fitted.at(X).probabilities.mean(axis=0), truth, rtol=0.25)
 
 
+def test_sets_hold_a_rare_class_at_their_level(calibrated):
+    fitted, (X, y) = (
+        calibrated(*draw(0, 4000, 2, 4.5), lambda x: logits(x, 2, 4.5), classes=2),
+        draw(1, 30_000, 2, 4.5),
+    )
+    assert y.mean() < 0.1 and fitted.at(X).sets(0.9)[y == 1, 1].mean() == pytest.approx(0.9, abs=0.04)
+
+
 def test_few_rows_with_no_mistake_give_no_certainty(calibrated):
     X, _ = draw(0, 12, 2)
     law = calibrated(X, (X[:, 0] < 0) * 1, lambda x: logits(x, 2), classes=2).at(X)
@@ -57,13 +71,14 @@ def test_few_rows_with_no_mistake_give_no_certainty(calibrated):
 
 @pytest.mark.parametrize("classes", CLASSES)
 def test_the_parts_and_flips_match_simulated_retrainings(calibrated, classes):
-    own, rng, (X, _) = 0.02, np.random.default_rng(0), draw(1, 400, classes)
+    own, rng, (X, _) = np.array([0.03, 0.01, 0.02]), np.random.default_rng(0), draw(1, 400, classes)
     fitted = calibrated(*draw(0, 3000, classes), lambda x: logits(x, classes), classes=classes, own=own)
     law = fitted.at(X)
-    noise = rng.normal(size=(2000, 1, classes)) * np.sqrt(own * classes / (classes - 1)) * fitted.bars.gain
+    noise = rng.normal(size=(2000, 1, classes)) * np.sqrt(0.02 * classes / (classes - 1)) * fitted.bars.gain
     centres = np.log(law.probabilities)
     real = softmax(centres + noise, axis=2).var(axis=0).sum(axis=1)
-    assert np.median(law.parts["data_variance"] / real) == pytest.approx(1, abs=0.08)
+    for name, variance in zip(("init", "sgd", "data"), own, strict=True):
+        assert np.median(law.parts[f"{name}_variance"] / real) == pytest.approx(variance / 0.02, rel=0.08)
     np.testing.assert_allclose(sum(law.parts.values()), law.doubt)
     # Two causes change with the seed, and both these networks and the new ones are a draw.
     flips = ((centres + 2 * noise).argmax(axis=2) != centres.argmax(axis=1)).mean(axis=0)

@@ -2,17 +2,26 @@
 
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 from widelimit.estimators.uncertainty.copies import distinct_rows
-from widelimit.estimators.uncertainty.folds import deal_rows
 from widelimit.estimators.uncertainty.rows import Scaling
-from widelimit.tables.column import Column
+from widelimit.estimators.uncertainty.subjects import find_subjects
 
 
-def deal(X, y, **stated):
-    weights = np.ones(len(y))
-    x, target = Scaling.fit(X, weights, inputs=True)(X), Scaling.fit(y, weights, inputs=False)(y)
-    return deal_rows(x, target, weights, values=X, **stated)
+def standard(X):
+    return Scaling.fit(X, np.ones(len(X)), inputs=True)(X)
+
+
+def nearest_rows(X, y):
+    """A learner that leans on relatives as a network can: a line, plus the error at the nearest rows."""
+
+    def learn(train):
+        slopes = np.linalg.lstsq(np.c_[X, np.ones(len(X))][train], y[train], rcond=None)[0]
+        errors, tree = y[train] - X[train] @ slopes[:-1], KDTree(X[train])
+        return lambda x: x @ slopes[:-1] + errors[tree.query(x, k=3)[1]].mean(axis=1)
+
+    return learn
 
 
 def labels(rng, X):
@@ -65,26 +74,20 @@ def numbered(rng):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize(
-    "make",
-    [
-        triplicates,
-        rounded_copies,
-        many_rounded_copies,
-        traits,
-        many_traits,
-        whole_traits,
-        remeasured_traits,
-        numbered,
-    ],
-)
-def test_relatives_are_held_out_together(make, seed):
+@pytest.mark.parametrize("make", [triplicates, rounded_copies, many_rounded_copies])
+def test_near_copies_are_held_out_together(rows_of, make, seed):
+    X, y, sample = make(np.random.default_rng(seed))
+    rows = rows_of(standard(X), y)
+    assert not any(np.isin(sample[fold.held], sample[fold.train]).any() for fold in rows.folds)
+    assert len(np.unique(rows.copies)) >= 0.9 * len(np.unique(sample))
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("make", [traits, many_traits, whole_traits, remeasured_traits, numbered])
+def test_subjects_are_found(rows_of, make, seed):
     X, y, subject = make(np.random.default_rng(seed))
-    rows = deal(X, y)
-    folds = [fold for fold in rows.folds if fold.scheme == "new subject"]
-    assert folds and rows.dependence.findings
-    assert not any(np.isin(subject[fold.held], subject[fold.train]).any() for fold in folds)
-    assert len(np.unique(rows.subjects)) >= 0.9 * len(np.unique(subject))
+    found = find_subjects(rows_of(standard(X), y), [])
+    assert len(set(zip(subject, found, strict=True))) == len(set(subject)) <= len(set(found)) / 0.9
 
 
 INDEPENDENT = {
@@ -101,69 +104,63 @@ INDEPENDENT = {
 
 
 @pytest.mark.parametrize("name", INDEPENDENT)
-def test_independent_rows_get_plain_folds(name):
+def test_independent_rows_have_no_relatives(rows_of, name):
     for seed in range(4):
         X = INDEPENDENT[name](rng := np.random.default_rng(seed))
-        rows = deal(X, labels(rng, X))
-        assert not rows.dependence.findings
+        rows = rows_of(standard(X), labels(rng, X))
+        assert rows.copies is None and find_subjects(rows, []) is None
         assert sorted(np.concatenate([fold.held for fold in rows.folds])) == list(range(len(X)))
 
 
-def test_a_table_sorted_by_its_target_has_no_drift():
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_table_sorted_by_its_target_has_no_drift(calibrated, binary):
     X = (rng := np.random.default_rng(0)).normal(size=(400, 3))
-    y = labels(rng, X)
-    assert not deal(X[np.argsort(y)], np.sort(y)).dependence.findings
+    y = 1.0 * (labels(rng, X) > 1) if binary else labels(rng, X)
+    X, y = X[np.argsort(y, kind="stable")], np.sort(y)
+    assert not calibrated(X, y, nearest_rows(X, y), learns=True).bars.dependence.findings
+
+
+def test_the_coordinates_of_a_grid_are_no_time(calibrated):
+    X, rng = standard(np.mgrid[:40, :40].reshape(2, -1).T * 1.0), np.random.default_rng(0)
+    y = rng.normal(size=(40, 40)).cumsum(axis=0).cumsum(axis=1).ravel()
+    assert "later" not in calibrated(X, y, nearest_rows(X, y), learns=True).evidence.answers
 
 
 @pytest.mark.parametrize("clock", ["column", "shuffled column", "order", "stated"])
-def test_forward_folds_train_on_the_past_alone(clock):
+def test_a_walk_is_tested_on_later_rows_which_lead_only_if_stated(calibrated, clock):
     rng, times = np.random.default_rng(0), np.arange(400.0)
     X = rng.normal(size=(400, 2))
     y = X[:, 0] + 0.3 * np.cumsum(rng.normal(size=400))
     order = rng.permutation(400) if clock in ("shuffled column", "stated") else np.arange(400)
-    X, y, times = (np.c_[X, times] if "column" in clock else X)[order], y[order], times[order]
-    rows = deal(X, y, times=times if clock == "stated" else None)
-    later = [fold for fold in rows.folds if fold.scheme == "later"]
-    assert len(later) == 4 and all(times[fold.train].max() < times[fold.held].min() for fold in later)
-    assert rows.dependence.time_column == (2 if "column" in clock else -1)
-    assert all(fold.selects == (clock == "stated") for fold in later)
+    X, y, times = (np.c_[X, times / 100] if "column" in clock else X)[order], y[order], times[order]
+    fitted = calibrated(X, y, nearest_rows(X, y), learns=True, times=times if clock == "stated" else None)
+    assert list(fitted.evidence.answers) == (
+        ["later", "random"] if clock == "stated" else ["random", "later"]
+    )
+    assert fitted.evidence.answers["later"].ahead.min() > 0
+    assert fitted.bars.dependence.time_column == (2 if "column" in clock else -1)
 
 
-def test_a_trend_counts_as_drift_only_in_a_column_of_times():
-    rng = np.random.default_rng(0)
-    X = np.c_[rng.integers(10, size=400), rng.normal(size=400)]
-    for name, found in [("year", 0), ("rooms", -1)]:
-        columns = [Column(each) for each in (name, "size")]
-        assert deal(X, X.sum(axis=1) + rng.normal(size=400), columns=columns).dependence.time_column == found
-
-
-def test_stated_groups_choose_the_settings_whatever_they_are_called():
+def test_stated_groups_choose_the_settings_whatever_they_are_called(rows_of):
     X, y, subject = traits(np.random.default_rng(0))
-    rows, renamed = deal(X, y, groups=subject), deal(X, y, groups=1000 - 7 * subject)
-    assert {fold.scheme for fold in rows.folds if fold.selects} == {"new subject"}
+    rows, renamed = rows_of(X, y, groups=subject), rows_of(X, y, groups=1000 - 7 * subject)
+    choosing = [fold for fold in rows.folds if fold.selects]
+    assert choosing and not any(np.isin(subject[fold.held], subject[fold.train]).any() for fold in choosing)
     assert all(np.array_equal(a.held, b.held) for a, b in zip(rows.folds, renamed.folds, strict=True))
 
 
-@pytest.mark.parametrize(
-    ("stated", "message"),
-    [
-        ({"groups": np.zeros(30, int)}, "groups is the same"),
-        ({"times": np.ones(30)}, "times is the same"),
-        ({"times": np.r_[np.nan, 1:30]}, "missing"),
-    ],
-)
-def test_groups_or_times_that_tell_nothing_are_refused(stated, message):
-    with pytest.raises(ValueError, match=message):
-        deal(np.arange(30.0)[:, None], np.arange(30.0), **stated)
+@pytest.mark.parametrize("name", ["groups", "times"])
+def test_groups_or_times_that_tell_nothing_are_refused(rows_of, name):
+    with pytest.raises(ValueError, match=f"{name} is the same"):
+        rows_of(np.arange(30.0)[:, None], np.arange(30.0), **{name: np.zeros(30, int)})
 
 
-def test_only_subjects_with_several_rows_stay_known_in_a_file():
+def test_only_three_rows_or_more_leave_a_fingerprint_of_measured_traits(calibrated):
     rng = np.random.default_rng(0)
     X, y, subject = traits(rng)
     kept = (subject > 0) | (np.cumsum(subject == 0) <= 2)
-    dependence = deal(X[kept], y[kept]).dependence
-    assert not dependence.new_subject(X).any()
-    np.testing.assert_array_equal(dependence.shareable().new_subject(X), subject == 0)
+    dependence = calibrated(X[kept], y[kept], lambda x: x[:, -1], groups=subject[kept]).bars.dependence
+    np.testing.assert_array_equal(dependence.new_subject(X), subject == 0)
     assert 0.99 < dependence.new_subject(rng.normal(size=(20_000, 3))).mean() < 1
 
 

@@ -132,7 +132,7 @@ def test_every_answer_is_of_one_law_within_the_bounds(calibrated, seed):
 
 def test_bounds_can_be_stated_or_lifted(calibrated):
     X, far = inputs(0, 200), np.array([[-9.0, 0.0], [9.0, 0.0]])
-    y = 3 + X[:, 0] + 0.1 * np.random.default_rng(5).normal(size=200)
+    y = (3 + X[:, 0]) * (1 + 0.02 * np.random.default_rng(5).normal(size=200))
 
     def means(bounds):
         return calibrated(X, y, lambda x: 3 + x[:, 0], bounds=bounds).at(far).mean
@@ -159,9 +159,8 @@ def test_one_odd_or_heavy_row_widens_nothing_and_is_named(calibrated, weight):
     y[0] = X[0, 0] + (40 if weight == 1 else 0.7)
     fitted = calibrated(X, y, lambda x: x[:, 0], weights=weights)
     np.testing.assert_allclose(np.median(fitted.at(X).std), np.median(usual.at(X).std), rtol=0.1)
-    named = [list(fitted.validation.odd_rows), list(fitted.validation.heavy_rows)]
-    assert named == ([[0], []] if weight == 1 else [[], [0]])
-    assert not len(usual.validation.odd_rows) and not len(usual.validation.heavy_rows)
+    named = [list(fitted.odd), list(np.flatnonzero(weights > 2 * fitted.rows.capped))]
+    assert named == ([[0], []] if weight == 1 else [[], [0]]) and not len(usual.odd)
 
 
 def test_weights_choose_whose_errors_count(calibrated):
@@ -175,8 +174,9 @@ def test_weights_choose_whose_errors_count(calibrated):
 def test_the_networks_variance_is_not_counted_twice(calibrated):
     X = inputs(0, 2000)
     y = X[:, 0] + np.random.default_rng(5).normal(size=2000)
-    parts = calibrated(X, y, lambda x: x[:, 0], own=0.1 / y.var()).at(X).parts
-    assert np.median(parts["init_variance"]) == pytest.approx(0.1)
+    parts = calibrated(X, y, lambda x: x[:, 0], own=[0.15, 0.05, 0.1]).at(X).parts
+    found = [np.median(parts[f"{name}_variance"]) for name in ("init", "sgd", "data")]
+    assert found == pytest.approx([0.15, 0.05, 0.1])
     assert np.median(parts["noise_variance"]) == pytest.approx(0.7, rel=0.08)
 
 
@@ -190,9 +190,39 @@ def test_validation_can_miss(calibrated):
     """With four rows in five all quiet, calibrating on a row's own error would cover the loud one."""
     X = inputs(0, 40)
     y = X[:, 0] + np.r_[3.0, 0.1 * np.random.default_rng(5).normal(size=39)]
-    (held,) = calibrated(X, y, lambda x: x[:, 0]).validation.held
-    assert held.distribution.covering_level(y[held.rows])[0] > 0.999
-    assert covered(held.distribution, y[held.rows]).mean() == pytest.approx(0.9, abs=0.08)
+    fitted = calibrated(X, y, lambda x: x[:, 0])
+    law, held = fitted.laws["random"], fitted.evidence.answers["random"].row
+    assert law.covering_level(y[held])[held == 0] > 0.999
+    assert covered(law, y[held]).mean() == pytest.approx(0.9, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("mean", "noise", "ends"),
+    [
+        (lambda u: 500 - 270 * u, lambda rng, m: rng.normal(m, 8), (-np.inf, np.inf)),
+        (lambda u: 500 - 270 * u, lambda rng, m: rng.normal(m, 8).round(), (-np.inf, np.inf)),
+        (lambda u: 0.9 + 0.05 * u, lambda rng, m: rng.normal(m, 0.003), (-np.inf, np.inf)),
+        (lambda u: 500 - 270 * u, lambda rng, m: rng.poisson(m) * 1.0, (0, np.inf)),
+        (lambda u: 500 - 270 * u, lambda rng, m: rng.gamma(400, m / 400), (0, np.inf)),
+        (lambda u: 0.5 + 0.1 * u, lambda rng, m: rng.binomial(200, m) / 200, (0, 1)),
+        (lambda u: expit(2 * u), lambda rng, m: rng.beta(50 * m, 50 - 50 * m), (0, 1)),
+    ],
+    ids=["balance", "whole balance", "rate", "count", "price", "middling share", "share"],
+)
+def test_a_bound_is_inferred_unless_the_rows_run_at_it_unchecked(calibrated, mean, noise, ends):
+    X = inputs(0, 300)
+    bounds = calibrated(
+        X, noise(np.random.default_rng(1), mean(X[:, 0])), lambda x: mean(x[:, 0])
+    ).bars.bounds
+    assert (bounds.low, bounds.high) == ends
+
+
+def test_a_few_whole_numbers_get_whole_ends_that_cover(calibrated):
+    X, rng = inputs(0, 2300), np.random.default_rng(1)
+    y = np.array([1.0, 3, 2])[np.digitize(X[:, 0] + 0.4 * rng.normal(size=2300), [-0.5, 0.5])]
+    law = calibrated(X[:300], y[:300], lambda x: np.interp(x[:, 0], [-1, 0, 1], [1.1, 2.6, 2.1])).at(X[300:])
+    assert set(law.quantiles([0.05, 0.5, 0.95]).ravel()) == {1, 2, 3} and covered(law, y[300:]).mean() > 0.89
+    assert np.mean(covered(law, y[300:]) == (law.covering_level(y[300:]) <= 0.9)) > 0.995
 
 
 def test_later_rows_of_random_walks_are_covered(calibrated):
@@ -203,7 +233,9 @@ def test_later_rows_of_random_walks_are_covered(calibrated):
         def interpolate(train, y=y):
             return lambda x: np.interp(x[:, 0], times[:240][train, 0], y[:240][train])
 
-        law = calibrated(times[:240], y[:240], interpolate, learns=True, bounds=None).at(times[240:])
+        law = calibrated(times[:240], y[:240], interpolate, learns=True, bounds=None, names=["t"]).at(
+            times[240:]
+        )
         coverages.append(covered(law, y[240:]).mean())
         ratios.append(law.std[-1] / np.sqrt(80))
     assert np.mean(coverages) == pytest.approx(0.92, abs=0.05)

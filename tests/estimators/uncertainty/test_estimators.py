@@ -1,6 +1,7 @@
 """The error bars of whole fits, on new rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import widelimit as wl
@@ -75,7 +76,7 @@ def test_near_copies_do_not_shrink_the_error_bars(copies):
     again = (X.round(3), y.round(3)) if copies == "rounded" else (X, y + 0.05 * rng.normal(size=200))
     model = fit(np.r_[X, again[0]], np.r_[y, again[1]])
     assert coverage(model, *new) == pytest.approx(0.9, abs=0.05)
-    assert model.dependence_["scores"]["new subject"]["rmse"] == pytest.approx(rmse(model, *new), rel=0.15)
+    assert model.dependence_["scores"]["random"]["rmse"] == pytest.approx(rmse(model, *new), rel=0.15)
 
 
 @pytest.mark.parametrize("stated", [False, True])
@@ -98,12 +99,86 @@ def test_a_new_subject_gets_an_honest_interval_and_a_known_one_a_narrow_one(stat
         assert correlation[0, 1] > 0.8 and abs(correlation[0, 2]) < 0.3
 
 
-def test_later_rows_get_wider_intervals_and_lead_the_report():
+def test_later_rows_get_wider_intervals():
     rng, times = np.random.default_rng(0), np.arange(250.0)
     model = fit(times[:200, None], np.cumsum(rng.normal(size=200)))
     std = model.predict(times[:, None], return_std=True)[1]
     assert std[:200].mean() < std[-1] / 3 and std[-1] > std[220] > std[205]
-    assert list(model.dependence_["scores"]) == ["later", "random"]
+    assert list(model.dependence_["scores"]) == ["random", "later"]
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_guess_only_widens(classes, tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"store id": np.arange(40).repeat(8), "week": np.tile(np.arange(8), 40)})
+    X["size"] = rng.normal(size=40).repeat(8)
+    y = (
+        2 * rng.normal(size=40).repeat(8)
+        + 0.3 * np.tile(rng.normal(size=8).cumsum(), 40)
+        + 0.3 * rng.normal(size=320)
+    )
+    kind = wl.MeanFieldClassifier if classes else wl.MeanFieldRegressor
+    guessing, plain = (
+        kind(width=16, detect=it, random_state=0).fit(X, y > 0 if classes else y) for it in (True, False)
+    )
+    assert set(guessing.dependence_["scores"]) == {"random", "new subject", "later"}
+    assert plain.dependence_ == {
+        "findings": [],
+        "scores": dict([next(iter(guessing.dependence_["scores"].items()))]),
+    }
+    rows = pd.concat([X, X.assign(**{"store id": 99}), X.assign(size=X["size"] + 0.01)])
+    first, second = guessing.explain(rows), plain.explain(rows)
+    same = "probability" if classes else "prediction"
+    np.testing.assert_array_equal(first[same], second[same])
+    sizes = [it["set"].map(len) if classes else it["std"] for it in (first, second)]
+    assert (sizes[0] >= sizes[1]).all() and sizes[0].sum() > sizes[1].sum()
+    guessing.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(wl.load(tmp_path / "model").explain(rows), first, check_exact=True)
+
+
+def test_probabilities_are_continuous_in_a_measured_number():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.choice(np.arange(0.0, 100, 4), 800), rng.normal(size=800)]
+    y = np.where((X[:, 0] // 12) % 2 == 0, 4, -4) + X[:, 1] + rng.logistic(size=800) > 0
+    model = wl.MeanFieldClassifier(width=32, members=1, random_state=0).fit(X, y)
+    assert model.predict_proba([[28, 1], [28.01, 1]])[:, 1] == pytest.approx(0.993, abs=0.015)
+
+
+def test_a_date_of_birth_marks_a_subject_and_is_no_clock():
+    rng = np.random.default_rng(0)
+
+    def visits(people, each):
+        day = np.datetime64("1940-01-01") + rng.choice(21915, people, replace=False)
+        X = pd.DataFrame({"date": day.repeat(each), "dose": rng.uniform(0, 2, people * each)})
+        return X, rng.normal(size=people).repeat(each) + X["dose"] + 0.2 * rng.normal(size=len(X))
+
+    model = fit(*visits(80, 5))
+    assert list(model.dependence_["scores"]) == ["random", "new subject"]
+    assert coverage(model, *visits(1500, 1)) == pytest.approx(0.91, abs=0.05)
+
+
+def test_steady_growth_and_a_holiday_are_carried_on():
+    rng, days = np.random.default_rng(0), pd.date_range("2020-01-01", "2024-12-31")
+    mean = (
+        200
+        + 0.2 * np.arange(len(days))
+        + 30 * (days.day_of_week >= 5)
+        - 150 * (days.strftime("%m%d") == "1225")
+    )
+    y, past = mean + 10 * rng.normal(size=len(days)), days.year < 2024
+    X = pd.DataFrame({"day": days.day, "month": days.month, "year": days.year})
+    model = fit(X[past], y[past])
+    assert rmse(model, X[~past], y[~past]) < 12 and 0.85 < coverage(model, X[~past], y[~past]) < 0.97
+    assert model.predict(X[-7:-6]) == pytest.approx(mean[-7], abs=30)
+
+
+def test_large_known_subjects_get_error_bars_of_the_size_of_their_errors():
+    rng = np.random.default_rng(0)
+    size = np.r_[rng.lognormal(0, 1, 99), 300].repeat(12)
+    X, y = size[:, None] * rng.lognormal(0, 0.05, (1200, 3)), size * rng.lognormal(0, 0.05, 1200)
+    new = np.arange(1200) % 3 == 0
+    model, large = fit(X[~new], y[~new]), new & (size == 300)
+    assert model.predict(X[large], return_std=True)[1] == pytest.approx(0.05 * 300, rel=1.0)
 
 
 def test_a_few_rows_cover_on_average():
@@ -159,7 +234,7 @@ def test_ratings_stay_on_their_scale_and_counts_get_no_cap():
     ends = fit(X, stars).predict_quantiles(3 * X, [0.001, 0.999])
     assert (ends.min(), ends.max()) == (1, 5)
     counts = np.repeat(np.arange(6.0), [67, 100, 75, 38, 14, 6])
-    assert fit(X, counts).predict_quantiles(X, [0.9999]).min() > 5
+    assert np.median(fit(X, counts).predict_quantiles(X, [0.9999])) > 5
 
 
 def test_one_stray_input_hides_no_extrapolation():

@@ -7,7 +7,13 @@ from widelimit.estimators.uncertainty.support import Support
 
 
 def support(x, relevance=None):
-    return Support.fit(x, lambda x: x[:, 0], np.ones(x.shape[1]) if relevance is None else relevance, 1.0)
+    return Support.fit(
+        x,
+        lambda x: x[:, 0],
+        np.ones(x.shape[1]) if relevance is None else relevance,
+        1.0,
+        np.zeros(x.shape[1], bool),
+    )
 
 
 @pytest.mark.parametrize(("rows", "inputs"), [(300, 1), (300, 5), (3000, 2), (3000, 40)])

@@ -1,12 +1,13 @@
-"""Version 2 of the model file: a header that lists the parts of the model, and the arrays that it names.
+"""Version 3 of the model file: a header that lists the parts of the model, and the arrays that it names.
 
-`PARTS` is the format. A field that is renamed keeps its entry, as `entry=field`, and one that is added with a
-default needs only a new entry. Any other change needs a new `VERSION`, and a migration from this one.
+`PARTS` is the format. A field that is renamed keeps its entry, as `entry=field`, and any other change needs
+a new `VERSION` and a migration from this one.
 """
 
 import math
 import os
-from dataclasses import is_dataclass, replace
+from dataclasses import is_dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -35,27 +36,27 @@ from widelimit.runtime.archive import read_archive, write_archive
 from widelimit.runtime.arrays import Arrays
 from widelimit.tables import stored as columns
 
-VERSION = 2
+VERSION = 3
 # For each kind of part in a file, the class that holds it and its entries, which that class describes.
 PARTS: dict[str, tuple[type, str]] = {
     "model": (TableModel, "scaling targets target_axis classes references digest"),
     "scaling": (Scaling, "centre scale"),
     "target": (TargetModel, "scaling committee bars baseline importances settings scores"),
-    "committee": (Committee, "networks link last_layer levels"),
+    "committee": (Committee, "networks link slopes last_layer levels"),
     "networks": (Networks, "encoding hidden biases amplitudes intercept activation members"),
     "encoding": (Encoding, "linear_range source start slope"),
     "link": (Link, "offset factor rate top"),
     "last layer": (LastLayer, "centre modes spectrum ridge freedom"),
     "error bars": (ErrorBars, "bounds familiar support dependence subject later"),
     "class bars": (ClassBars, "gain biases shares softening thresholds support dependence"),
-    "bounds": (Bounds, "low high centre scale margins typical usual_gap"),
+    "bounds": (Bounds, "low high centre scale margins typical usual_gap retreat whole"),
     "familiar errors": (FamiliarErrors, "inputs log_scale shape atoms"),
     "additive": (Additive, "knots heights limits"),
     "shape": (Shape, "means usual spreads table"),
     "atom": (Atom, "side slopes correction"),
     "widening": (Widening, "level start power drift scatter"),
-    "support": (Support, "metric centres profiles reach limits constant excused unit"),
-    "dependence": (Dependence, "subject_columns fingerprints modulus shared time_column end span findings"),
+    "support": (Support, "metric centres profiles reach radii limits constant excused unit timeless"),
+    "dependence": (Dependence, "subject_columns fingerprints modulus time_column end span findings"),
     # Only a file that was asked to store its rows has these.
     "rows": (TrainingRows, "x y copies held_out"),
     "copies": (DistinctRows, "first weights given distinct"),
@@ -70,10 +71,8 @@ def entries(kind: str) -> dict[str, str]:
 
 
 def write_model(path: str | os.PathLike[str], file: ModelFile) -> None:
-    """Write `file` atomically. Without its rows, it also forgets subjects that had only a row or two."""
+    """Write `file` atomically. Only its owner can read it, since a model tells about its rows."""
     model, arrays = file.model, Arrays()
-    if file.rows is None:
-        model = replace(model, targets=tuple(it.shareable() for it in model.targets))
     header = {
         "estimator": file.estimator,
         "parameters": {name: _store(_plain(value), name, {}) for name, value in file.parameters.items()},
@@ -83,7 +82,7 @@ def write_model(path: str | os.PathLike[str], file: ModelFile) -> None:
         "model": _store(model, "model", arrays),
         "rows": _store(file.rows, "rows", arrays),
     }
-    write_archive(path, "model", VERSION, header, arrays)
+    write_archive(path, "model", VERSION, header, arrays, private=True)
 
 
 def read_model(path: str | os.PathLike[str]) -> ModelFile:
@@ -114,7 +113,9 @@ def _from_header(header: dict[str, Any], arrays: Arrays) -> ModelFile:
     return ModelFile(
         header["estimator"],
         {name: _restore(value, {}) for name, value in header["parameters"].items()},
-        _restore(header["model"], arrays, schema=columns.schema_from_json(header["schema"])),
+        _restore(
+            header["model"], arrays, header["version"], schema=columns.schema_from_json(header["schema"])
+        ),
         _restore(header["rows"], arrays),
         header["source"] and columns.file_from_json(header["source"]),
         header["metadata"],
@@ -150,23 +151,37 @@ def _store(value: Any, path: str, arrays: Arrays) -> Any:
     return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _restore(stored: Any, arrays: Arrays, **known: Any) -> Any:
+def _restore(stored: Any, arrays: Arrays, version: int = VERSION, **known: Any) -> Any:
+    restore = partial(_restore, arrays=arrays, version=version)
     match stored:
-        case {"part": kind, **parts}:
-            fields = entries(kind)
-            return PARTS[kind][0](
-                **known, **{fields[str(entry)]: _restore(it, arrays) for entry, it in parts.items()}
-            )
+        case {"part": kind, **given}:
+            parts = {entry: restore(it) for entry, it in given.items()}
+            parts = _from_version_2(kind, parts) if version == 2 else parts
+            return PARTS[kind][0](**known, **{field: parts[entry] for entry, field in entries(kind).items()})
         case {"array": path}:
             return arrays[path]
         case {"tuple": items}:
-            return tuple(_restore(items, arrays))
+            return tuple(restore(items))
         case {"objects": items}:
-            return np.fromiter(_restore(items, arrays), object)
+            return np.fromiter(restore(items), object)
         case {"dict": items}:
-            return {key: _restore(entry, arrays) for key, entry in items.items()}
+            return {key: restore(entry) for key, entry in items.items()}
         case {"float": text}:
             return float(text)
         case list():
-            return [_restore(item, arrays) for item in stored]
+            return [restore(item) for item in stored]
     return stored
+
+
+def _from_version_2(kind: str, parts: dict[Any, Any]) -> dict[Any, Any]:
+    """With the entries that version 3 added, set so that the part answers as it did."""
+    match kind:
+        case "committee":
+            return parts | {"slopes": None}
+        case "bounds":
+            return parts | {"retreat": 1.0, "whole": False}
+        case "support":
+            return parts | {"radii": np.zeros(len(parts["centres"])), "timeless": False}
+        case "class bars":
+            return parts | {"thresholds": parts["thresholds"][:, None]}
+    return parts

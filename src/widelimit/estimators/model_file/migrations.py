@@ -1,4 +1,4 @@
-"""Reading the model files of earlier versions."""
+"""Reading the model files of version 1."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,10 +11,9 @@ from widelimit.estimators.model import TableModel
 from widelimit.estimators.model_file.contents import ModelFile
 from widelimit.estimators.networks.committee import OutputMoments
 from widelimit.estimators.selection import version_1
-from widelimit.estimators.selection.retraining import Learnt, relevance
 from widelimit.estimators.training_rows import TrainingRows
-from widelimit.estimators.uncertainty.calibrate import fit_error_bars
 from widelimit.estimators.uncertainty.copies import DistinctRows
+from widelimit.estimators.uncertainty.held_out import Learnt
 from widelimit.estimators.uncertainty.rows import Fold, Rows, Scaling
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.runtime.arrays import Arrays, Floats
@@ -44,12 +43,10 @@ def from_version_1(header: dict[str, Any], arrays: Arrays) -> ModelFile:
         for number, target in enumerate(y.T):
             own = _under(f"target{number}", arrays)
             units = Scaling(own["scaling/centre"], own["scaling/scale"])
-            rows = Rows(x, units(target), weights, 0, schema.source, (), values=values)
+            rows = Rows(x, units(target), weights, 0, schema.source, values, schema.inputs, copies.first)
             rows, learnt = _learnt(own, rows, units, settings[number])
-            bars, validation = fit_error_bars(rows, learnt, units, None)  # A bound would move predictions.
-            parts.append(
-                target_model(rows, target, units, None, learnt, bars, validation, references, copies)
-            )
+            # It gets no bounds, which would move its predictions.
+            parts.append(target_model(rows, target, units, None, learnt, references, copies, None, False))
     targets, held_out = zip(*parts, strict=True)
     model = TableModel(schema, scaling, targets, training["y"].ndim == 2, None, references, None)
     kept = TrainingRows(x, y, copies, held_out)
@@ -97,4 +94,4 @@ def _learnt(target: Arrays, rows: Rows, units: Scaling, settings: dict[str, Any]
     rows = replace(rows, folds=tuple(Fold(np.setdiff1d(everything, held[at]), held[at]) for at in places))
     committee = version_1.committee_of(_under("committee", target), rows, held, moments)
     each = tuple(OutputMoments(*(array[..., at] for array in moments)) for at in places)
-    return rows, Learnt(committee, each, relevance(committee, rows.x), settings)
+    return rows, Learnt(committee, each, settings, lambda folds: ())

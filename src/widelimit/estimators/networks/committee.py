@@ -28,33 +28,46 @@ class OutputMoments(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Committee:
-    """Networks trained alike on the same rows. Inputs and results are in standardised units.
+class Predictor:
+    """link(networks(x)) + x·slopes. Inputs and results are in standardised units.
 
     Attributes:
-        networks: Their weights.
-        link: Turns their mean output into a prediction.
-        last_layer: That of the first member, which tells where the variances are large.
-        levels: The factors that give one member's init, sgd and data variances, (3, outputs).
+        slopes: The linear part, which carries a trend past the rows; `None` for classes.
     """
 
     networks: Networks
     link: Link
-    last_layer: LastLayer
-    levels: Floats
+    slopes: Floats | None
 
-    def _shaped(self, array: Floats) -> Floats:
-        """Drop the last axis, which is the outputs', unless they are classes."""
-        return array if array.shape[-1] > 1 else array[..., 0]
+    def linear(self, x: Floats) -> Floats:
+        """The linear part, as a column."""
+        return np.zeros((len(x), 1)) if self.slopes is None else (x @ self.slopes)[:, None]
 
-    @property
-    def _shares(self) -> Floats:
-        """Members average away the initial weights and the batch order, but they share their data."""
-        return np.array([1 / self.networks.members, 1 / self.networks.members, 1.0])
+    def outputs(self, x: Floats) -> Floats:
+        """The predictions as a column, or the logits: (rows, outputs)."""
+        return self.link(self.networks(x)) + self.linear(x)
 
     def predict(self, x: Floats) -> Floats:
         """The predictions, (rows,), or logits, (rows, classes)."""
-        return self._shaped(self.link(self.networks(x)))
+        return _shaped(self.outputs(x))
+
+
+@dataclass(frozen=True, eq=False)
+class Committee(Predictor):
+    """A predictor whose networks were trained alike on the same rows.
+
+    Attributes:
+        last_layer: That of the first member, which tells where the variances are large.
+        levels: The factors that give one member's init, sgd and data variances, (3, outputs).
+    """
+
+    last_layer: LastLayer
+    levels: Floats
+
+    @property
+    def shares(self) -> Floats:
+        """Members average away the initial weights and the batch order, but they share their data."""
+        return np.array([1 / self.networks.members, 1 / self.networks.members, 1.0])
 
     def moments(self, x: Floats) -> OutputMoments:
         """The predictions and their variances, from one pass."""
@@ -65,13 +78,17 @@ class Committee:
             outputs[part] = networks.read_out(features)
             shapes[:, part] = self.last_layer.shapes(features[:, : networks.width])
         variances = shapes[:, :, None] * self.levels[:, None] * self.link.slope(outputs) ** 2
-        parts = self.link(outputs), variances * self._shares[:, None, None], variances.sum(axis=0)
-        return OutputMoments(*map(self._shaped, parts))
+        parts = (
+            self.link(outputs) + self.linear(x),
+            variances * self.shares[:, None, None],
+            variances.sum(axis=0),
+        )
+        return OutputMoments(*map(_shaped, parts))
 
     def covariance(self, x: Floats) -> Floats:
         """Between a regression's predictions, over seeds and samples: (rows, rows)."""
         features = self.networks.features(x)
-        weights = (self._shares * self.levels[:, 0]) @ self.last_layer.filters
+        weights = (self.shares * self.levels[:, 0]) @ self.last_layer.filters
         factor = self.last_layer.coordinates(features[:, : self.networks.width]) * np.sqrt(weights)
         factor *= self.link.slope(self.networks.read_out(features))
         return factor @ factor.T
@@ -96,7 +113,12 @@ class Committee:
             for output, amplitudes in enumerate(networks.amplitudes.T):
                 moves = networks.hidden @ (secants * amplitudes).T.astype(np.float32) * (columns - origin).T
                 parts[part, :, output] = (networks.encoding.by_input(moves) * gains[:, output]).T
-        return self._shaped(parts)
+        return _shaped(parts if self.slopes is None else parts + ((x - reference) * self.slopes)[..., None])
+
+
+def _shaped(array: Floats) -> Floats:
+    """Drop the last axis, which is the outputs', unless they are classes."""
+    return array if array.shape[-1] > 1 else array[..., 0]
 
 
 def _at_least(strides: Floats, least: float) -> Floats:

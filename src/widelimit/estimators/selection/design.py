@@ -7,24 +7,21 @@ import numpy as np
 
 from widelimit.estimators.networks.encoding import Encoding
 from widelimit.estimators.networks.layers import Networks
-from widelimit.estimators.uncertainty.rows import Rows, spaced
-from widelimit.runtime.arrays import Floats, Indices, bucket, chunks
+from widelimit.estimators.uncertainty.rows import Rows
+from widelimit.runtime.arrays import Floats, Indices, Mask, bucket, chunks
 
 # Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
 # Ramps can undo an early bend. Otherwise it would spoil a linear target, or inputs' differences.
 _SHORT_RANGE, _LONG_RANGE = 2.0, 6.0
 _TOTAL_VARIANCE = 12.0
-_ROUGHNESS, _LEAST_RAMP_EIGENVALUE = 0.18, 2e-3
 _LEAST_EIGENVALUE, _COLLINEAR_EIGENVALUE = 1e-5, 0.02
 _FEWEST_RAMPS, _MOST_RAMPS = 3, 63  # Of one input.
-_USUAL_COLUMNS, _COLUMNS_OF_MANY_ROWS, _MANY_ROWS = 128, 256, 4000
+_COLUMNS, _MANY_ROWS = 64, 4000  # Ramps fill so many columns; twice that if fine, and again on many rows.
 
 # Limits on time and memory.
 _MOST_RAMPED_INPUTS, _MOST_DECORRELATED_INPUTS = 256, 2048
 _MOST_ENTRIES = 2**27  # Ramps may widen a table only this far.
-_SAMPLE_ROWS, _CHUNK_ROWS = 8192, 1024
-
-ROWS_IN_A_SUMMARY = 4  # A stored number is the mean of this many rows, so that it gives none away.
+_CHUNK_ROWS = 1024
 
 
 class Weights(NamedTuple):
@@ -67,10 +64,10 @@ class Design:
     ramps: int
 
     @classmethod
-    def of(cls, rows: Rows, *, ramps: bool, decorrelated: bool, rough: bool = False) -> Self:
+    def of(cls, rows: Rows, *, ramps: bool, decorrelated: bool, fine: bool, levels: bool) -> Self:
         """With the columns that a `Recipe` asks for."""
-        sample, inputs = rows.x[spaced(len(rows), _SAMPLE_ROWS)], rows.x.shape[1]
-        knots = _knots(sample, len(rows)) if ramps else {}
+        sample, inputs = rows.x[rows.sample], rows.x.shape[1]
+        knots = _knots(sample, rows.blurred, len(rows), fine) if ramps else {}
         counts = [len(each) - 1 for each in knots.values()]
         source = np.repeat(np.array(list(knots), np.intp), counts)
         start = np.concatenate([[], *(each[:-1] for each in knots.values())])
@@ -81,15 +78,12 @@ class Design:
         centre, variances = columns.mean(axis=0), columns.var(axis=0)
         mixed = _continuous(sample) if decorrelated else np.empty(0, np.intp)
         mixing = _whitening(columns[:, mixed] - centre[mixed])
-        if rough:
-            mixed = np.arange(inputs, len(centre))
-            mixing = _roughening((columns - centre)[:, inputs:], source)
         variances[mixed] = (columns[:, mixed] @ mixing).var(axis=0)
         labels = np.r_[rows.source, inputs + source]
         labels[_continuous(sample)] = 2 * inputs + _continuous(sample)
         # Inputs that never vary would only carry initial weights that no row can correct.
         together = np.bincount(source, variances[inputs:], inputs)[source]
-        gain = np.r_[np.ptp(rows.x, axis=0) > 0, together**-0.5]
+        gain = np.r_[(np.ptp(rows.x, axis=0) > 0) & (levels | ~many_levels(rows)), together**-0.5]
         variance = float(gain**2 @ variances)
         gain /= np.sqrt(max(1, variance / _TOTAL_VARIANCE))
 
@@ -116,17 +110,21 @@ class Design:
         return Networks(self.encoding, next(layers), next(layers), next(layers), intercept, activation)
 
 
+def many_levels(rows: Rows) -> Mask:
+    """The inputs of categories whose levels have few rows each, which networks can learn by heart."""
+    return np.bincount(rows.source)[rows.source] > max(len(rows) / 20, 12)
+
+
 def collinear(x: Floats) -> bool:
     """Whether some combination of the continuous inputs nearly vanishes."""
-    sample = x[spaced(len(x), _SAMPLE_ROWS)]
-    sample = sample[:, _continuous(sample)]
+    sample = x[:, _continuous(x)]
     if not 1 < sample.shape[1] <= _MOST_DECORRELATED_INPUTS:
         return False
     return bool(np.linalg.eigvalsh(np.corrcoef(sample.T))[0] < _COLLINEAR_EIGENVALUE)
 
 
 def _padded(columns: int) -> int:
-    return 16 if columns <= 16 else 64 if columns <= 64 else min(bucket(columns, 128), -(-columns // 64) * 64)
+    return 64 if columns <= 64 else min(bucket(columns, 128), -(-columns // 64) * 64)
 
 
 def _continuous(x: Floats) -> Indices:
@@ -140,32 +138,20 @@ def _whitening(centred: Floats) -> Floats:
     return vectors * (values > _LEAST_EIGENVALUE) / np.sqrt(np.abs(values) + _LEAST_EIGENVALUE)
 
 
-def _roughening(centred: Floats, source: Indices) -> Floats:
-    """A partial whitening of each input's ramps, which lets fine steps cost less against the trend."""
-    values, vectors = np.linalg.eigh(centred.T @ centred / len(centred) * (source[:, None] == source))
-    return vectors * (values + _LEAST_RAMP_EIGENVALUE) ** -_ROUGHNESS @ vectors.T
-
-
-def _knots(sample: Floats, rows: int) -> dict[int, Floats]:
+def _knots(sample: Floats, blurred: Floats, rows: int, fine: bool) -> dict[int, Floats]:
     """The ends of each input's ramps: as many as the columns allow, shared equally between the inputs."""
     continuous, inputs = _continuous(sample), sample.shape[1]
-    if len(continuous) > _MOST_RAMPED_INPUTS or len(sample) < 2 * ROWS_IN_A_SUMMARY:
+    if len(continuous) > _MOST_RAMPED_INPUTS:
         return {}
-    ordered = np.sort(sample[:, continuous].T)
-    gaps = (np.diff(ordered) > 0).sum(axis=1)
-    usual = _COLUMNS_OF_MANY_ROWS if rows > _MANY_ROWS else _USUAL_COLUMNS
-    wanted = max(usual, _padded(inputs + int(np.minimum(gaps, _FEWEST_RAMPS).sum())))
-    room = min(wanted, _MOST_ENTRIES // rows // 64 * 64) - inputs
-    choices = range(2, min(_MOST_RAMPS, len(sample) // 2) + 1)
-    ramps = max((count for count in choices if np.minimum(gaps, count).sum() <= room), default=0)
-    knots = {int(index): _quantiles(column, ramps) for index, column in zip(continuous, ordered, strict=True)}
+    ordered, allowed = np.sort(sample[:, continuous].T), np.sort(blurred[:, continuous].T).astype(np.float32)
+    gaps = np.minimum(*((np.diff(each) > 0).sum(axis=1) for each in (ordered, allowed)))
+    usual = _COLUMNS * (1 + fine) * (1 + (rows > _MANY_ROWS))
+    wanted = _padded(inputs + int(max(np.minimum(gaps, _FEWEST_RAMPS).sum(), min(gaps.sum(), usual // 2))))
+    room = min(max(wanted, usual), _MOST_ENTRIES // rows // 64 * 64) - inputs
+    ramps = max((n for n in range(2, _MOST_RAMPS + 1) if np.minimum(gaps, n).sum() <= room), default=0)
+    knots = {}
+    for index, column, places, count in zip(continuous.tolist(), ordered, allowed, gaps, strict=True):
+        places = places if count <= ramps else places[np.linspace(0, len(places) - 1, ramps + 1).astype(int)]
+        # Two knots with no row between them would make two equal ramps.
+        knots[index] = places[np.unique(np.searchsorted(column, places, "right"), return_index=True)[1]]
     return {index: each for index, each in knots.items() if len(each) > 2}
-
-
-def _quantiles(ordered: Floats, ramps: int) -> Floats:
-    """Up to `ramps` + 1 knots among sorted values. Each is shared by several rows, or is their mean."""
-    levels, counts = np.unique(ordered, return_counts=True)
-    if len(levels) <= ramps + 1 and np.median(counts) >= ROWS_IN_A_SUMMARY:
-        return levels[counts >= ROWS_IN_A_SUMMARY]
-    firsts = np.linspace(0, len(ordered) - ROWS_IN_A_SUMMARY, min(ramps + 1, len(levels))).round().astype(int)
-    return np.unique(ordered[firsts[:, None] + np.arange(ROWS_IN_A_SUMMARY)].mean(axis=1).astype(np.float32))

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from widelimit.estimators.networks.committee import Committee
-from widelimit.estimators.networks.layers import ACTIVATIONS, Networks
+from widelimit.estimators.networks.layers import ACTIVATIONS
 from widelimit.estimators.networks.variances import LastLayer
-from widelimit.estimators.selection.recipe import capped
+from widelimit.estimators.selection.recipe import huber_limit
 from widelimit.estimators.selection.retraining import residuals_and_curvature
-from widelimit.estimators.uncertainty.rows import spaced
+from widelimit.estimators.uncertainty.rows import capped_weights, spaced
 from widelimit.runtime.arrays import Floats, Indices, chunks
 
 _FEATURE_ROWS, _MOST_NEURONS = 8192, 384
@@ -18,12 +18,13 @@ _ROWS_AT_ONCE, _QUERIES_AT_ONCE = 4096, 1024
 _MOST_LEVERAGE = 0.9
 
 
-def _tangent_features(networks: Networks, x: Floats) -> Callable[[Floats], Floats]:
-    """Each neuron's activation, and its response to one random change in the weights of its ramps.
+def _tangent_features(committee: Committee, x: Floats) -> Callable[[Floats], Floats]:
+    """Each neuron's activation, its response to one random change in its ramps' weights, and the linear part.
 
-    A row acts on its neighbours through both. Each change is as large as such weights are, as in the prior.
+    A row acts on its neighbours through all. Each change is as large as such weights are, as in the prior.
     """
-    inputs, kept = x.shape[1], slice(_MOST_NEURONS)
+    networks, inputs, kept = committee.networks, x.shape[1], slice(_MOST_NEURONS)
+    linear = np.flatnonzero([] if committee.slopes is None else committee.slopes)
     activation, amplitudes = ACTIVATIONS[networks.activation], np.linalg.norm(networks.amplitudes, axis=1)
     source, ramps = networks.encoding.source, networks.hidden[inputs:, kept]
     sizes = np.bincount(source, (ramps**2).mean(axis=1))[source] / np.bincount(source)[source]
@@ -35,7 +36,7 @@ def _tangent_features(networks: Networks, x: Floats) -> Callable[[Floats], Float
         columns = networks.encoding(x)
         z = networks.preactivations(columns)[:, kept]
         slopes = (activation(z + _STRIDE) - activation(z - _STRIDE)) / (2 * _STRIDE)
-        return np.hstack([activation(z), slopes * ((columns[:, inputs:] - centre) @ changes)])
+        return np.hstack([activation(z), slopes * ((columns[:, inputs:] - centre) @ changes), x[:, linear]])
 
     return features
 
@@ -59,13 +60,15 @@ def influential(
         The rows' numbers and their effects, each (queries, count). An effect is the prediction minus what it
         would be without that row; with classes, that of the likeliest class's probability.
     """
-    networks, link, weights = committee.networks, committee.link, capped(weights)
-    residuals, curvature = residuals_and_curvature(networks(rows_x), rows_y, link)
+    networks, link, weights = committee.networks, committee.link, capped_weights(weights, rows_y)
+    residuals, curvature = residuals_and_curvature(committee, rows_x, rows_y)
+    if residuals.shape[1] == 1:
+        residuals = residuals.clip(-(limit := huber_limit(residuals[:, 0], weights)), limit)
     total = weights @ curvature
     shares, pulls = weights * curvature / total, residuals * (weights / total)[:, None]
 
     some = spaced(len(rows_x), _FEATURE_ROWS)
-    features = _tangent_features(networks, rows_x[some])
+    features = _tangent_features(committee, rows_x[some])
     layer = LastLayer.fit(
         features(rows_x[some]), shares[some] / shares[some].sum(), committee.last_layer.freedom
     )
@@ -74,7 +77,7 @@ def influential(
         gradients = link.slope(outputs)
     else:
         likeliest = outputs.argmax(axis=1)
-        gradients = residuals_and_curvature(outputs, likeliest, link)[0]
+        gradients = residuals_and_curvature(committee, x, likeliest)[0]
         gradients *= 1 - gradients[np.arange(len(x)), likeliest, None]
 
     numbers, effects = np.zeros((len(x), count), np.intp), np.full((len(x), count), np.nan)

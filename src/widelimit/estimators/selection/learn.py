@@ -1,113 +1,88 @@
 """From rows and folds to a committee and its held-out predictions."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from widelimit.estimators.networks.link import Link
+from widelimit.estimators.networks.committee import OutputMoments, Predictor
 from widelimit.estimators.selection.design import Weights
-from widelimit.estimators.selection.retraining import Learnt, Runs, form_committee, relevance
-from widelimit.estimators.selection.search import DISTRUSTED, Search, fold_job
-from widelimit.estimators.selection.training import Job, Task, Workers, step_size
-from widelimit.estimators.uncertainty.rows import Rows, mean_and_error
-from widelimit.numerics.threads import single_blas_thread
+from widelimit.estimators.selection.retraining import Runs, fold_moments, form_committee
+from widelimit.estimators.selection.search import DISTRUSTED, NARROW, Search, Trial
+from widelimit.estimators.selection.training import Task, Workers, step_size
+from widelimit.estimators.uncertainty.held_out import Learnt
+from widelimit.estimators.uncertainty.rows import Fold, Rows, mean_and_error
 from widelimit.runtime.checks import whole_number
 
-_SURE = 3.0  # Standard errors.
 
-
-def learn(
-    rows: Rows,
-    *,
-    width: int,
-    members: int,
-    seed: int,
-    advance: Callable[[float], None] = lambda share: None,
-    executor: Executor | None = None,
-    n_jobs: int | None = None,
-) -> Learnt:
+def learn(rows: Rows, workers: Workers, *, width: int, members: int, seed: int) -> Learnt:
     """Choose the settings on the folds, and train `members` networks of this `width` on all rows.
 
-    Args:
-        rows: The table and its folds.
-        width: The number of neurons in each network.
-        members: How many are averaged.
-        seed: Chooses their initial weights and batches, and nothing else.
-        advance: Is told each further share of the work that is done.
-        executor: Where networks train; by default on threads.
-        n_jobs: How many threads; by default one for each core.
+    The `seed` chooses their initial weights and batches, and nothing else.
     """
     width, members = whole_number("width", width, least=2), whole_number("members", members)
-    jobs = member_jobs(rows, seed, max(members, 2))
-    jobs.append(fold_job(rows, rows.folds[0])._replace(order=(2,)))
-    with single_blas_thread():
-        search = Search(rows, width, Workers(advance, executor, n_jobs), len(jobs))
-        task = search.run().task
-        (*finals, twin), folds = train_the_rest(search, jobs)
-        network = task.network
-        return conclude(search, Runs([*map(network, finals)], network(twin), [*map(network, folds)]), members)
+    search = Search(rows, width, workers)
+    task = replace(search.best.task, width=width)
+    jobs = search.jobs(task, rows.folds)
+    jobs += [search.job(task, search.everything, (1, seed, member)) for member in range(max(members, 2))]
+    # A trial at the full width has trained the first folds' networks already.
+    known = search.best.weights if search.best.task.width == width else []
+    known = [it for it, *pair in zip(known, search.folds, rows.folds, strict=False) if pair[0] is pair[1]]
+    workers.planned = (len(jobs) - len(known) + 1) * task.recipe.steps
+    *trained, reordered = workers.train(task, [*jobs[len(known) :], jobs[0]._replace(order=(2,))])
+    return conclude(search, search.best, task, known + trained, reordered, members)
 
 
-def member_jobs(rows: Rows, seed: int, count: int) -> list[Job]:
-    """Networks on all rows."""
-    everything = np.arange(len(rows))
-    return [Job(everything, (1, seed, member), (1, seed, member)) for member in range(count)]
+def conclude(
+    search: Search, best: Trial, task: Task, trained: list[Weights], reordered: Weights | None, members: int
+) -> Learnt:
+    """The result of a search. `trained` has a network for each fold, and then some for all rows."""
+    rows, share, recipe = search.rows, search.share(best), task.recipe
+    shift = _shift(rows, task, search.predictor(task, trained[0], rows.folds[0], share))
 
+    def predictor(weights: Weights, fold: Fold = search.everything) -> Predictor:
+        found = search.predictor(task, weights, fold, share)
+        link = found.link  # A curved one moves in proportion to the distance from its floor.
+        factor = link.factor + share * shift[0] * link.rate
+        return replace(found, link=replace(link, offset=link.offset + shift[1], factor=factor))
 
-def train_the_rest(search: Search, jobs: Sequence[Job]) -> tuple[list[Weights], list[Weights]]:
-    """With the winning recipe, a network for each of `jobs`, and one for every fold."""
-    rows, known = search.rows, dict(zip(search.folds, search.best.weights, strict=True))
-    missing = [fold for fold in rows.folds if fold not in known]
-    trained = search.workers.train(search.best.task, [*jobs, *(fold_job(rows, fold) for fold in missing)])
-    known.update(zip(missing, trained[len(jobs) :], strict=True))
-    return trained[: len(jobs)], [known[fold] for fold in rows.folds]
+    def hold_out(folds: Sequence[Fold]) -> list[OutputMoments]:
+        steps = min(recipe.steps, 768)  # The error on unfamiliar rows hardly depends on the networks' polish.
+        narrow = replace(task, width=min(task.width, NARROW), recipe=replace(recipe, steps=steps))
+        networks = search.workers.train(narrow, search.jobs(narrow, folds))
+        pairs = zip(map(predictor, networks, folds), folds, strict=True)
+        return [fold_moments(rows, committee, *pair) for pair in pairs]
 
-
-def conclude(search: Search, runs: Runs, members: int, **settings: float) -> Learnt:
-    """The result of a finished search whose recipe gave these `runs`."""
-    rows, task = search.rows, search.best.task
-    committee, held = form_committee(rows, task.targets.weights, _final_link(rows, task, runs), runs, members)
-    learnt = Learnt(committee, tuple(held), relevance(committee, rows.x), _settings(rows, task) | settings)
-    search.workers.spend(1.0)
-    return learnt
-
-
-def _final_link(rows: Rows, task: Task, runs: Runs) -> Link:
-    """The link with the mean restored, which the limit on residuals lowers where the noise is skewed.
-
-    Gross outliers count in the mean only if more of them lie on one side than chance would put there.
-    """
-    link, weights = task.targets.link, task.targets.weights
-    if rows.classes:
-        return link
-    outputs = runs.folds[0](rows.x)[:, 0]
-    errors, trust = rows.y - link(outputs), 1 if task.recipe.trust is None else task.recipe.trust
-    second_worst = np.sort(np.abs(errors))[-2]  # One row alone does not move every prediction.
-    errors = errors.clip(-second_worst, second_worst)
-    shift = float(np.average(errors, weights=weights))
-    if link.rate:  # In proportion to the distance from the link's floor.
-        link = replace(link, factor=link.factor + shift * link.rate)
-    side, error = mean_and_error((trust < DISTRUSTED) * np.sign(errors), weights / trust)
-    if abs(side) > _SURE * error:
-        shift = float(np.average(errors, weights=weights / trust))
-    return replace(link, offset=link.offset + shift)
-
-
-def _settings(rows: Rows, task: Task) -> dict[str, Any]:
-    """What was chosen, in the words of the documentation."""
-    recipe = task.recipe
-    return {
+    folds, finals = [*map(predictor, trained, rows.folds)], [*map(predictor, trained[len(rows.folds) :])]
+    runs = Runs(finals, reordered and predictor(reordered, rows.folds[0]), folds)
+    committee = form_committee(rows, task.targets.weights, runs, members)
+    settings = {
         "step_size": step_size(recipe.steps),
         "steps": recipe.steps,
-        "weight_decay": task.decay(np.arange(len(rows))),
+        "weight_decay": task.decay(search.everything.train),
         "ramps": task.design.ramps,
         "activation": recipe.activation,
         "weighted_inputs": True,
         "decorrelated": recipe.decorrelated,
         "target_compression": task.targets.link.rate,
-        "outliers": 0 if recipe.trust is None else int((recipe.trust < 1).sum()),
+        "outliers": 0 if recipe.trust is None else int((recipe.trust < DISTRUSTED).sum()),
         "initial_spread": recipe.spread,
+        "linear_share": 1.0 if recipe.linear else round(1 - share, 1),
     }
+    held = [fold_moments(rows, committee, *pair) for pair in zip(folds, rows.folds, strict=True)]
+    return Learnt(committee, held, settings, hold_out)
+
+
+def _shift(rows: Rows, task: Task, predictor: Predictor) -> tuple[float, float]:
+    """What restores the mean, which Huber's limit lowers under skewed noise: without gross errors, and with.
+
+    They count only if more of them lie on one side than chance would put there.
+    """
+    if rows.classes:
+        return 0.0, 0.0
+    errors, trust = rows.y - predictor.predict(rows.x), 1 if task.recipe.trust is None else task.recipe.trust
+    second_worst = np.sort(np.abs(errors))[-2]  # One row alone does not move every prediction.
+    errors = errors.clip(-second_worst, second_worst)
+    usual = float(np.average(errors, weights=task.targets.weights))
+    side, error = mean_and_error((trust < DISTRUSTED) * np.sign(errors), rows.capped)
+    return usual, float(np.average(errors, weights=rows.capped)) if abs(side) > 3 * error else usual

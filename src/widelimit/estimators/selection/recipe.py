@@ -6,16 +6,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from widelimit.estimators.networks.link import Link, curve
-from widelimit.estimators.selection.design import ROWS_IN_A_SUMMARY
-from widelimit.estimators.uncertainty.rows import Rows, capped_weights
+from widelimit.estimators.uncertainty.rows import Rows, quantile
 from widelimit.runtime.arrays import Floats
+from widelimit.tables.summaries import blurred
 
 _FLOOR_MARGIN = 0.1  # A curved link levels off this share of the mean's distance beyond the short end.
 # It goes straight on from the mean of this share of the targets, so that it cannot blow an odd row up.
 _TAIL_SHARE = 0.2
 _LEAST_LOG_SLOPE = -4.0
-# No row has more of the total weight than this, unless that is under a few times the mean weight.
-_LARGEST_SHARE, _ALWAYS_ALLOWED = 1 / 50, 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +25,9 @@ class Recipe:
         penalty: The weight decay times the number of rows.
         ramps: Whether inputs get ramps.
         decorrelated: Whether inputs are replaced by their principal components.
-        rough: Whether fine steps between ramps are favoured. It does not go with `decorrelated`.
+        levels: Whether the networks see categories with few rows to a level.
+        fine: Whether inputs get twice as many ramps, and trials use the full width.
+        linear: Whether the networks learn only what ridge regression leaves.
         activation: `"silu"` or `"sine"`.
         spread: The initial size of a neuron's input.
         skew: 1 or −1 for a link that suits a long right or left tail, and else 0.
@@ -39,12 +39,20 @@ class Recipe:
     penalty: float
     ramps: bool = True
     decorrelated: bool = False
-    rough: bool = False
+    levels: bool = True
+    fine: bool = False
+    linear: bool = False
     activation: str = "silu"
     spread: float = 2.0
     skew: int = 0
     limit: float = np.inf
     trust: Floats | None = None
+
+
+def huber_limit(errors: Floats, weights: Floats) -> float:
+    """Past this an error counts linearly, so that a few wild rows decide neither the fit nor the choices."""
+    spread = np.sqrt(np.average(errors**2, weights=weights))
+    return float(max(2 * spread, quantile(np.abs(errors), 0.98, weights)))
 
 
 class QuasiLikelihood(NamedTuple):
@@ -74,39 +82,34 @@ class Targets:
     """What the networks are trained towards.
 
     Attributes:
-        values: Class numbers, or the target less the link's offset, over its factor.
         weights: Of the rows in the loss.
-        limit: The recipe's, in the units of `values`.
+        ends: The range of the trusted targets, to which the others are clipped.
     """
 
-    values: Floats
     weights: Floats
     link: Link
     classes: int
-    limit: float = np.inf
+    ends: tuple[float, float] = (-np.inf, np.inf)
+
+    def values(self, y: Floats) -> Floats:
+        """Class numbers, or the target on the link's scale."""
+        scaled = (np.clip(y, *self.ends) - self.link.offset) / (self.link.factor or 1)
+        return scaled.astype(np.int32 if self.classes else np.float32)
 
     @classmethod
-    def of(cls, rows: Rows, recipe: Recipe) -> Self:
-        weights = capped(rows.weights)
+    def of(cls, rows: Rows, recipe: Recipe, y: Floats) -> Self:
+        """For targets `y`, from which the linear part has been taken if the recipe says so."""
         if rows.classes:
-            return cls(rows.y.astype(np.int32), weights, Link(), rows.classes)
-        y = rows.y
-        if recipe.trust is not None:
-            trusted = y[recipe.trust == 1]
-            y, weights = np.clip(y, trusted.min(), trusted.max()), weights * recipe.trust
+            return cls(rows.capped, Link(), rows.classes)
+        trust = np.ones(len(y)) if recipe.trust is None else recipe.trust
+        weights, ends = rows.capped * trust, (y[trust == 1].min(), y[trust == 1].max())
+        y = np.clip(y, *ends)
         mean = float(np.average(y, weights=weights))
-        spread = float(np.sqrt(np.average((y - mean) ** 2, weights=weights)))
-        values, rate, top = (y - mean) / (spread or 1), 0.0, 0.0
+        spread, rate, top = float(np.sqrt(np.average((y - mean) ** 2, weights=weights))), 0.0, 0.0
         if recipe.skew:
-            ordered, tail = np.sort(recipe.skew * values), max(int(_TAIL_SHARE * len(y)), ROWS_IN_A_SUMMARY)
-            short, long = ordered[:ROWS_IN_A_SUMMARY].mean(), ordered[-tail:].mean()
+            ordered = np.sort(blurred(recipe.skew * (y[:, None] - mean) / (spread or 1))[:, 0])
+            short, long = ordered[0], ordered[int((1 - _TAIL_SHARE) * len(y)) :].mean()
             if short < 0 < long:
                 rate = recipe.skew / (-short * (1 + _FLOOR_MARGIN))
                 top = np.log1p(abs(rate) * long)
-        link = Link(mean, spread, float(rate), float(top))
-        return cls(values.astype(np.float32), weights, link, 0, recipe.limit / (spread or 1))
-
-
-def capped(weights: Floats) -> Floats:
-    """Weights with no row so heavy that the fit would follow its noise."""
-    return capped_weights(weights, _LARGEST_SHARE, _ALWAYS_ALLOWED)
+        return cls(weights, Link(mean, spread, float(rate), float(top)), 0, ends)

@@ -1,152 +1,126 @@
 """How far a committee would move on retraining, measured on the networks that its fit has trained anyway."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.estimators.networks.committee import Committee, OutputMoments
+from widelimit.estimators.networks.committee import Committee, OutputMoments, Predictor
 from widelimit.estimators.networks.layers import Networks
-from widelimit.estimators.networks.link import Link
 from widelimit.estimators.networks.variances import LastLayer
 from widelimit.estimators.selection.recipe import QuasiLikelihood
-from widelimit.estimators.uncertainty.classes import softmax
-from widelimit.estimators.uncertainty.rows import Rows, effective_count, spaced, without_strays
+from widelimit.estimators.uncertainty.classes import softmax, softmax_gains
+from widelimit.estimators.uncertainty.rows import Fold, Rows, effective_count, spaced
 from widelimit.runtime.arrays import Floats, Indices
 
-_FEATURE_ROWS, _PROBE_ROWS = 2048, 512
+_FEATURE_ROWS, _PROBE_ROWS = 1024, 256
 _TINY = 1e-30
-_MOST_ON_NEW_ROWS = 4.0
 # A jackknife overstates. tests/estimators/selection/test_learn.py measures by how much, on fresh samples.
 _JACKKNIFE_BIAS = 1.3
-_MOST_OWN_SHARE = 0.8  # It does so most where rows are interpolated; no part of an error exceeds the whole.
 
 
-@dataclass(frozen=True, eq=False)
-class Runs:
+class Runs(NamedTuple):
     """Single networks that were trained alike.
 
     Attributes:
         members: On all rows. There are at least two.
-        twin: The first fold's network again, from the same weights on other batches; `None` without batches.
+        reordered: The first fold's again, from the same weights on other batches; `None` without batches.
         folds: One for each fold of the rows.
     """
 
-    members: Sequence[Networks]
-    twin: Networks | None
-    folds: Sequence[Networks]
+    members: Sequence[Predictor]
+    reordered: Predictor | None
+    folds: Sequence[Predictor]
 
 
-@dataclass(frozen=True, eq=False)
-class Learnt:
-    """What the error bars are built from.
-
-    Attributes:
-        committee: The predictor, trained on all rows.
-        held: For each fold, the law at its held-out rows of one network that was trained alike without them.
-        relevance: How far the prediction moves per standard deviation of each input.
-        settings: What was chosen, for the user to read.
-    """
-
-    committee: Committee
-    held: tuple[OutputMoments, ...]
-    relevance: Floats
-    settings: dict[str, Any]
-
-
-def residuals_and_curvature(outputs: Floats, y: Floats, link: Link) -> tuple[Floats, Floats]:
-    """The loss's residual, (rows, outputs), and its mean curvature in the outputs, (rows,)."""
-    classes = outputs.shape[1]
-    if classes == 1:
-        loss = QuasiLikelihood(link.rate, link.top)
+def residuals_and_curvature(predictor: Predictor, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """The loss's residual in the networks' outputs, (rows, outputs), and its mean curvature, (rows,)."""
+    outputs, link = predictor.networks(x), predictor.link
+    if (classes := outputs.shape[1]) == 1:
+        loss, y = QuasiLikelihood(link.rate, link.top), y - predictor.linear(x)[:, 0]
         return loss.residual(outputs, (y - link.offset) / (link.factor or 1.0)), loss.curvature(outputs[:, 0])
     chances = softmax(outputs)
     curvature = (chances * (1 - chances)).sum(axis=1) / (classes - 1) + _TINY
     return (y[:, None] == np.arange(classes)) - chances, curvature
 
 
-def mean_leverage(network: Networks, link: Link, rows: Rows, held: Indices, residuals: Floats) -> float:
-    """From the `residuals` of some of its rows when held out, as generalised cross-validation has it."""
-    fitted = residuals_and_curvature(network(rows.x[held]), rows.y[held], link)[0]
-    return max(1 - np.sqrt(np.sum(fitted**2) / (np.sum(residuals**2) + _TINY)), 3 / len(rows))
+def last_layer(predictor: Predictor, x: Floats, weights: Floats, freedom: float) -> LastLayer:
+    """That of the first network, for training rows `x`."""
+    some = spaced(len(x), _FEATURE_ROWS)
+    shares = weights[some] * residuals_and_curvature(predictor, x[some], some)[1]
+    features = predictor.networks.features(x[some])[:, : predictor.networks.width]
+    return LastLayer.fit(features, shares / shares.sum(), freedom)
 
 
-def last_layer(
-    network: Networks, link: Link, rows: Rows, train: Indices, weights: Floats, leverage: float
-) -> LastLayer:
-    """That of a network trained on rows `train`, each of which has this mean `leverage` on its own fit."""
-    some = train[spaced(len(train), _FEATURE_ROWS)]
-    features = network.features(rows.x[some])
-    shares = weights[some] * residuals_and_curvature(network.read_out(features), rows.y[some], link)[1]
-    return LastLayer.fit(
-        features[:, : network.width], shares / shares.sum(), leverage * effective_count(weights[train])
+def stored_layer(predictor: Predictor, rows: Rows, held: Indices, residuals: Floats) -> LastLayer:
+    """The `residuals` of `held` rows give its degrees of freedom, as in generalised cross-validation."""
+    fitted = residuals_and_curvature(predictor, rows.x[held], rows.y[held])[0]
+    leverage = max(1 - np.sqrt(np.sum(fitted**2) / (np.sum(residuals**2) + _TINY)), 3 / len(rows))
+    return last_layer(
+        predictor, rows.blurred, rows.capped[rows.sample], leverage * effective_count(rows.capped)
     )
 
 
-def form_committee(
-    rows: Rows, weights: Floats, link: Link, runs: Runs, members: int
-) -> tuple[Committee, list[OutputMoments]]:
-    """The committee of the first `members`, and each fold's law at the rows that it holds out.
+def _of_fold(rows: Rows, predictor: Predictor, fold: Fold, freedom: float, levels: Floats) -> Committee:
+    some, share = fold.train[spaced(len(fold.train), _FEATURE_ROWS)], len(fold.train) / len(rows)
+    layer = last_layer(predictor, rows.x[some], rows.capped[some], freedom * share)
+    return Committee(
+        predictor.networks, predictor.link, predictor.slopes, layer, levels / [[1], [1], [share]]
+    )
+
+
+def fold_moments(rows: Rows, committee: Committee, predictor: Predictor, fold: Fold) -> OutputMoments:
+    """What a fold's network says of the rows that it holds out, with the variances of a whole committee."""
+    alone = _of_fold(rows, predictor, fold, committee.last_layer.freedom, committee.levels)
+    moments = alone.moments(rows.x[fold.held])
+    return moments._replace(variances=(moments.variances.T * committee.shares).T)
+
+
+def form_committee(rows: Rows, weights: Floats, runs: Runs, members: int) -> Committee:
+    """The committee of the first `members`.
 
     The last layer tells where the variances are large, and real networks set their levels: the members differ
-    by their seeds alone, the twin by its batches alone, and the folds' networks are a jackknife.
+    by their seeds alone, the reordered run by its batches alone, and the folds' networks are a jackknife.
     """
-    everything = np.arange(len(rows))
     # Folds of new subjects or later rows measure more than a fresh sample's variance.
-    random = [k for k, fold in enumerate(rows.folds) if fold.scheme == "random"] or range(len(rows.folds))
-    picks = [rows.folds[k].held[spaced(len(rows.folds[k].held), _PROBE_ROWS)] for k in random]
-    held = np.concatenate(picks)
-    unseen = np.vstack([runs.folds[k](rows.x[pick]) for k, pick in zip(random, picks, strict=True)])
-    residuals = residuals_and_curvature(unseen, rows.y[held], link)[0]
-    leverage = mean_leverage(runs.members[0], link, rows, held, residuals)
-    own = last_layer(runs.members[0], link, rows, everything, weights, leverage)
+    pairs = [*zip(runs.folds, rows.folds, strict=True)]
+    pairs = [pair for pair in pairs if pair[1].scheme == "random"] or pairs
+    picks = [(run, fold.held[spaced(len(fold.held), _PROBE_ROWS)]) for run, fold in pairs]
+    held, first = np.concatenate([at for _, at in picks]), runs.members[0]
+    residuals = np.vstack([residuals_and_curvature(run, rows.x[at], rows.y[at])[0] for run, at in picks])
+    layer, ones = stored_layer(first, rows, held, residuals), np.ones((3, 1))
 
-    probes = rows.x[spaced(len(rows), _PROBE_ROWS)]
-    outputs = np.array([member(probes) for member in runs.members])
-    mean = outputs.mean(axis=0)
-    # An output's variance matters as far as it moves the prediction.
-    emphasis = link.slope(mean) ** 2 + _TINY
-    emphasis /= emphasis.sum(axis=0)
-    seeds = (emphasis * outputs.var(axis=0, ddof=1)).sum(axis=0)
-    layers = [
-        last_layer(network, link, rows, fold.train, weights, leverage)
-        for network, fold in zip(runs.folds, rows.folds, strict=True)
-    ]
-    batches, on_new_rows = np.zeros_like(seeds), 1.0
-    if runs.twin is not None:
-        pair, first = (runs.folds[0], runs.twin), rows.folds[0]
-        batches = np.minimum((emphasis * _half_squared_gap(pair, probes)).sum(axis=0), 0.9 * seeds)
+    def said(run: Predictor, x: Floats) -> Floats:
+        """Probabilities, since a logit's variance matters only as far as it moves them; or the prediction."""
+        return softmax(run.outputs(x)) if rows.classes else run.outputs(x)
+
+    def gap(run: Predictor, others: Floats, x: Floats) -> float:
+        return float(((said(run, x) - others) ** 2).sum(axis=1).mean())
+
+    def shapes(committee: Committee, x: Floats) -> Floats:
+        """The mean init, sgd and data variances of what it says."""
+        gains = softmax_gains(said(committee, x)) if rows.classes else 1
+        return (committee.moments(x).variances * gains).reshape(3, -1).sum(axis=1) / len(x) + _TINY
+
+    probes, count = rows.x[spaced(len(rows), _PROBE_ROWS)], len(runs.members)
+    mean = np.mean([said(member, probes) for member in runs.members], axis=0)
+    seeds, batches, on_new_rows = sum(gap(it, mean, probes) for it in runs.members) / (count - 1), 0.0, 1.0
+    if (again := runs.reordered) is not None:
+        fold = rows.folds[0]
+        once = _of_fold(rows, runs.folds[0], fold, layer.freedom, ones)
+        batches = min(gap(once, said(again, probes), probes) / 2, 0.9 * seeds)
         # Seeds matter more on new rows than on those that pin the networks, by more than the last layer says.
-        seen, new = (
-            _half_squared_gap(pair, x).sum() / layers[0].shapes(pair[0].features(x))[0].sum()
-            for x in (rows.x[part[spaced(len(part), _PROBE_ROWS)]] for part in (first.train, first.held))
-        )
-        on_new_rows = float(np.clip(new / (seen + _TINY), 1, _MOST_ON_NEW_ROWS))
-    gaps = np.mean([(emphasis * (runs.folds[k](probes) - mean) ** 2).sum(axis=0) for k in random], axis=0)
-    left_out = np.mean([len(rows) / len(rows.folds[k].train) - 1 for k in random])
-    data = np.maximum(gaps - seeds * (1 + 1 / len(outputs)), 0.05 * gaps) / left_out / _JACKKNIFE_BIAS
-    if not rows.classes:
-        whole = np.average((rows.y[held] - link(unseen[:, 0])) ** 2, weights=weights[held])
-        whole /= np.mean(link.slope(mean) ** 2) + _TINY
-        data = np.clip(_MOST_OWN_SHARE * whole - seeds, 0.1 * np.minimum(data, whole), data)
-    levels = np.array([on_new_rows * (seeds - batches), on_new_rows * batches, data]) / (
-        own.shapes(runs.members[0].features(probes)) @ emphasis
-    )
-
-    moments = []
-    for network, fold, layer in zip(runs.folds, rows.folds, layers, strict=True):
-        fewer = np.array([[1], [1], [len(rows) / len(fold.train)]])
-        moments.append(Committee(network, link, layer, levels * fewer).moments(rows.x[fold.held]))
-    return Committee(Networks.joined(runs.members[:members]), link, own, levels), moments
-
-
-def _half_squared_gap(pair: tuple[Networks, Networks], x: Floats) -> Floats:
-    return (pair[0](x) - pair[1](x)) ** 2 / 2
-
-
-def relevance(committee: Committee, x: Floats) -> Floats:
-    """How far the prediction moves per standard deviation of each input, between random pairs of rows."""
-    x = without_strays(x[np.random.default_rng(0).permutation(spaced(len(x), _PROBE_ROWS))])
-    moves = committee.contributions(x, np.roll(x, 1, axis=0)).reshape(*x.shape, -1)
-    return np.sqrt((moves**2).sum(axis=2).mean(axis=0) / np.maximum(2 * x.var(axis=0), 1e-12))
+        parts = (rows.x[part[spaced(len(part), _PROBE_ROWS)]] for part in (fold.train, fold.held))
+        seen, new = (gap(once, said(again, x), x) / shapes(once, x)[0] for x in parts)
+        on_new_rows = float(np.clip(new / (seen + _TINY), 1, 4))
+    gaps = np.mean([gap(run, mean, probes) for run, _ in pairs])
+    left_out = np.mean([len(rows) / len(fold.train) - 1 for _, fold in pairs])
+    data = max(gaps - seeds * (1 + 1 / count), 0.05 * gaps) / left_out / _JACKKNIFE_BIAS
+    if not rows.classes:  # It overstates most on interpolated rows, but no part exceeds the whole error.
+        errors = rows.y[held] - np.concatenate([run.predict(rows.x[at]) for run, at in picks])
+        whole = np.average(errors**2, weights=weights[held])
+        data = np.clip(0.8 * whole - seeds, 0.1 * min(data, whole), data)
+    levels = np.array([on_new_rows * (seeds - batches), on_new_rows * batches, data])
+    levels /= shapes(Committee(first.networks, first.link, first.slopes, layer, ones), probes)
+    networks = Networks.joined([member.networks for member in runs.members[:members]])
+    return Committee(networks, first.link, first.slopes, layer, levels[:, None])

@@ -1,253 +1,246 @@
 """The few choices that no one recipe makes for every table, each tried on held-out rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from widelimit.estimators.selection.design import Design, Weights, collinear
-from widelimit.estimators.selection.recipe import Recipe, Targets, capped
+from widelimit.estimators.networks.committee import Predictor
+from widelimit.estimators.selection.design import Design, Weights, collinear, many_levels
+from widelimit.estimators.selection.recipe import Recipe, Targets, huber_limit
+from widelimit.estimators.selection.ridge import Line, Ridge
 from widelimit.estimators.selection.training import STEPS_AT_ONCE, Job, Task, Workers
 from widelimit.estimators.uncertainty.rows import Fold, Rows, mean_and_error, quantile
 from widelimit.problem.losses import CrossEntropy
 from widelimit.runtime.arrays import Floats
 
-# Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
-_ENOUGH_HELD_ROWS, _MANY_ROWS = 1200, 6000
-_FIRST_PENALTY, _FIRST_PENALTY_OF_CLASSES = 3.0, 8.0
-_PENALTY_PER_NOISE, _PENALTY_PER_BRIER_SCORE = 30.0, 50.0
-_PENALTY_RATIO, _MOST_RUNGS = 3.0, 4
-_LENGTH_RATIO = 3
-LEAST_GAIN, _GAIN_WORTH_STEPS, _CLEAR_GAIN = 0.004, 0.01, 0.03
-_LEAST_LIMIT, _UNLIMITED_SHARE = 2.0, 0.98
-_SKEWED, _MUCH_LOWER = 0.6, 0.9
-_MOST_SINE_INPUTS, _UNEXPLAINED, _GAIN_OF_SINES = 3, 0.2, 0.1
-_SINE_SPREADS, _SINE_PENALTY = (12.0, 48.0), 0.003
-# A residual is gross beyond this many times the 90th percentile: five standard deviations of normal noise.
-_GROSS = 3.0
-DISTRUSTED = 0.25  # The trust in a row whose residual is twice as large again.
-
-_MOST_STEPS = 2**16
+# In mean-field units a setting suits any width, so narrow networks choose it at a third of the cost.
+NARROW = 32
+_ENOUGH_HELD_ROWS, _MANY_ROWS, _MOST_STEPS = 1200, 6000, 2**16
+_SHARES = np.linspace(0.1, 1, 10)  # Of the networks, in their blend with ridge regression.
+# Fitted constants; `benchmarks/peers.py --random 40 --tuning` scores a change to them.
+_FIRST_STEPS, _FIRST_PENALTY, _PENALTY_PER_NOISE, _RATIO = 192, 5.0, 30.0, 3
+LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.03
+_SKEWED, _STRUCTURED = 0.6, 0.7
+_GROSS = 3.0  # Times the errors' 90th percentile, which is five standard deviations of normal noise.
+DISTRUSTED = 0.25  # The trust in a row whose error is twice as large again.
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One network for each of the folds that choose, and how they do on the rows that those hold out.
+    """One network for each of the folds that choose, and what they say of the rows that those hold out.
 
     Attributes:
-        predictions: Of the target, or logits, at the folds' held-out rows in turn: (rows, outputs).
-        loss: Their mean Huber loss, or log loss.
-        noise: The Huber loss in the units that the networks train in, or the Brier score.
+        predictions: For each of `_SHARES`, (rows, shares); or logits, (rows, classes).
     """
 
     task: Task
     weights: list[Weights]
     predictions: Floats
-    loss: float
-    noise: float
-
-    @property
-    def recipe(self) -> Recipe:
-        return self.task.recipe
-
-
-def fold_job(rows: Rows, fold: Fold) -> Job:
-    """Its seeds are fixed, so that `random_state` changes no setting."""
-    seed = (0, rows.folds.index(fold))
-    return Job(fold.train, seed, seed)
-
-
-def _choosing_folds(folds: tuple[Fold, ...]) -> list[Fold]:
-    """The first of each scheme, until they hold out enough rows to tell settings apart."""
-    chosen: list[Fold] = []
-    for fold in folds:
-        held = sum(len(other.held) for other in chosen if other.scheme == fold.scheme)
-        if fold.selects and held < _ENOUGH_HELD_ROWS:
-            chosen.append(fold)
-    return chosen
-
-
-def _whole(steps: float) -> int:
-    return STEPS_AT_ONCE * max(round(steps / STEPS_AT_ONCE), 1)
 
 
 class Search:
-    """Holds the best trial so far, and lets one change at a time challenge it.
+    """Holds the best trial so far, and lets one change at a time challenge it."""
 
-    Args:
-        later_networks: How many more the caller will train with the winning recipe, for the progress bar.
-    """
-
-    def __init__(self, rows: Rows, width: int, workers: Workers, later_networks: int) -> None:
+    def __init__(self, rows: Rows, width: int, workers: Workers) -> None:
         self.rows, self.width, self.workers = rows, width, workers
-        self.folds = _choosing_folds(rows.folds)
+        self.everything, self.folds = Fold(np.arange(len(rows)), np.arange(0)), list[Fold]()
+        for fold in rows.folds:
+            held = sum(len(other.held) for other in self.folds if other.scheme == fold.scheme)
+            self.folds += [fold] * (fold.selects and held < _ENOUGH_HELD_ROWS)
         self.held = np.concatenate([fold.held for fold in self.folds])
-        self._designs: dict[tuple[bool, ...], Design] = {}
-        self._limit = np.inf
-        self._later = later_networks + len(rows.folds) - len(self.folds)
-        self.longest = _whole(np.clip(0.4 * len(rows), min(10 * len(rows), 2304), _MOST_STEPS))
-        first = _whole(max(min(2 * len(rows), 256), 64, self.longest / _LENGTH_RATIO**3))
-        workers.planned = (6 * first + 1.5 * self.longest) * len(self.folds) + self._later * self.longest
-        self.best = self._trial(Recipe(first, _FIRST_PENALTY_OF_CLASSES if rows.classes else _FIRST_PENALTY))
-
-    def run(self) -> Trial:
-        """The winner."""
-        if not self.rows.classes:
-            self._set_limit()
-            self._curve_link()
-            self._resist_outliers()
-        self._match_noise()
+        self._design, self._limit, self._skew = cache(partial(Design.of, rows)), np.inf, 0
+        self._ridges: dict[bool, Ridge] = {}
+        self._lines: dict[tuple[bool, Fold], Line] = {}
+        self._longest = _whole(np.clip(0.4 * len(rows), min(10 * len(rows), 2304), _MOST_STEPS))
+        first = Recipe(
+            _whole(max(min(2 * len(rows), _FIRST_STEPS), self._longest / _RATIO**3)), _FIRST_PENALTY
+        )
+        workers.planned = (6 * first.steps + self._longest) * len(self.folds) + 10 * self._longest
+        self.best = self._trial(first) if rows.classes else self._first_regression(first)
         self._choose_columns()
         self._walk_penalty()
-        if self.best.recipe.penalty < _FIRST_PENALTY / _PENALTY_RATIO**3 and not self.rows.classes:
-            self._curve_link()  # The first penalty was too strong to show what it is worth.
+        if self._skew and self.recipe.linear and self.recipe.penalty < _FIRST_PENALTY / _RATIO**2:
+            # The first penalty hid the link's worth. At a like loss, it is more exact on small targets.
+            self._challenge(-0.1, linear=False, skew=self._skew, penalty=self.recipe.penalty / _RATIO)
         self._try_sines()
-        self._lengthen()
-        self.workers.planned = self._later * self.best.recipe.steps
-        return self.best
+        if len(rows) > _MANY_ROWS or self.loss(self.best) < _STRUCTURED * self._plain_loss():
+            self._refine()
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.best.task.recipe
+
+    def _line(self, recipe: Recipe, fold: Fold) -> Line:
+        key = recipe.trust is not None, fold
+        if key not in self._lines:
+            self._lines[key] = self._ridges[key[0]].line(fold.train)
+        return self._lines[key]
+
+    def _target(self, recipe: Recipe, fold: Fold) -> Floats:
+        return self.rows.y - self._line(recipe, fold)(self.rows.x) if recipe.linear else self.rows.y
+
+    def job(self, task: Task, fold: Fold, seed: tuple[int, ...]) -> Job:
+        return Job(fold.train, task.targets.values(self._target(task.recipe, fold)), seed, seed)
+
+    def jobs(self, task: Task, folds: Sequence[Fold]) -> list[Job]:
+        """Their seeds are fixed, so that `random_state` changes no setting."""
+        return [self.job(task, fold, (0, number)) for number, fold in enumerate(folds)]
+
+    def predictor(self, task: Task, weights: Weights, fold: Fold, share: float) -> Predictor:
+        """A network that was trained on `fold`, with this `share` beside that fold's ridge regression."""
+        networks, link = task.design.network(weights, task.recipe.activation), task.targets.link
+        if self.rows.classes:
+            return Predictor(networks, link, None)
+        line, rest = self._line(task.recipe, fold), 1 if task.recipe.linear else 1 - share
+        link = replace(link, offset=share * link.offset + rest * line.intercept, factor=share * link.factor)
+        return Predictor(networks, link, rest * line.slopes)
 
     def _trial(self, recipe: Recipe) -> Trial:
-        key = recipe.ramps, recipe.decorrelated, recipe.rough
-        if key not in self._designs:
-            self._designs[key] = Design.of(self.rows, ramps=key[0], decorrelated=key[1], rough=key[2])
-        task = Task(self._designs[key], Targets.of(self.rows, recipe), recipe, self.width)
-        return self.score(task, self.workers.train(task, [fold_job(self.rows, fold) for fold in self.folds]))
+        design = self._design(
+            ramps=recipe.ramps, decorrelated=recipe.decorrelated, fine=recipe.fine, levels=recipe.levels
+        )
+        targets = Targets.of(self.rows, recipe, self._target(recipe, self.everything))
+        width = self.width if recipe.fine else min(self.width, NARROW)
+        task = Task(design, targets, replace(recipe, limit=self._limit), width)
+        return self.scored(task, self.workers.train(task, self.jobs(task, self.folds)))
 
-    def score(self, task: Task, weights: list[Weights]) -> Trial:
+    def scored(self, task: Task, weights: list[Weights]) -> Trial:
         """The trial of these networks, one for each of `folds`."""
-        rows, link, shares = self.rows, task.targets.link, task.targets.weights[self.held]
-        pairs = zip(weights, self.folds, strict=True)
-        predictions = link(np.vstack([task.network(each)(rows.x[fold.held]) for each, fold in pairs]))
-        y = rows.y[self.held]
-        if rows.classes:
-            losses = CrossEntropy().value(predictions, y)
-            squares = (CrossEntropy().residual(predictions, y) ** 2).sum(axis=1)
-        else:
-            errors = np.abs(y - predictions[:, 0])
-            losses = errors**2 - np.maximum(errors - self._limit, 0) ** 2
-            squares = losses / (link.factor or 1) ** 2
-        return Trial(task, weights, predictions, self._pooled(losses, shares), self._pooled(squares, shares))
+        predictions = []
+        for each, fold in zip(weights, self.folds, strict=True):
+            x = self.rows.x[fold.held]
+            outputs = self.predictor(task, each, fold, 1.0).outputs(x)
+            if not self.rows.classes:
+                outputs = outputs * _SHARES + self._line(task.recipe, fold)(x)[:, None] * (1 - _SHARES)
+            predictions.append(outputs)
+        return Trial(task, weights, np.vstack(predictions))
 
-    def _pooled(self, values: Floats, shares: Floats) -> float:
-        """The geometric mean over schemes of their means, so that the hardest does not decide alone."""
+    def _losses(self, trial: Trial) -> Floats:
+        """The log loss, or Huber's at each share. Ways of holding out are pooled in a geometric mean."""
+        y, weights = self.rows.y[self.held], trial.task.targets.weights[self.held]
+        if self.rows.classes:
+            losses = CrossEntropy().value(trial.predictions, y)[:, None]
+        else:
+            errors = np.abs(y[:, None] - trial.predictions)
+            losses = errors**2 - np.maximum(errors - self._limit, 0) ** 2
         schemes = np.repeat([fold.scheme for fold in self.folds], [len(fold.held) for fold in self.folds])
-        means = [np.average(values, weights=shares * (schemes == scheme)) for scheme in np.unique(schemes)]
-        return float(np.prod(means) ** (1 / len(means)))
+        means = [np.average(losses, 0, weights * (schemes == scheme)) for scheme in np.unique(schemes)]
+        return np.prod(means, axis=0) ** (1 / len(means))
+
+    def loss(self, trial: Trial) -> float:
+        return float(self._losses(trial).min())
+
+    def share(self, trial: Trial) -> float:
+        """The networks' best share."""
+        return 1.0 if self.rows.classes else float(_SHARES[self._losses(trial).argmin()])
+
+    def _errors(self, trial: Trial) -> Floats:
+        return self.rows.y[self.held] - trial.predictions[:, self._losses(trial).argmin()]
+
+    def _noise(self) -> float:
+        """The networks' loss in the units that they train in."""
+        return min(self.loss(self.best) / (self.best.task.targets.link.factor or 1) ** 2, 1)
+
+    def _plain_loss(self) -> float:
+        """That of ridge regression alone, or of the classes' shares."""
+        if self.rows.classes:
+            shares = np.bincount(self.rows.y, self.rows.capped, self.rows.classes) + 1e-9
+            return self.loss(replace(self.best, predictions=np.tile(np.log(shares), (len(self.held), 1))))
+        lines = [self._line(self.recipe, fold)(self.rows.x[fold.held]) for fold in self.folds]
+        return self.loss(replace(self.best, predictions=np.concatenate(lines)[:, None]))
 
     def _challenge(self, gain: float = LEAST_GAIN, **changes: Any) -> bool:
-        self._latest = trial = self._trial(replace(self.best.recipe, **changes))
-        won = trial.loss < (1 - gain) * self.best.loss
-        if won:
+        trial = self._trial(replace(self.recipe, **changes))
+        if won := self.loss(trial) < (1 - gain) * self.loss(self.best):
             self.best = trial
         return won
 
-    def _curve_link(self) -> None:
-        targets = self.best.task.targets
-        skewness = np.average(targets.values**3, weights=targets.weights)
-        if abs(skewness) > _SKEWED and not self.best.recipe.skew:
-            self._challenge(skew=int(np.sign(skewness)))
-
-    def _resist_outliers(self) -> None:
+    def _first_regression(self, first: Recipe) -> Trial:
         """Take the weight off rows with gross errors, unless the plain fit shows that they are signal."""
-        rows, plain, weights = self.rows, self.best, capped(self.rows.weights)
-        low, middle, high = quantile(rows.y, [0.1, 0.5, 0.9], weights)
+        rows, trust = self.rows, np.ones(len(self.rows))
+        ridge = self._ridges[False] = Ridge(rows.x, rows.y, rows.capped)
         # Where most rows have one value, as claims of zero do, the others are the signal and set the scale.
-        others = np.abs(rows.y - middle)[rows.y != middle]
-        least = _GROSS * float(np.quantile(others, 0.75)) if 2 < len(others) < len(rows) / 2 else 0.0
-        trust = _trust(rows.y - (low + high) / 2, max(1.5 * (high - low), least))
-        pilot = plain if trust.min() > 0.5 else self._trial(replace(plain.recipe, trust=trust, skew=0))
-        predictions = pilot.task.targets.link(pilot.task.network(pilot.weights[0])(rows.x))
-        predictions[self.held] = pilot.predictions
-        residuals = rows.y - predictions[:, 0]
-        limit = _GROSS * float(quantile(np.abs(residuals[self.held]), 0.9, weights[self.held]))
-        limit = max(limit, least)
-        trust = _trust(residuals, limit)
-        if trust.min() > DISTRUSTED:
-            return
-        robust = self._trial(replace(plain.recipe, trust=trust, skew=0))
-        first, second, y = plain.predictions[:, 0], robust.predictions[:, 0], rows.y[self.held]
-        clipped = np.clip(y, np.minimum(first, second) - limit, np.maximum(first, second) + limit)
+        others = (gaps := np.abs(rows.y - np.median(rows.y)))[gaps > 0]
+        least = float(np.quantile(others, 0.75)) if 2 < len(others) < len(rows) / 2 else 1e-5
+        for _ in range(3):  # The largest errors hide the next largest at first.
+            gross = _GROSS * max(float(quantile(np.abs(ridge.errors), 0.9, rows.capped)), least)
+            trust = (gross / np.maximum(np.abs(ridge.errors), gross)) ** 2
+            if trust.min() > DISTRUSTED:
+                return self._best_form(first)
+            ridge = self._ridges[True] = Ridge(rows.x, rows.y, rows.capped * trust)
+        plain, limit = self._best_form(first), self._limit
+        errors, robust = self._errors(plain), self._best_form(replace(first, trust=trust))
+        others, weights = self._errors(robust), rows.capped[self.held]
+        # Against each gross error cut back to size, and against the errors as they are.
+        excess = np.clip(0, np.minimum(errors, others) - gross, np.maximum(errors, others) + gross)
         (gain, error), (clipped_gain, clipped_error) = (
-            mean_and_error((each - first) ** 2 - (each - second) ** 2, weights[self.held])
-            for each in (y, clipped)
+            mean_and_error((errors - cut) ** 2 - (others - cut) ** 2, weights) for cut in (0, excess)
         )
-        half = np.average((clipped - first) ** 2, weights=weights[self.held]) / 2
+        half = np.average((errors - excess) ** 2, weights=weights) / 2
         if clipped_gain > min(2 * clipped_error, half) and gain > -1.5 * error:
-            self.best = robust
-            self._set_limit()
-            self._curve_link()
+            return robust
+        self._limit = limit
+        return plain
+
+    def _best_form(self, first: Recipe) -> Trial:
+        """Networks on what a line leaves, or else on the target, through a curved link if that is skewed."""
+        targets = Targets.of(self.rows, first, self.rows.y)
+        errors, values = self._ridges[first.trust is not None].errors, targets.values(self.rows.y)
+        self._limit = huber_limit(errors, targets.weights)
+        skewness = np.average(values**3, weights=targets.weights)
+        self._skew = int(np.sign(skewness) * (abs(skewness) > _SKEWED))
+        self.best = self._trial(replace(first, linear=True))
+        self._challenge(linear=False, skew=self._skew)
+        self._limit = huber_limit(self._errors(self.best), targets.weights[self.held])
+        return self.best
 
     def _choose_columns(self) -> None:
-        """A smooth target is better off without them; collinear inputs may hide it in small differences."""
-        ramped = smooth = self.best
-        if ramped.task.design.ramps:
+        """A smooth target is better off without ramps. Collinear inputs may hide it in small differences."""
+        if many_levels(self.rows).any():
+            self._challenge(levels=False)
+        self._challenge(penalty=_PENALTY_PER_NOISE * self._noise(), gain=-_CLEAR_GAIN)
+        if self.best.task.design.ramps:
             self._challenge(_CLEAR_GAIN, ramps=False)
-            smooth = self._latest
-        if collinear(self.rows.x):
-            self._challenge(_CLEAR_GAIN, ramps=False, decorrelated=True)
-            if ramped.loss < smooth.loss and self._latest.loss < (1 - _CLEAR_GAIN) * smooth.loss:
-                self._challenge(ramps=True, decorrelated=True)
-        # Labels are often thresholds of the inputs. Where ramps helped much, sharper ones may help more.
-        if self.rows.classes and self.best is ramped and ramped.loss < _MUCH_LOWER * smooth.loss:
-            self._challenge(rough=True)
-
-    def _guessed_penalty(self) -> float:
-        """A fixed prior on the weights is a penalty in proportion to the noise."""
-        return self.best.noise * (_PENALTY_PER_BRIER_SCORE if self.rows.classes else _PENALTY_PER_NOISE)
-
-    def _match_noise(self) -> None:
-        """Take the penalty and the limit that the errors so far suggest, unless that hides a hard target."""
-        pilot = self.best
-        recipe = replace(pilot.recipe, limit=self._limit)
-        self.best = self._trial(replace(recipe, penalty=self._guessed_penalty()))
-        if self.best.loss > (1 + _CLEAR_GAIN) * pilot.loss:
-            self.best = pilot if self.rows.classes else self._trial(recipe)
-
-    def _set_limit(self) -> None:
-        """A few wild rows should decide neither the fit nor the choices."""
-        errors = self.rows.y[self.held] - self.best.predictions[:, 0]
-        weights = self.best.task.targets.weights[self.held]
-        spread = np.sqrt(np.average(errors**2, weights=weights))
-        self._limit = float(max(_LEAST_LIMIT * spread, quantile(np.abs(errors), _UNLIMITED_SHARE, weights)))
-        self.best = self.score(self.best.task, self.best.weights)
+        if collinear(self.rows.x[self.rows.sample]):
+            self._challenge(_CLEAR_GAIN, ramps=False, decorrelated=True, linear=False)
 
     def _walk_penalty(self) -> None:
-        if self._guessed_penalty() < self.best.recipe.penalty / _PENALTY_RATIO:
-            self._challenge(penalty=self._guessed_penalty())
-        for ratio in (_PENALTY_RATIO, 1 / _PENALTY_RATIO):
+        if (guess := _PENALTY_PER_NOISE * self._noise()) < self.recipe.penalty / _RATIO:
+            self._challenge(penalty=guess)
+        for ratio in (_RATIO, 1 / _RATIO):
             start = self.best
-            for _ in range(_MOST_RUNGS):
-                if not self._challenge(penalty=self.best.recipe.penalty * ratio):
+            for _ in range(4):
+                if not self._challenge(penalty=self.recipe.penalty * ratio):
                     break
             if self.best is not start:
                 return
 
     def _try_sines(self) -> None:
         """What looks like noise along a few inputs may be an oscillation, too fast for the ramps."""
-        if not self.rows.classes and self.rows.x.shape[1] <= _MOST_SINE_INPUTS:
-            for spread in _SINE_SPREADS:
-                if self.best.noise > _UNEXPLAINED:
-                    smooth = {"ramps": False, "decorrelated": False, "penalty": _SINE_PENALTY}
-                    self._challenge(_GAIN_OF_SINES, activation="sine", spread=spread, **smooth)
+        for spread in (12.0, 48.0) if not self.rows.classes and self.rows.x.shape[1] <= 3 else ():
+            if self._noise() > 0.2:
+                smooth = {"ramps": False, "decorrelated": False, "penalty": 0.003}
+                self._challenge(0.1, activation="sine", spread=spread, **smooth)
 
-    def _lengthen(self) -> None:
-        """Train for longer while that pays. As the noise falls, so does the penalty."""
+    def _refine(self) -> None:
+        """Where there is a pattern to find, train full networks, for longer while that pays."""
         # On many rows, a longer run's networks differ more, so their mean gains where one alone does not.
-        noise, gain = self.best.noise, -_CLEAR_GAIN if len(self.rows) > _MANY_ROWS else _GAIN_WORTH_STEPS
-        while self.best.recipe.steps < self.longest:
-            before = self.best
-            steps = _LENGTH_RATIO * before.recipe.steps
-            penalty = before.recipe.penalty * min(before.noise / (noise or 1), 1)
-            self._challenge(
-                gain,
-                steps=self.longest if 1.5 * steps > self.longest else steps,
-                penalty=penalty,
-            )
-            noise = before.noise
-            if self.best.loss >= (1 - _CLEAR_GAIN) * before.loss:
+        gain = -_CLEAR_GAIN if len(self.rows) > _MANY_ROWS else 0.01
+        self.best = self._trial(replace(self.recipe, fine=True, steps=self._longer()))
+        self._challenge(penalty=self.recipe.penalty / _RATIO)
+        while self.recipe.steps < self._longest:
+            before = self.loss(self.best)
+            self._challenge(gain, steps=self._longer())
+            if not self.loss(self.best) < (1 - _CLEAR_GAIN) * before:
                 return
 
+    def _longer(self) -> int:
+        steps = _RATIO * self.recipe.steps
+        return self._longest if 1.5 * steps > self._longest else steps
 
-def _trust(errors: Floats, limit: float) -> Floats:
-    """1 within `limit`, and beyond it so low that a row adds no more squared error than one at the limit."""
-    return (limit / np.maximum(np.abs(errors), limit)) ** 2 if limit > 0 else np.ones_like(errors)
+
+def _whole(steps: float) -> int:
+    return STEPS_AT_ONCE * max(round(steps / STEPS_AT_ONCE), 1)

@@ -12,13 +12,13 @@ import numpy as np
 import optax
 
 from widelimit.dynamics.step import Batch, Trainer, TrainingState
-from widelimit.estimators.networks.layers import ACTIVATIONS, Networks
+from widelimit.estimators.networks.layers import ACTIVATIONS
 from widelimit.estimators.selection.design import Design, Weights
 from widelimit.estimators.selection.recipe import QuasiLikelihood, Recipe, Targets
 from widelimit.estimators.uncertainty.rows import effective_count
 from widelimit.problem.losses import CrossEntropy
 from widelimit.problem.neurons import with_pullback
-from widelimit.runtime.arrays import Indices, aligned_empty, chunks
+from widelimit.runtime.arrays import Floats, Indices, aligned_empty, chunks
 from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError
 from widelimit.runtime.executors import ordered_map
@@ -37,9 +37,10 @@ _STEPS_OF_A_LEG = 4096  # Between legs the progress bar moves, and Ctrl-C is hea
 
 
 class Job(NamedTuple):
-    """One network to train: its rows, and the seeds of its initial weights and of its batches."""
+    """One network to train: its rows, every row's target, and the seeds of its weights and batches."""
 
     rows: Indices
+    y: Floats
     init: tuple[int, ...]
     order: tuple[int, ...]
 
@@ -105,17 +106,13 @@ class Task:
         """The weight decay of a network on these rows."""
         return self.recipe.penalty / effective_count(self.targets.weights[rows])
 
-    def network(self, weights: Weights) -> Networks:
-        """The predictor that these weights make."""
-        return self.design.network(weights, self.recipe.activation)
-
     def start(self, job: Job) -> TrainingState:
         """Random weights, with an intercept that gives the classes' shares."""
         targets, columns = self.targets, len(self.design.groups)
         normal = partial(np.random.default_rng([*job.init, 0]).standard_normal, dtype=np.float32)
         intercept = np.zeros(1)
         if targets.classes:
-            counts = np.bincount(targets.values[job.rows], targets.weights[job.rows], targets.classes)
+            counts = np.bincount(job.y[job.rows], targets.weights[job.rows], targets.classes)
             intercept = np.log(counts / counts.mean() + 0.5 * targets.classes / len(job.rows))
         weights = Weights(
             normal((self.width, columns)) * (self.recipe.spread / (1 + self.design.variance) ** 0.5),
@@ -132,13 +129,15 @@ class Task:
         rng, draws = np.random.default_rng([*job.order, 1, leg.start]), (leg.stop - leg.start) * BATCH_SIZE
         ends, count = np.cumsum(self.targets.weights[job.rows]), len(job.rows)
         points = (np.arange(count) + rng.random((-(-draws // count), 1))) * (ends[-1] / count)
-        epochs = rng.permuted(np.searchsorted(ends[:-1], points), axis=1)
+        even = not np.ptp(self.targets.weights)  # Then there is no need to search.
+        picks = np.tile(np.arange(count), (len(points), 1)) if even else np.searchsorted(ends[:-1], points)
+        epochs = rng.permuted(picks, axis=1)
         return job.rows[epochs.ravel()[:draws]].reshape(-1, STEPS_AT_ONCE, BATCH_SIZE)
 
     def run(self, legs: Sequence[slice], work: tuple[Job, TrainingState]) -> TrainingState:
         """The job's state after these steps."""
         (job, state), link = work, self.targets.link
-        shape = link.rate, link.top, self.targets.limit
+        shape = link.rate, link.top, self.recipe.limit / (link.factor or 1)
         settings = np.array([self.decay(job.rows), self.recipe.steps, *shape], np.float32)
         groups = self.design.groups.astype(np.int32)
         x = aligned_empty((STEPS_AT_ONCE, BATCH_SIZE, len(groups)))
@@ -146,7 +145,7 @@ class Task:
             for leg in legs:
                 for rows in self._batches(job, leg):
                     self.design.matrix.take(rows, axis=0, out=x, mode="clip")  # "raise" would copy.
-                    y = self.targets.values[rows]
+                    y = job.y[rows]
                     state = jax.block_until_ready(
                         _descend(self.recipe.activation, state, x, y, groups, settings)
                     )
@@ -158,15 +157,16 @@ class Workers:
     """Runs jobs side by side, and keeps the progress bar in step with the time that they take.
 
     Attributes:
-        advance: Is told each further share of the work that is done.
+        advance: Moves the bar by a number of ticks.
+        ticks: Those that are left.
         planned: The training steps that are thought to remain.
     """
 
-    advance: Callable[[float], None]
+    advance: Callable[[int], None]
     executor: Executor | None = None
     n_jobs: int | None = None
+    ticks: float = 0.0
     planned: float = 0.0
-    _share_left: float = 1.0
 
     def map(self, function: Callable[[Any], Any], jobs: Sequence[Any], steps: float) -> list[Any]:
         """The results of jobs that each take as long as `steps` of training."""
@@ -179,8 +179,8 @@ class Workers:
 
     def spend(self, part: float) -> None:
         """Report that this part of the remaining work is done."""
-        self.advance(part * self._share_left)
-        self._share_left *= 1 - part
+        before, self.ticks = self.ticks, self.ticks * (1 - part)
+        self.advance(round(before) - round(self.ticks))
 
     def train(self, task: Task, jobs: Sequence[Job]) -> list[Weights]:
         """One network for each job. They are the same on any executor."""

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.estimators.networks.committee import Committee, OutputMoments
+from widelimit.estimators.networks.committee import Committee, OutputMoments, Predictor
 from widelimit.estimators.networks.encoding import Encoding
 from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.selection.recipe import QuasiLikelihood
-from widelimit.estimators.selection.retraining import last_layer, mean_leverage
+from widelimit.estimators.selection.retraining import stored_layer
 from widelimit.estimators.uncertainty.rows import Rows
 from widelimit.runtime.arrays import Indices
 
@@ -43,9 +43,8 @@ def committee_of(arrays: Mapping[str, Any], rows: Rows, held: Indices, moments: 
     link = Link(*(float(arrays[f"link/{name}"]) for name in ("offset", "factor", "rate", "top")))
     curvature = QuasiLikelihood(link.rate, link.top).curvature(networks(rows.x[held])[:, 0])
     residuals = (rows.y[held] - moments.prediction) / (link.factor or 1) / curvature
-    leverage = mean_leverage(networks, link, rows, held, residuals)
-    layer = last_layer(networks, link, rows, np.arange(len(rows)), rows.weights, leverage)
-    shape = Committee(networks, link, layer, np.ones((3, 1))).moments(rows.x[held]).variances
+    layer = stored_layer(Predictor(networks, link, None), rows, held, residuals)
+    shape = Committee(networks, link, None, layer, np.ones((3, 1))).moments(rows.x[held]).variances
     shape[:2] *= len(thetas)  # The stored variances are those of one network.
     levels = moments.variances.sum(axis=1) / np.maximum(shape.sum(axis=1), 1e-30)
-    return Committee(networks, link, layer, levels[:, None])
+    return Committee(networks, link, None, layer, levels[:, None])

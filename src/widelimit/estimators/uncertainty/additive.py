@@ -10,8 +10,9 @@ import numpy as np
 
 from widelimit.estimators.uncertainty.rows import as_counts, quantile
 from widelimit.runtime.arrays import Floats, Indices
+from widelimit.tables.summaries import blurred
 
-_AVERAGED, _MOST_BENT = 5, 18
+_MOST_BENT = 18
 _PENALTIES = np.array([1e6, 300, 100, 30, 10, 3, 1], np.float32)
 _ITERATIONS = 8
 # Fitted constants; benchmarks/error_bars.py scores a change to them.
@@ -23,10 +24,8 @@ _ROWS_PER_FINE_KNOT, _MOST_FINE_KNOTS, _FINE_GAIN = 25, 48, 4.0
 
 
 def knots(values: Floats, count: int) -> Floats:
-    """Up to `count` evenly spaced quantiles, each the mean of several values so as to give no row away."""
-    ordered, width = np.sort(values), min(_AVERAGED, len(values))
-    starts = np.linspace(0, len(values) - width, count).round().astype(np.intp)
-    return np.unique(ordered[starts[:, None] + np.arange(width)].mean(axis=1, dtype=np.float64))
+    """Up to `count` evenly spaced quantiles."""
+    return np.unique(np.sort(values)[np.linspace(0, len(values) - 1, count).round().astype(np.intp)])
 
 
 class Likelihood(NamedTuple):
@@ -95,7 +94,8 @@ class Additive:
         The parts choose the penalty, how much heavier it is on all but the `leading` features, and whether
         the strongest terms get many more knots, as a jump or a narrow band needs.
         """
-        places = [knots(column, 4 if len(features) < 1500 else 8) for column in features.T]
+        allowed = blurred(features)
+        places = [knots(column, 4 if len(features) < 1500 else 8) for column in allowed.T]
         for index in np.flatnonzero([len(each) > 2 for each in places])[_MOST_BENT:]:
             places[index] = places[index][[0, -1]]
         weights = as_counts(weights)
@@ -108,7 +108,7 @@ class Additive:
             if ranges[index] < _STRONG_RANGE or count <= len(places[index]):
                 break
             finer, gain = best.places.copy(), best.gains.copy()
-            finer[index], gain[index] = knots(features[:, index], count), _FINE_GAIN
+            finer[index], gain[index] = knots(allowed[:, index], count), _FINE_GAIN
             if (trial := fitted(finer, gain)).loss < best.loss - _CLEAR_GAIN:
                 best = trial
         return best.sum, np.clip(best.held.astype(np.float64), *best.sum.limits)
@@ -148,7 +148,9 @@ def _fitted(
     heights[0] += constant - centre @ slopes
     count = max(2, *map(len, places))
     padded = (np.array([np.pad(a, (0, count - len(a)), "edge") for a in each]) for each in (places, heights))
-    total = Additive(next(padded), next(padded), knots(constant + design @ slopes, 2)[[0, -1]])
+    total = Additive(
+        next(padded), next(padded), knots(blurred(constant + design @ slopes[:, None])[:, 0], 2)[[0, -1]]
+    )
     return _Fit(places, gains, total, held[:, best], float(losses[best]))
 
 

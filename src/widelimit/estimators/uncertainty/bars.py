@@ -1,10 +1,10 @@
 """A regressor's fitted error bars: from the networks' answers at some rows to the laws of their labels."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from widelimit.estimators.networks.committee import OutputMoments
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.distribution import Distribution
 from widelimit.estimators.uncertainty.familiar import FamiliarErrors
@@ -37,8 +37,7 @@ class ErrorBars:
             prediction = self.bounds.confine(prediction, np.sqrt(self.support(x, prediction)[0]))
         return self.bounds.restore(prediction)
 
-    def distribution(self, x: Floats, moments: Any, values: Floats) -> Distribution:
-        """`moments` has the networks' `prediction`, their `variances`, and one `member`'s total variance."""
+    def distribution(self, x: Floats, moments: OutputMoments, values: Floats) -> Distribution:
         prediction = moments.prediction.astype(np.float64)
         distance, outside = self.support(x, prediction)
         law = self.familiar.law(self.bounds, x, self.bounds.confine(prediction, np.sqrt(distance)), moments)
@@ -50,7 +49,7 @@ class ErrorBars:
             added[:, 2] = self.later(self.dependence.horizon(values), law.familiar_variance)
         return replace(law, added=added, outside=outside)
 
-    def covariance(self, x: Floats, moments: Any, values: Floats, networks: Floats) -> Floats:
+    def covariance(self, x: Floats, moments: OutputMoments, values: Floats, networks: Floats) -> Floats:
         """Between new labels, in the target's units, given that of the `networks`. Noise is not shared."""
         law = self.distribution(x, moments, values)
         parts, allowances = law.parts, law.added[:, :3]

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from widelimit.estimators.uncertainty.rows import Scaling
 from widelimit.runtime.arrays import Floats
+from widelimit.tables.summaries import SEVERAL, blurred
 
-_SEVERAL = 5
-# A cap of 100 is believed when this share of the rows sits exactly on it.
-_SHARE_AT_CAP = 0.02
-_TOPS_OF_RATINGS = (5, 7, 10)
+if TYPE_CHECKING:
+    from widelimit.estimators.uncertainty.held_out import Answers
+
+End = float | Literal["auto"] | None
+Stated = Literal["auto"] | tuple[End, End] | None
+_MOST_STEPS = 10  # Of a scale of whole numbers, such as stars.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +28,10 @@ class Bounds:
         centre: Standardised values are (target − centre)/scale.
         scale: 0 for a constant target.
         margins: How near each bound a mean may come.
-        typical: A usual value, which is as far as doubt can push a mean away from a bound.
+        typical: A usual value.
         usual_gap: The mean distance from a lone bound of the values that are not at it.
+        retreat: Doubt moves a mean away from a bound by at most this share of the way to `typical`.
+        whole: Whether the target is one of a few whole numbers, to which quantiles are then rounded.
     """
 
     low: float
@@ -36,30 +41,41 @@ class Bounds:
     margins: Floats
     typical: float
     usual_gap: float = 0.0
+    retreat: float = 0.25
+    whole: bool = False
 
     @classmethod
-    def fit(cls, y: Floats, scaling: Scaling, stated: Any = "auto") -> Self:
-        """For standardised targets `y`. `stated` is "auto", None, or a pair of numbers, None or "auto"."""
+    def fit(cls, y: Floats, scaling: Scaling, stated: Stated, answers: "Answers | None" = None) -> Self:
+        """For standardised targets `y`. Held-out `answers` can refute a bound that the targets suggest."""
+        centre, scale = float(scaling.centre), float(scaling.scale)
         zero, one, hundred = scaling(np.array([0.0, 1.0, 100.0]))
-        least, most = y.min(), y.max()
-        found = [-np.inf, np.inf]
-        if least >= zero:
-            capped = most == hundred and np.sum(y == hundred) >= max(_SEVERAL, _SHARE_AT_CAP * len(y))
+        least, most, numbers = y.min(), y.max(), np.round(centre + scale * y)
+        whole, found = bool(scale) and np.array_equal(scaling(numbers), y), [-np.inf, np.inf]
+        if scale and least >= zero:
+            capped = most == hundred and np.sum(y == hundred) >= max(SEVERAL, 0.02 * len(y))
             found = [0.0, 1.0 if most <= one else 100.0 if capped else np.inf]
-            found = _rating_scale(y, scaling) or found
-        elif most <= zero:
+        elif scale and most <= zero:
             found[1] = 0.0
-        if not scaling.scale:
+        few = whole and np.ptp(numbers) <= _MOST_STEPS
+        if answers and not few and _refuted(answers, scaling(np.array(found))[np.isfinite(found)], whole):
             found = [-np.inf, np.inf]
+        if few:
+            counts = np.bincount((numbers - numbers.min()).astype(np.intp))
+            # Counts thin out towards their ends. A scale stops where several more rows would be expected.
+            for side, (end, inner) in enumerate((counts[:2], counts[:-3:-1])):
+                if min(end, end**2 / max(inner, 1)) >= SEVERAL:
+                    found[side] = float((numbers.min(), numbers.max())[side])
+            if numbers.min() == 1 and found[1] < _MOST_STEPS:  # One star may be rare.
+                found[0] = 1.0
         low, high = (
             inferred if isinstance(end, str) else lifted if end is None else float(end)
             for end, inferred, lifted in zip(checked_bounds(stated), found, (-np.inf, np.inf), strict=True)
         )
-        bounds = cls(low, high, float(scaling.centre), float(scaling.scale), np.zeros(2), float(y.mean()))
         if least < scaling(np.array(low)) or most > scaling(np.array(high)):
-            ends = " to ".join(f"{bounds.centre + bounds.scale * end:.6g}" for end in (least, most))
+            ends = " to ".join(f"{centre + scale * end:.6g}" for end in (least, most))
             raise ValueError(f"The target runs from {ends}, beyond the bounds {low:g} and {high:g}.")
-        return bounds
+        typical = float(blurred(y[:, None]).mean())
+        return cls(low, high, centre, scale, np.zeros(2), typical, whole=bool(few) and stated is not None)
 
     @property
     def scaled(self) -> Floats:
@@ -88,12 +104,12 @@ class Bounds:
             if np.isfinite(end):
                 order = np.argsort(sign * predictions, kind="stable")
                 gaps = np.where(self.touched(y)[order, side], 0, sign * (y[order] - end))
-                positive = np.sort(gaps[gaps > 0]) if (gaps > 0).any() else np.ones(1)
+                positive = np.sort(blurred(gaps[gaps > 0, None])[:, 0]) if (gaps > 0).any() else np.ones(1)
                 usual_gap = float(positive.mean())
                 # A quarter of a small value is added, so that a run of rows at the bound is no certainty.
-                unseen = positive[: max(len(positive) // 4, _SEVERAL)].mean() / 4
+                unseen = positive[: max(len(positive) // 4, SEVERAL)].mean() / 4
                 means = (np.cumsum(weights[order] * gaps) + unseen) / (np.cumsum(weights[order]) + 0.25)
-                least = means[min(_SEVERAL, len(y)) - 1 :].min()
+                least = means[min(SEVERAL, len(y)) - 1 :].min()
                 crowded = np.sum(sign * (predictions - end) < least / 2) >= 3
                 margins[side] = min(least if crowded else least / 20, abs(self.typical - end))
         return replace(self, margins=margins, usual_gap=usual_gap)
@@ -101,9 +117,13 @@ class Bounds:
     def confine(self, predictions: Floats, doubt: Floats | float = 0.0) -> Floats:
         """The means for these predictions. One that is uncertain by `doubt` stays clear of the bounds."""
         low, high = self.scaled
-        least = np.minimum(low + np.maximum(self.margins[0], doubt / 2), max(self.typical, low))
-        most = np.maximum(high - np.maximum(self.margins[1], doubt / 2), min(self.typical, high))
-        return np.clip(predictions, least if np.isfinite(low) else low, most if np.isfinite(high) else high)
+        ends = [low, high]
+        for side, sign in enumerate((1, -1)):
+            if np.isfinite(ends[side]):
+                room = max(sign * (self.typical - ends[side]), 0)
+                retreat = np.maximum(self.margins[side], np.minimum(doubt / 2, self.retreat * room))
+                ends[side] = ends[side] + sign * np.minimum(retreat, room)
+        return np.clip(predictions, *ends)
 
     def split(self, means: Floats, atoms: Floats) -> tuple[Floats, Floats]:
         """Masses at the bounds near `atoms`, and the mean of the rest, that together have these `means`."""
@@ -168,21 +188,23 @@ class Bounds:
         return errors
 
 
-def _rating_scale(y: Floats, scaling: Scaling) -> list[float] | None:
-    """The ends of a scale such as 1 to 5 stars. Counts thin out towards their greatest, and ratings stop."""
-    steps = scaling(np.arange(max(_TOPS_OF_RATINGS) + 1.0))
-    if not np.isin(y, steps).all():
-        return None
-    counts = np.bincount(np.searchsorted(steps, y))
-    top = len(counts) - 1
+def _refuted(answers: "Answers", ends: Floats, counts: bool) -> bool:
+    """Whether the target runs towards the `ends` along a clear trend, with no sign that they hold it back.
 
-    def stops(end: int, inner: int) -> bool:
-        """Whether several rows would lie one step past `end`, had the counts gone on as they came."""
-        return min(counts[end], counts[end] ** 2 / max(counts[inner], 1)) >= _SEVERAL
-
-    if top not in _TOPS_OF_RATINGS or not stops(top, top - 1):
-        return None
-    return [float(counts[0] == 0 and (top < 10 or stops(1, 2))), float(top)]
+    The signs are rows that sit on an end, rows that come nearer than their errors would allow, and errors
+    that shrink on the way, as a count's do with the root of its size and an amount's with its size.
+    """
+    y, errors = answers.y, np.sort(sizes := np.abs(answers.y - answers.prediction))
+    if not len(ends) or np.isin(y, ends).sum() >= 3 or np.mean(errors**2) >= y.var() / 2:
+        return False
+    gaps = np.abs(answers.prediction[:, None] - ends)
+    if np.sum(1 - np.searchsorted(errors, gaps.min(axis=1)) / len(y)) / 2 >= 3:  # Rows expected beyond.
+        return False
+    logs = np.log(np.maximum(gaps, errors.mean() + 1e-12)).sum(axis=1)
+    logs, sizes = logs - logs.mean(), np.minimum(sizes, errors[int(0.98 * len(y))])
+    power = logs @ sizes / ((sizes.mean() + 1e-12) * (logs @ logs + 1e-12))
+    error = 0.75 / np.sqrt(logs @ logs + 1e-12)  # The size of a normal error varies by 75% of its mean.
+    return bool(power < 0.25 and power + 2 * error < (0.5 if counts else 1.0))
 
 
 def _stretched(errors: Floats, pivot: Floats, weights: Floats) -> Floats:
@@ -190,7 +212,7 @@ def _stretched(errors: Floats, pivot: Floats, weights: Floats) -> Floats:
     return (errors - bias) / np.maximum(1 - bias / pivot, 1e-12)
 
 
-def checked_bounds(bounds: Any) -> tuple[Any, Any]:
+def checked_bounds(bounds: Stated) -> tuple[End, End]:
     """The lower and the upper end of a `bounds` argument: each a number, None or "auto"."""
     ends: Any = [bounds] * 2 if bounds is None or isinstance(bounds, str) else bounds
     valid = np.iterable(ends) and len(ends := list(ends)) == 2

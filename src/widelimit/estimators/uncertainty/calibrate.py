@@ -1,55 +1,50 @@
 """Fitting a regressor's error bars to its held-out errors."""
 
-from typing import Any
-
 import numpy as np
 
+from widelimit.estimators.networks.committee import Committee
 from widelimit.estimators.uncertainty.bars import ErrorBars
-from widelimit.estimators.uncertainty.bounds import Bounds
+from widelimit.estimators.uncertainty.bounds import Bounds, Stated
+from widelimit.estimators.uncertainty.dependence import Evidence
+from widelimit.estimators.uncertainty.distribution import Distribution
 from widelimit.estimators.uncertainty.familiar import FamiliarErrors
-from widelimit.estimators.uncertainty.held_out import HeldOut, Validation, gather_evidence
-from widelimit.estimators.uncertainty.rows import Rows, Scaling, effective_count, quantile, spaced
-from widelimit.estimators.uncertainty.support import Support
-from widelimit.estimators.uncertainty.widening import Widening, fit_widening, least_drift, turn_of_trend
+from widelimit.estimators.uncertainty.rows import Rows, Scaling, Scheme, effective_count, quantile
+from widelimit.estimators.uncertainty.support import Support, relevance
+from widelimit.estimators.uncertainty.widening import Widening, fit_widening
+from widelimit.runtime.arrays import Indices
 
-_MOST_INPUTS, _MOST_ANSWERS = 96, 40_000
+_MOST_INPUTS = 96
 
 
 def fit_error_bars(
-    rows: Rows, learnt: Any, scaling: Scaling, bounds: Any = "auto"
-) -> tuple[ErrorBars, Validation]:
-    """Error bars for the networks in `learnt`, and how they did on held-out rows.
+    rows: Rows, committee: Committee, evidence: Evidence, scaling: Scaling, stated: Stated
+) -> tuple[ErrorBars, dict[Scheme, Distribution], Indices]:
+    """Error bars for the committee, within the `stated` bounds.
 
-    Args:
-        rows: The training rows and their folds.
-        learnt: Has the final `committee`, each fold's answers `held`, and each input's `relevance`.
-        scaling: The target's.
-        bounds: "auto", None, or a pair of ends that are each a number, None or "auto".
+    Returns:
+        The error bars; the laws of the evidence's answers, fitted without them; and the rows with odd errors.
     """
-    answers, scheme, dependence, heavy = gather_evidence(rows, learnt.held)
-    base = answers[scheme] = answers[scheme][spaced(len(answers[scheme]), _MOST_ANSWERS)]
-    limits = Bounds.fit(rows.y, scaling, bounds).with_margins(base.prediction, base.y, base.weight)
-    inputs = np.argsort(-learnt.relevance, kind="stable")[:_MOST_INPUTS]
+    answers, scheme, dependence = evidence
+    base, effects = answers[scheme], relevance(committee, rows.x)
+    bounds = Bounds.fit(rows.y, scaling, stated, base).with_margins(base.prediction, base.y, base.weight)
+    inputs = np.argsort(-effects, kind="stable")[:_MOST_INPUTS]
     count = base.units if scheme == "new subject" else effective_count(base.weight)
-    familiar, base_law, odd = FamiliarErrors.fit(limits, rows.x, inputs, base, count)
+    familiar, base_law, odd = FamiliarErrors.fit(bounds, rows.x, inputs, base, count)
 
-    held, widenings, clock = [], dict[str, Widening](), rows.source == dependence.time_column
+    laws, widenings = {scheme: base_law}, dict[Scheme, Widening]()
     for name, these in answers.items():
-        law = base_law
         if name != scheme:
-            law = familiar.law(limits, rows.x[these.row], limits.confine(these.prediction), these)
-        if name == "later" and rows.times is not None:
-            turn = turn_of_trend(rows.x, clock, learnt.committee.predict)
-            walk, horizons = least_drift(these, base, rows.times, turn), dependence.readable(these.horizon)
-            widenings[name], law.added[:, 2] = fit_widening(law, these, walk, horizons)
-        elif name not in (scheme, "random"):
-            widenings[name], law.added[:, 1] = fit_widening(law, these, None, these.horizon)
-        held.append(HeldOut(name, these.row[these.once], law.take(these.once)))
+            laws[name] = law = familiar.law(
+                bounds, rows.x[these.row], bounds.confine(these.prediction), these.moments
+            )
+        if name not in (scheme, "random"):
+            horizons = dependence.readable(these.ahead) if name == "later" else None
+            widenings[name], law.added[:, 1 + (name == "later")] = fit_widening(law, these, horizons)
 
     low, high = quantile(base.y, [0.02, 0.98], base.weight)
     unit = float(np.clip(base.y, 2 * low - high, 2 * high - low).std()) or 1.0
-    support = Support.fit(rows.x, learnt.committee.predict, learnt.relevance, unit, clock)
+    support = Support.fit(rows.x, committee.predict, effects, unit, rows.source == dependence.time_column)
     bars = ErrorBars(
-        limits, familiar, support, dependence, widenings.get("new subject"), widenings.get("later")
+        bounds, familiar, support, dependence, widenings.get("new subject"), widenings.get("later")
     )
-    return bars, Validation(tuple(held), base.row[odd], heavy)
+    return bars, laws, base.row[odd]

@@ -2,26 +2,32 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from widelimit.estimators.networks.committee import OutputMoments
 from widelimit.estimators.uncertainty.distribution import LEAST_NOISE_SHARE, PARTS, UNKNOWN_PART
-from widelimit.estimators.uncertainty.normal import normal_cdf
 from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON, Dependence
 from widelimit.estimators.uncertainty.support import Support
-from widelimit.runtime.arrays import Floats, Mask
+from widelimit.runtime.arrays import Floats, Indices, Mask
 
 # The levels at which thresholds are kept, closer together towards 1.
 LEVELS = 1 - np.linspace(1, 0, 101) ** 2
-_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 _MOST_RIVALS = 4
 
 
 def softmax(logits: Floats) -> Floats:
     exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return exponentials / exponentials.sum(axis=-1, keepdims=True)
+
+
+def softmax_gains(chances: Floats) -> Floats:
+    """What each centred logit's variance adds to the probabilities': the Jacobian's squared columns."""
+    classes = chances.shape[1]
+    lengths = chances**2 * (1 - 2 * chances + (chances**2).sum(axis=1, keepdims=True))
+    return lengths * classes / (classes - 1)  # Centring took a share of the variance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +38,7 @@ class ClassDistribution:
         probabilities: (rows, classes).
         familiar: What they would be at a row like the training rows, with no input unknown.
         own: The init, sgd and data variances of the calibrated logits, (rows, 3, classes).
-        thresholds: For each kind of row, the least probability of a label in a set at each of `LEVELS`.
+        thresholds: The least probability of a label in a set, (kinds of row, classes, `LEVELS`).
         kinds: Each row's weights on those kinds, (rows, kinds).
         outside: Whether each row lies outside the training data.
         unknown: The variance of the probabilities over stand-ins for unknown inputs, if any were tried.
@@ -46,7 +52,7 @@ class ClassDistribution:
     outside: Mask
     unknown: Floats | None = None
 
-    def take(self, rows: Any) -> Self:
+    def take(self, rows: Indices) -> Self:
         """The laws of some of the rows."""
         names = ("probabilities", "familiar", "own", "kinds", "outside", "unknown")
         return replace(
@@ -74,12 +80,7 @@ class ClassDistribution:
         doubt, chances = self.doubt, self.familiar
         unknown = np.minimum(0 if self.unknown is None else self.unknown, doubt)
         distance = np.clip(doubt - _gini(chances), 0, doubt - unknown)
-        # The squared length of each column of the softmax's Jacobian. Centring took a share of the variance.
-        classes = chances.shape[1]
-        gains = (
-            chances**2 * (1 - 2 * chances + (chances**2).sum(axis=1, keepdims=True)) * classes / (classes - 1)
-        )
-        own, rest = np.einsum("rpc,rc->pr", self.own, gains), doubt - unknown - distance
+        own, rest = np.einsum("rpc,rc->pr", self.own, softmax_gains(chances)), doubt - unknown - distance
         room = (1 - LEAST_NOISE_SHARE) * rest
         init, sgd, data = own * room / np.maximum(np.hypot(own.sum(axis=0), room), 1e-300)
         names = PARTS if self.unknown is None else (*PARTS, UNKNOWN_PART)
@@ -88,26 +89,26 @@ class ClassDistribution:
     @property
     def flip_probability(self) -> Floats:
         """The chance that training again on the same rows, from another seed, changes the likeliest label."""
+        from widelimit.law.flips import _log_orthant  # It imports SciPy, which a regressor does without.
+
         classes = self.familiar.shape[1]
         best = np.argsort(-self.probabilities, axis=1, kind="stable")[:, : 1 + _MOST_RIVALS]
         logits = np.log(np.take_along_axis(self.familiar, best, axis=1) + 1e-300)
         variances = np.take_along_axis(self.own[:, :2].sum(axis=1), best, axis=1) * classes / (classes - 1)
         # These networks are themselves one draw, so a new draw differs from them by twice the variance.
-        spreads, leads = np.sqrt(2 * variances) + 1e-30, logits[:, :1] - logits[:, 1:]
-        if classes == 2:
-            return normal_cdf(-leads[:, 0] / np.hypot(*spreads.T))
-        beaten = normal_cdf((leads[..., None] + spreads[:, :1, None] * _NODES) / spreads[:, 1:, None])
-        return (1 - beaten.prod(axis=1)) @ _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+        covariance = 2 * (variances[:, :1, None] + variances[:, 1:, None] * np.eye(best.shape[1] - 1))
+        return -np.expm1(_log_orthant(logits[:, :1] - logits[:, 1:], covariance))
 
     def sets(self, level: float) -> Mask:
-        """The members of sets that hold a share `level` of new labels, (rows, classes). None is empty."""
-        least = self.kinds @ [np.interp(level, LEVELS, each) for each in self.thresholds]
-        return self.probabilities >= np.minimum(least, self.probabilities.max(axis=1))[:, None]
+        """The members of sets that hold a share `level` of each class, (rows, classes). None is empty."""
+        least = self.kinds @ np.apply_along_axis(lambda it: np.interp(level, LEVELS, it), 2, self.thresholds)
+        return self.probabilities >= np.minimum(least, self.probabilities.max(axis=1, keepdims=True))
 
     def covering_level(self, y: ArrayLike) -> Floats:
         """For each row, the least level whose set holds its class number `y`."""
         rows, labels = np.arange(len(self.kinds)), np.asarray(y, np.intp)
-        chances, thresholds = self.probabilities[rows, labels], self.kinds @ self.thresholds
+        own = self.thresholds[:, labels % self.thresholds.shape[1]]  # Version 2 has one for all classes.
+        chances, thresholds = self.probabilities[rows, labels], np.einsum("rk,krl->rl", self.kinds, own)
         knot = np.clip((thresholds > chances[:, None]).sum(axis=1), 1, len(LEVELS) - 1)
         above, below = thresholds[rows, knot - 1], thresholds[rows, knot]
         share = np.clip((above - chances) / np.maximum(above - below, 1e-300), 0, 1)
@@ -128,7 +129,7 @@ class ClassBars:
         biases: Added to them.
         shares: Each class's share of the training rows, to which a wholly unfamiliar row tends.
         softening: What a new subject, and a row `USUAL_HORIZON` ahead, add to the squared temperature.
-        thresholds: Of sets for a familiar row, a new subject and a later row, (3, levels).
+        thresholds: Of sets for a familiar row, a new subject and a later row, (3, classes, levels).
     """
 
     gain: float
@@ -160,16 +161,17 @@ class ClassBars:
     def _law(self, x: Floats, logits: Floats, own: Floats, values: Floats) -> ClassDistribution:
         logits, novelty = logits.astype(np.float64), np.zeros((len(x), 2))
         distance, outside = self.support(x, logits)
-        if len(self.dependence.subject_columns):
+        if "new subject" in self.dependence.findings:
             novelty[:, 0] = self.dependence.new_subject(values)
-        novelty[:, 1] = self.dependence.horizon(values) / USUAL_HORIZON
+        if "later" in self.dependence.findings:
+            novelty[:, 1] = self.dependence.horizon(values) / USUAL_HORIZON
         return replace(self.law(logits, own, novelty, distance.mean(axis=1)), outside=outside)
 
     def mean(self, x: Floats, logits: Floats, values: Floats) -> Floats:
         """The probabilities of `distribution`, with no need of the networks' variances."""
         return self._law(x, logits, np.zeros(0), values).probabilities
 
-    def distribution(self, x: Floats, moments: Any, values: Floats) -> ClassDistribution:
+    def distribution(self, x: Floats, moments: OutputMoments, values: Floats) -> ClassDistribution:
         """`moments` has the networks' logits as `prediction`, and their `variances`, (3, rows, classes)."""
         return self._law(
             x, moments.prediction, np.moveaxis(moments.variances, 0, 1).astype(np.float64), values

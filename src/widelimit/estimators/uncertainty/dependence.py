@@ -1,143 +1,129 @@
-"""Settling which rows depend on each other, from what the user has stated and what the table shows."""
+"""The held-out answers that the error bars go by, for subjects and times that are stated or guessed.
 
-from collections.abc import Sequence
+Guesses are made once the networks are trained, so they can widen error bars and nothing else.
+"""
+
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.estimators.uncertainty.clumps import find_clumped_subjects, find_replicates
-from widelimit.estimators.uncertainty.drift import drifts_in_order, find_time
+from widelimit.estimators.uncertainty import drift
+from widelimit.estimators.uncertainty.folds import forward_folds, whole_sets
+from widelimit.estimators.uncertainty.held_out import Answers, Learnt
 from widelimit.estimators.uncertainty.novelty import Dependence
-from widelimit.estimators.uncertainty.pilot import Pilot
-from widelimit.estimators.uncertainty.rows import spaced
+from widelimit.estimators.uncertainty.rows import Fold, Rows, Scheme
 from widelimit.estimators.uncertainty.subjects import (
-    Subjects,
+    constant_columns,
     find_subjects,
-    in_order_of_rows,
+    named_values,
     naming_columns,
 )
 from widelimit.runtime.arrays import Floats, Indices
-from widelimit.tables.column import Column
-from widelimit.tables.frame import position_names
 
-_FEWEST_ROWS_TO_SEARCH, _FEWEST_KNOWN_ROWS = 24, 20
-_MOST_COMPARED_ROWS = 20_000
-_NO_COLUMNS = np.empty(0, np.intp)
+_FEWEST_ROWS = 24
+_WORSE = 1.08  # A guess is reported if its held-out errors are this many times those of random rows.
 
 
-class Relations(NamedTuple):
-    """Each row's set of replicates, subject and time, where there are any; and what predictions need."""
+class Evidence(NamedTuple):
+    """Held-out answers, and what predictions need to know of the rows' dependence.
 
-    replicates: Indices | None
-    subjects: Indices | None
-    times: Floats | None
+    Attributes:
+        answers: Stated schemes come first, then random rows, then guesses.
+        familiar: The scheme on which the narrowest error bars are calibrated.
+    """
+
+    answers: dict[Scheme, Answers]
+    familiar: Scheme
     dependence: Dependence
 
 
-def find_dependence(
-    x: Floats,
-    y: Floats,
-    classes: int,
-    source: Indices,
-    values: Floats,
-    columns: Sequence[Column],
-    order: Indices,
-    groups: Indices | None,
-    times: Floats | None,
-) -> Relations:
-    """The arguments are those of `deal_rows`."""
-    columns = list(columns) or [Column(name) for name in position_names(values.shape[1])]
-    values, in_order = _without_rare_levels(values, columns), np.argsort(order)
-    names = [repr(column.name) for column in columns]
-    pilot = Pilot(x, y, classes) if len(y) >= _FEWEST_ROWS_TO_SEARCH and np.ptp(y) else None
-    dated, findings = times is not None, dict[str, str]()
+def gather_evidence(rows: Rows, learnt: Learnt, detect: bool) -> Evidence:
+    def answers_of(scheme: Scheme, units: Indices | None, times: Floats | None = None) -> Answers:
+        pairs = [pair for pair in zip(rows.folds, learnt.held, strict=True) if pair[0].scheme == scheme]
+        return Answers.of(rows, pairs, units, times)
 
+    def tried(folds: list[Fold], units: Indices | None, times: Floats | None = None) -> tuple[Answers, bool]:
+        found = Answers.of(rows, zip(folds, learnt.hold_out(folds), strict=True), units, times)
+        usual = random[np.isin(random.row, found.row)] if len(random) == len(rows) else random
+        sizes = [
+            np.average(np.abs(it.errors).sum(axis=1), weights=it.weight) for it in (found[found.once], usual)
+        ]
+        return found, bool(sizes[0] > _WORSE * sizes[1])
+
+    subjects, times, findings = rows.groups, rows.times, dict[str, str]()
+    answers = dict[Scheme, Answers]()
+    if subjects is not None:
+        answers["new subject"] = answers_of("new subject", subjects)
     if times is not None:
-        clock = _column_of(values, _checked_times(times))
-    else:
-        clock = find_time(values, source, columns, in_order, pilot) if pilot else -1
-    if clock >= 0:
-        times = np.nan_to_num(values[:, clock], nan=np.nanmin(values[:, clock]))
+        answers["later"] = answers_of("later", None, times)
+    if subjects is not None and subjects.max() ** 2 < len(rows):
+        answers = dict(reversed(answers.items()))  # A few subjects get new dates sooner than new companions.
+    answers["random"] = random = answers_of("random", rows.copies)
+    if rows.copies is not None:
+        findings["replicates"] = f"The rows repeat {rows.copies.max() + 1:,} samples, each held out whole."
 
-    if groups is not None:
-        subjects = _stated(values, groups)
-    else:
-        subjects = find_subjects(values, columns, pilot, clock) if pilot else None
-    replicates = find_replicates(x, source, pilot) if pilot else None
-    if replicates is not None:
-        sizes = np.bincount(replicates)
-        repeated = sizes[sizes > 1].sum()
-        findings["replicates"] = (
-            f"{repeated:,} rows are replicates or near copies, in {np.sum(sizes > 1):,} sets that were held "
-            "out whole."
+    detect = detect and len(rows) >= _FEWEST_ROWS and np.ptp(rows.y) > 0
+    named, counters = drift.possible_clocks(rows) if detect else ([], [])
+    clock, dependence = (
+        -1 if times is None else drift.column_of(rows.values, times),
+        Dependence(findings=findings),
+    )
+    if detect and subjects is None:
+        # Rows of one calendar day are no subject, but rows with one of a few scattered dates may be.
+        calendars = [at for at in named if drift.evenly_spaced(rows.values[:, at])]
+        subjects = find_subjects(rows, [*calendars, clock])
+        if subjects is not None and (rows.copies is None or subjects.max() < 0.8 * rows.copies.max()):
+            found, worse = tried(whole_sets(rows.y, subjects, "new subject"), subjects)
+            answers |= {"new subject": found} if worse else {}
+    if subjects is not None and "new subject" in answers:
+        dependence = dependence.knowing(naming_columns(rows, subjects), named_values(rows), rows.columns)
+        findings["new subject"] = _about_subjects(rows, subjects, dependence.subject_columns)
+        traits = constant_columns(rows.values, subjects)  # A date that belongs to a subject tells no time.
+        named, counters = ([at for at in each if at not in traits] for each in (named, counters))
+
+    if detect and times is None:
+        clock = named[0] if named else counters[0] if len(counters) == 1 else -1  # Two would be a grid.
+        along = rows.order * 1.0 if clock < 0 else rows.values[:, clock]
+        along = np.nan_to_num(along, nan=np.nanmin(along))
+        if clock >= 0 and not named and not rows.classes:  # The networks follow a counter, so take that out.
+            flat = learnt.committee.predict(rows.x[rows.sample] * (rows.source != clock))
+            drifts = drift.is_rough(
+                (rows.y[rows.sample] - flat)[np.argsort(along[rows.sample], kind="stable")]
+            )
+        else:
+            plausible = clock >= 0 or not ("new subject" in answers or drift.sorted_by_an_input(rows))
+            drifts = plausible and drift.errors_wander(rows, along, random.row, random.errors)
+        if named or drifts:
+            found, worse = tried(forward_folds(along), None, along)
+            if worse or named:  # Folds that did well on later dates vouch for narrow error bars there.
+                answers["later"], times = found, along
+    if times is not None:
+        findings["later"] = _about_time(rows, clock)
+        dependence = replace(dependence, time_column=clock).lasting(
+            rows.values[:, clock] if clock >= 0 else times
         )
-        if not subjects or (groups is None and subjects.labels.max() > 0.8 * replicates.max()):
-            subjects = Subjects(replicates, _NO_COLUMNS) if repeated >= len(y) / 10 else None
-    if pilot and not subjects and groups is None and replicates is None:
-        subjects = find_clumped_subjects(x, source, pilot)
-    dependence = Dependence(findings=findings)
-    if subjects and subjects.labels is not replicates:
-        if len(subjects.columns) and len(y) - subjects.labels.max() >= _FEWEST_KNOWN_ROWS:
-            dependence = dependence.knowing(subjects.columns, values)
-        shown = [names[index] for index in dependence.subject_columns]
-        findings["new subject"] = _about_subjects(subjects.labels.max() + 1, shown, groups is not None)
-
-    if pilot and times is None and not subjects and drifts_in_order(values, y, classes, in_order, pilot):
-        times = order.astype(np.float64)
-    if times is not None:
-        findings["later"] = _about_time(names[clock] if clock >= 0 else None, dated)
-        dependence = replace(dependence, time_column=clock, **_period(times))
-    return Relations(replicates, subjects.labels if subjects else None, times, dependence)
+        if rows.times is not None and clock >= 0:  # Horizons are read from the column, in its own unit.
+            answers["later"] = answers_of("later", None, np.nan_to_num(rows.values[:, clock], nan=-np.inf))
+    unnamed = rows.groups is not None and not len(dependence.subject_columns)
+    return Evidence(answers, "new subject" if unnamed else "random", dependence)
 
 
-def _without_rare_levels(values: Floats, columns: Sequence[Column]) -> Floats:
-    """Levels that were seen only once share a code, which must not look like one subject."""
-    rare = np.array([len(column.levels) or np.nan for column in columns])
-    return np.where(values == rare, np.nan, values) if (values == rare).any() else values
-
-
-def _checked_times(times: Floats) -> Floats:
-    if not np.isfinite(times).all():
-        raise ValueError("times has missing values; give every row a time, or leave those rows out.")
-    if np.ptp(times) == 0:
-        raise ValueError("times is the same for every row, so no later rows can be held out; leave it out.")
-    return times
-
-
-def _stated(values: Floats, groups: Indices) -> Subjects | None:
-    labels = in_order_of_rows(groups)
-    if not labels.any():
-        raise ValueError("groups is the same for every row, so no group can be held out; leave it out.")
-    return Subjects(labels, naming_columns(values, labels)) if labels.max() + 1 < len(labels) else None
-
-
-def _column_of(values: Floats, times: Floats) -> int:
-    """The finest column that never falls as `times` rises, or −1."""
-    rows = spaced(len(times), _MOST_COMPARED_ROWS)
-    steps = np.diff(values[rows[np.argsort(times[rows], kind="stable")]], axis=0)
-    rises = np.where((steps < 0).any(axis=0), 0, (steps > 0).sum(axis=0))
-    return int(rises.argmax()) if rises.max() >= min(3, len(np.unique(times[rows])) - 1) else -1
-
-
-def _period(times: Floats) -> dict[str, Any]:
-    """Unless several rows share the last time, the end is put a little past it, so that it shows no row."""
-    last, distinct = times.max(), np.unique(times)
-    span = float(f"{np.ptp(distinct):.2g}")
-    step = np.diff(distinct[-8:]).mean() / np.pi
-    return {"end": float(last if np.sum(times == last) >= 3 else last + step), "span": span}
-
-
-def _about_subjects(count: int, names: list[str], stated: bool) -> str:
-    start = f"The rows are in {count:,} groups" if stated else f"The rows repeat {count:,} subjects"
+def _about_subjects(rows: Rows, subjects: Indices, columns: Indices) -> str:
+    count, names = f"{subjects.max() + 1:,}", ", ".join(repr(rows.columns[at].name) for at in columns)
+    start = (
+        f"The rows seem to repeat {count} subjects"
+        if rows.groups is None
+        else f"The rows are in {count} groups"
+    )
     if not names:
         return f"{start}, which the inputs do not tell apart, so every row gets the error bars of a new one."
-    return f"{start}, told apart by {', '.join(names)}. A new one gets wider error bars than a known one."
+    return f"{start}, told apart by {names}. A new one gets wider error bars than a known one."
 
 
-def _about_time(name: str | None, stated: bool) -> str:
-    if name:
-        start = f"The time is in {name}" if stated else f"The target drifts along {name}"
+def _about_time(rows: Rows, clock: int) -> str:
+    if clock >= 0:
+        start = f"The time {'seems to be' if rows.times is None else 'is'} in {rows.columns[clock].name!r}"
         return f"{start}. Error bars grow with the time past the last training row."
-    start = "The rows have times" if stated else "The errors drift with the order of the rows"
+    start = "The errors drift with the order of the rows" if rows.times is None else "The rows have times"
     return f"{start}, but no input tells the time, so every row gets the error bars of a later one."

@@ -5,14 +5,14 @@ That function has a mass at either bound, and between them is piecewise linear i
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.normal import normal_cdf, normal_score
-from widelimit.runtime.arrays import Floats, Mask
+from widelimit.runtime.arrays import Floats, Indices, Mask
 
 PARTS = ("noise_variance", "data_variance", "init_variance", "sgd_variance", "distance_variance")
 UNKNOWN_PART = "unknown_input_variance"
@@ -82,7 +82,7 @@ class Distribution:
     outside: Mask
     stood_in: bool = False
 
-    def take(self, rows: Any) -> Self:
+    def take(self, rows: Indices) -> Self:
         """The laws of some of the rows."""
         names = ("centre", "atoms", "errors", "own", "added", "outside")
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
@@ -161,6 +161,11 @@ class Distribution:
         left, right = (np.take_along_axis(grid, knot + shift, axis=1) for shift in (0, 1))
         errors = np.minimum(left + (place - knot) * (right - left), np.where(place - knot > 1, np.inf, right))
         values = self.bounds.restore(middle[:, None] + errors)
+        values = (
+            np.clip(np.round(values) + 0.0, self.bounds.low, self.bounds.high)
+            if self.bounds.whole
+            else values
+        )
         return np.where(wanted <= low, self.bounds.low, np.where(wanted > 1 - high, self.bounds.high, values))
 
     def _scores(self, y: Floats) -> tuple[Floats, Floats]:
@@ -177,9 +182,10 @@ class Distribution:
     def cdfs(self, y: ArrayLike) -> tuple[Floats, Floats]:
         """The chances of a label below `y`, and of one at or below it."""
         labels, (low, high), bounds = np.asarray(y, np.float64), self._law[0].T, self.bounds
-        between = low + (1 - low - high) * normal_cdf(self._scores(labels)[0])
-        below = np.select([labels <= bounds.low, labels > bounds.high], [0, 1], between)
-        upto = np.select([labels < bounds.low, labels >= bounds.high], [0, 1], between)
+        edges = (np.ceil(labels) - 0.5, np.floor(labels) + 0.5) if bounds.whole else (labels, labels)
+        below, upto = (low + (1 - low - high) * normal_cdf(self._scores(edge)[0]) for edge in edges)
+        below = np.select([labels <= bounds.low, labels > bounds.high], [0, 1], below)
+        upto = np.select([labels < bounds.low, labels >= bounds.high], [0, 1], upto)
         if not bounds.scale:
             return (labels > self.mean) * 1.0, (labels >= self.mean) * 1.0
         return below, upto

@@ -1,10 +1,11 @@
 """The law of the error at a row like the training rows: masses at the bounds, a scale and a shape."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from widelimit.estimators.networks.committee import OutputMoments
 from widelimit.estimators.uncertainty.additive import Additive, bernoulli, student_variance
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.distribution import SCORES, Distribution
@@ -12,9 +13,9 @@ from widelimit.estimators.uncertainty.held_out import Answers, few_rows_factor
 from widelimit.estimators.uncertainty.rows import mean_and_error
 from widelimit.estimators.uncertainty.shape import Shape
 from widelimit.runtime.arrays import Floats, Indices, Mask
+from widelimit.tables.summaries import SEVERAL
 
 _LEADING_FEATURES = 2
-_FEWEST_AT_A_BOUND = 5
 _MOST_ODD_ROWS = 10
 _TINY = 1e-14
 
@@ -78,7 +79,7 @@ class FamiliarErrors:
     shape: Shape | None
     atoms: tuple[Atom, ...]
 
-    def law(self, bounds: Bounds, x: Floats, means: Floats, moments: Any) -> Distribution:
+    def law(self, bounds: Bounds, x: Floats, means: Floats, moments: OutputMoments) -> Distribution:
         """At standardised inputs `x`, with nothing added for being unfamiliar."""
         if self.log_scale is None or self.shape is None:
             return _law(bounds, means, np.full((len(x), 2), 0.5), np.zeros((len(x), len(SCORES))), moments)
@@ -98,9 +99,9 @@ class FamiliarErrors:
         means, part, touched = bounds.confine(answers.prediction), answers.part, bounds.touched(answers.y)
         if touched.any(axis=1).all():
             coin = cls(inputs, None, None, ())
-            return coin, coin.law(bounds, x[answers.row], means, answers), part[:0]
+            return coin, coin.law(bounds, x[answers.row], means, answers.moments), part[:0]
         described = _features(bounds, means, answers.member, x[np.ix_(answers.row, inputs)])
-        sides = np.flatnonzero(touched.sum(axis=0) >= _FEWEST_AT_A_BOUND)
+        sides = np.flatnonzero(touched.sum(axis=0) >= SEVERAL)
         atoms = [Atom.fit(side, touched[:, side], means, described, answers) for side in sides.tolist()]
         masses = _masses({atom.side: logits for atom, logits in atoms}, len(means))
 
@@ -125,10 +126,12 @@ class FamiliarErrors:
         for index in np.unique(part):
             errors[part == index] = shapes[min(index, len(others))](means[part == index], logs[part == index])
         fitted = cls(inputs, log_scale, shapes[-1], tuple(atom for atom, _ in atoms))
-        return fitted, _law(bounds, means, masses, errors, answers), np.flatnonzero(between)[odd]
+        return fitted, _law(bounds, means, masses, errors, answers.moments), np.flatnonzero(between)[odd]
 
 
-def _law(bounds: Bounds, means: Floats, masses: Floats, errors: Floats, moments: Any) -> Distribution:
+def _law(
+    bounds: Bounds, means: Floats, masses: Floats, errors: Floats, moments: OutputMoments
+) -> Distribution:
     own, added = moments.variances.T.astype(np.float64), np.zeros((len(means), 4))
     return Distribution(bounds, means, masses, errors, own, added, np.zeros(len(means), bool))
 

@@ -1,12 +1,16 @@
 """Training rows as the learners see them: standardised, weighted, and dealt into folds."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from widelimit.estimators.uncertainty.novelty import Dependence
 from widelimit.runtime.arrays import Floats, Indices
+from widelimit.tables.column import Column
+from widelimit.tables.summaries import blurred
 
 Scheme = Literal["random", "new subject", "later"]
 CROSS_PARTS = 4  # For cross-validating what needs no network.
@@ -25,7 +29,7 @@ class Scaling:
     @classmethod
     def fit(cls, values: Floats, weights: Floats, *, inputs: bool) -> Self:
         """For a matrix of `inputs`, or else one target. A constant target has scale 0."""
-        values = without_strays(values) if inputs else values
+        values = blurred(without_strays(values)) if inputs else blurred(values[:, None])[:, 0]
         low, span = values.min(axis=0), np.ptp(values, axis=0)
         unit = (values - low) / np.where(span > 0, span, 1)  # Squares of raw values could overflow.
         mean = np.average(unit, axis=0, weights=weights)
@@ -33,8 +37,12 @@ class Scaling:
         if not inputs:  # Next to a mean that an outlier has dragged away, rounding would hide the rest.
             first, third = quantile(values, [0.25, 0.75], weights)
             return cls(np.asarray(first / 2 + third / 2), np.asarray(scale))
-        scale = np.where(((values == 0) | (values == 1)).all(axis=0) | (span == 0), 1.0, scale)
-        return cls(np.asarray(low + span * mean), np.asarray(scale))
+        flags = ((values == 0) | (values == 1)).all(axis=0)
+        # Round the median, single precision still tells the small values of a skewed column apart.
+        centre = np.where(
+            flags, low + span * mean, np.median(values[spaced(len(values), _SAMPLE_ROWS)], axis=0)
+        )
+        return cls(centre, np.where(flags | (span == 0), 1.0, scale))
 
     def __call__(self, values: Floats) -> Floats:
         """Rounded to single precision, which makes a fit the same in whatever units it is given."""
@@ -80,10 +88,12 @@ class Rows:
         weights: Their median is 1.
         classes: How many classes there are; 0 for a regression.
         source: The user's column behind each input.
-        dependence: What was stated or found about subjects and time.
-        subjects: Each row's subject or set of replicates, if rows share any.
-        times: Each row's time, if the rows drift.
         values: The user's columns, with NaN for gaps.
+        columns: Their descriptions.
+        order: Each row's number in the user's table.
+        groups: Each row's subject, if the user has stated it.
+        times: Each row's time, if the user has stated it.
+        copies: Each row's set of near copies, if there are any.
     """
 
     x: Floats
@@ -91,11 +101,27 @@ class Rows:
     weights: Floats
     classes: int
     source: Indices
-    folds: tuple[Fold, ...]
-    dependence: Dependence = field(default_factory=Dependence)
-    subjects: Indices | None = None
+    values: Floats
+    columns: Sequence[Column]
+    order: Indices
+    groups: Indices | None = None
     times: Floats | None = None
-    values: Floats | None = None
+    copies: Indices | None = None
+    folds: tuple[Fold, ...] = ()
+
+    @cached_property
+    def capped(self) -> Floats:
+        """The weights that training and calibration use."""
+        return capped_weights(self.weights, self.y)
+
+    @cached_property
+    def sample(self) -> Indices:
+        return spaced(len(self), _SAMPLE_ROWS)
+
+    @cached_property
+    def blurred(self) -> Floats:
+        """The inputs of `sample`, in a form that gives no cell away."""
+        return blurred(self.x[self.sample])
 
     def __len__(self) -> int:
         return len(self.y)
@@ -124,11 +150,19 @@ def dealt(labels: Indices) -> Indices:
     return (np.random.default_rng(0).permutation(numbers.max() + 1) % CROSS_PARTS)[numbers]
 
 
-def capped_weights(weights: Floats, share: float, rows: float) -> Floats:
-    """With none above this `share` of their sum, or above `rows` average ones if that is more."""
-    share, ordered = max(share, rows / len(weights)), np.sort(weights)
-    totals = np.cumsum(ordered) + ordered * np.arange(len(weights))[::-1]  # With each as the cap.
-    return np.minimum(weights, share * totals[ordered <= share * totals][-1])
+def capped_weights(weights: Floats, y: Floats) -> Floats:
+    """With none above 2% of their sum, or five average rows, since a fit would follow that row's noise.
+
+    Where `y` holds class numbers, each class is capped by itself and keeps its total.
+    """
+    capped, classes = weights.copy(), y if y.dtype.kind == "i" else np.zeros(len(y), int)
+    for label in np.unique(classes) if np.ptp(weights) else ():
+        own = weights[classes == label]
+        share, ordered = max(0.02, 5 / len(own)), np.sort(own)
+        totals = np.cumsum(ordered) + ordered * np.arange(len(own))[::-1]  # With each as the cap.
+        cut = np.minimum(own, share * totals[ordered <= share * totals][-1])
+        capped[classes == label] = cut * (own.sum() / cut.sum() if classes is y else 1)
+    return capped
 
 
 def mean_and_error(values: Floats, weights: Floats) -> tuple[float, float]:
@@ -137,9 +171,9 @@ def mean_and_error(values: Floats, weights: Floats) -> tuple[float, float]:
     return float(mean), float(np.linalg.norm(weights * (values - mean)) / weights.sum())
 
 
-def quantile(values: Floats, levels: Any, weights: Floats) -> Floats:
+def quantile(values: Floats, levels: ArrayLike, weights: Floats) -> Floats:
     """Weighted quantiles, each one of the values."""
-    return np.quantile(values, levels, weights=weights, method="inverted_cdf")
+    return np.quantile(values, np.asarray(levels), weights=weights, method="inverted_cdf")
 
 
 def tamed(residuals: Floats) -> Floats:

@@ -5,6 +5,7 @@ law. Cross-validated likelihood chooses how much, so few rows get a plain shape 
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import Self
 
@@ -15,6 +16,7 @@ from widelimit.estimators.uncertainty.distribution import SCORES
 from widelimit.estimators.uncertainty.normal import normal_cdf
 from widelimit.estimators.uncertainty.rows import as_counts
 from widelimit.runtime.arrays import Floats, Indices
+from widelimit.tables.summaries import blurred
 
 # Histograms are of asinh(error), which gives the tails wide bins.
 _EDGES = np.linspace(-6, 6, 401)
@@ -61,7 +63,7 @@ class Shape:
 
     @classmethod
     def _grid(cls, means: Floats, log_scales: Floats, layout: tuple[int, int]) -> Self:
-        places = knots(means, 4 * layout[0] - 1)
+        places = knots(blurred(means[:, None])[:, 0], 4 * layout[0] - 1)
         places = np.unique(
             places[(np.linspace(0.03, 0.97, layout[0]) * (len(places) - 1)).round().astype(int)]
         )
@@ -117,6 +119,7 @@ def _hats(values: Floats, places: Floats) -> Floats:
     return np.maximum(1 - np.abs(position[:, None] - np.arange(len(places))), 0)
 
 
+@cache
 def _smoother(width: float) -> Floats:
     bells = np.exp(-np.minimum(((_BINS[:, None] - _BINS) / width) ** 2 / 2, 60))
     return bells / bells.sum(axis=1, keepdims=True)

@@ -1,41 +1,18 @@
-"""Finding rows that share a subject.
+"""Guessing which rows share a subject.
 
-The inputs propose sets of rows: those that agree in columns which go together.
-A proposal is kept if a pilot fit errs alike on the rows of a set, and not just as alike on neighbouring sets.
+Columns whose values repeat together propose sets of rows. A proposal is kept if a linear fit that has not
+seen a set errs alike on its rows, and differently on the next set.
 """
-
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
+from widelimit.estimators.uncertainty.clumps import clumps
 from widelimit.estimators.uncertainty.novelty import row_hashes
-from widelimit.estimators.uncertainty.pilot import MOST_ROWS, Pilot
-from widelimit.estimators.uncertainty.rows import spaced
+from widelimit.estimators.uncertainty.rows import CROSS_PARTS, Rows, dealt, spaced, tamed
 from widelimit.runtime.arrays import Floats, Indices
-from widelimit.tables.column import Column
 
-_MOST_SCREENED_ROWS, _MOST_SEEDS, _MOST_TRIED = 40_000, 24, 4
-FEWEST_SUBJECTS, _MOST_ADDITIONS = 8, 4
-# Fitted constants; benchmarks/error_bars.py dependent scores a change to them.
-_LEAST_SHARED_ERROR, _LEAST_ROUGHNESS = 0.15, 0.4
-_LEAST_AGREEMENT = 0.1
-
-
-class Subjects(NamedTuple):
-    """Each row's subject, and the columns that tell it (the one with most values first), if any do."""
-
-    labels: Indices
-    columns: Indices
-
-
-def labelled(values: Floats) -> Indices:
-    """Equal rows get equal numbers, in the order of their first column. A row with a gap there is alone."""
-    gaps = np.isnan(values[:, 0])
-    keys = np.where(gaps, np.arange(len(values), dtype=np.uint64), row_hashes(values))
-    _, first, labels = np.unique(keys, return_index=True, return_inverse=True)
-    return np.argsort(np.lexsort([first, values[first, 0]]))[labels]
+_FEWEST_SUBJECTS, _MOST_SEEDS, _MOST_ROWS, _MOST_INPUTS = 8, 6, 4000, 64
+_LEAST_SHARED = 0.15  # Fitted; `benchmarks/error_bars.py dependent` scores a change to it.
 
 
 def in_order_of_rows(labels: Indices) -> Indices:
@@ -44,144 +21,116 @@ def in_order_of_rows(labels: Indices) -> Indices:
     return np.argsort(np.argsort(first))[numbers]
 
 
-def naming_columns(values: Floats, labels: Indices) -> Indices:
-    """The fewest of the columns that are constant within subjects which tell them apart as well as all do.
+def named_values(rows: Rows) -> Floats:
+    """Levels that were seen only once share a code, which must not look like one subject."""
+    return np.where(rows.values == [len(it.levels) or np.nan for it in rows.columns], np.nan, rows.values)
 
-    There are none unless that is so for nearly all subjects, since a new one must not pass for a known one.
-    """
-    constant = np.flatnonzero(_agreement(values, *chained_pairs(labels)) >= 0.98)
-    heads = values[np.unique(labels, return_index=True)[1]]
+
+def constant_columns(values: Floats, labels: Indices) -> Indices:
+    """Those that keep their value within a subject."""
+    return np.flatnonzero(_agreement(values, labels) > 0.98)
+
+
+def naming_columns(rows: Rows, labels: Indices) -> Indices:
+    """The fewest constant columns that tell subjects apart; none if a new one could pass for known."""
+    heads = (values := named_values(rows))[np.unique(labels, return_index=True)[1]]
     chosen, told = list[int](), 1
-    for column in sorted(constant.tolist(), key=lambda column: -len(np.unique(heads[:, column]))):
-        more = labelled(heads[:, [*chosen, column]]).max() + 1
-        # A second measured trait makes it less likely that a new subject matches by chance.
-        if more > told or (len(chosen) == 1 and len(np.unique(heads[:, column])) > len(heads) / 4):
+    for column in sorted(
+        constant_columns(values, labels).tolist(), key=lambda it: -_labels(heads[:, [it]]).max()
+    ):
+        more = _labels(heads[:, [*chosen, column]]).max() + 1
+        # Beside a measured trait, a second one makes a match by chance less likely.
+        if more > told or (len(chosen) == 1 and not rows.columns[chosen[0]].levels):
             chosen, told = [*chosen, column], more
     return np.array(chosen if told >= 0.95 * len(heads) else [], np.intp)
 
 
-def chained_pairs(labels: Indices) -> tuple[Indices, Indices]:
-    """Rows that have the same label, chained in a random order."""
+def find_subjects(rows: Rows, clocks: list[int]) -> Indices | None:
+    """Each row's subject, if rows seem to share any. No set is proposed by one of the `clocks`."""
+    values, proposals = named_values(rows), []
+    chance = _agreement(values, np.zeros(len(values), np.intp))
+    for seed in np.flatnonzero(chance < 0.2).tolist():
+        column, labels = rows.columns[seed], _labels(values[:, [seed]])
+        if seed in clocks or not _FEWEST_SUBJECTS <= labels.max() + 1 < 0.9 * len(rows):
+            continue
+        beyond = (_agreement(values, labels) - chance) / np.maximum(1 - chance, 1e-9)
+        traits = np.sum(np.clip(beyond, 0, 1) ** 2) - 1
+        # A lone column of few, evenly spaced numbers is a setting, such as a dose or the hour of the day.
+        steps = np.diff(np.unique(values[:, seed]))
+        setting = not column.levels and np.nanmedian(steps) < 1.01 * np.nanmin(steps) and traits < 0.02
+        if column.identifier or labels.max() ** 2 >= len(rows) * (2 if setting else 0.25):
+            proposals.append((traits + 10 * column.identifier, labels))
+    best, found = _LEAST_SHARED, None
+    for _, labels in sorted(proposals, key=lambda it: -it[0])[:_MOST_SEEDS]:
+        shared = _shared_error(rows, labels)
+        # Where no one trait tells subjects apart, another that tends to go with it splits the sets.
+        for _ in range(3):
+            agreement = _agreement(values, labels)
+            beyond = (agreement - chance) / np.maximum(1 - chance, 1e-9) * (agreement <= 0.98)
+            finer = _labels(np.column_stack([labels, values[:, beyond.argmax()]]))
+            if beyond.max() < 0.1 or (more := _shared_error(rows, finer)) <= 1.05 * shared:
+                break
+            labels, shared = finer, more
+        if shared > best:
+            best, found = 1.05 * shared, labels
+    return _remeasured(rows) if found is None else found
+
+
+def _remeasured(rows: Rows) -> Indices | None:
+    """Subjects whose traits are measured afresh each time, so that those inputs are only nearly equal."""
+    x = rows.x[spaced(len(rows), 500)].astype(np.float64)
+    squares = (x**2).sum(axis=1) - 2 * x @ x.T + np.diag(np.full(len(x), np.inf))
+    steps = np.median(np.abs(x - x[squares.argmin(axis=1)]), axis=0) / (x.std(axis=0) + 1e-12)
+    traits = np.flatnonzero((steps > 0) & (steps < 0.3 * steps.max()))
+    labels = clumps(rows.x[:, traits], rows.source[traits]) if len(traits) > 1 else None
+    return labels if labels is not None and _shared_error(rows, labels) > _LEAST_SHARED else None
+
+
+def _labels(values: Floats) -> Indices:
+    """Equal rows get equal numbers, in the order of their first column. A row with a gap there is alone."""
+    keys = np.where(np.isnan(values[:, 0]), np.arange(len(values), dtype=np.uint64), row_hashes(values))
+    _, first, labels = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.lexsort([first, values[first, 0]]))[labels]
+
+
+def _chain(labels: Indices) -> tuple[Indices, Indices]:
+    """The rows by label, shuffled within each; and the places where the next row has the same label."""
     order = np.random.default_rng(0).permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
-    same = np.flatnonzero(np.diff(labels[order]) == 0)
-    return order[same], order[same + 1]
+    return order, np.flatnonzero(np.diff(labels[order]) == 0)
 
 
-def _agreement(values: Floats, first: Indices, second: Indices) -> Floats:
-    some = spaced(len(first), MOST_ROWS)
-    left, right = values[first[some]], values[second[some]]
-    return ((left == right) | (np.isnan(left) & np.isnan(right))).mean(axis=0)
+def _agreement(values: Floats, labels: Indices) -> Floats:
+    """For each column, how often two rows with the same label have the same value."""
+    order, same = _chain(labels)
+    same = same[spaced(len(same), _MOST_ROWS)]
+    left, right = values[order[same]], values[order[same + 1]]
+    return ((left == right) | (np.isnan(left) & np.isnan(right))).sum(axis=0) / max(len(same), 1)
 
 
-def _likeness(residuals: Floats, labels: Indices) -> tuple[float, float]:
-    """The share of the error that rows have in common with their set but not the next; and its z score."""
-    first, second = chained_pairs(labels)
-    if len(first) < 2:
-        return 0.0, 0.0
-    order = np.argsort(labels, kind="stable")
-    edges = np.flatnonzero(np.diff(labels[order], prepend=-1, append=labels.max() + 1))
-    following = np.searchsorted(labels[order][edges[:-1]], labels[first]) + 1
-    following[following == len(edges) - 1] = max(len(edges) - 3, 0)
-    others = order[np.random.default_rng(1).integers(edges[following], edges[following + 1])]
-    inside, across = (((residuals[first] - residuals[rows]) ** 2).mean(axis=1) for rows in (second, others))
-    overall, gain = 2 * residuals[np.r_[first, second]].var(axis=0).mean() + 1e-30, across - inside
-    # A smooth effect that the pilot has missed makes neighbouring sets err alike too.
-    if gain.mean() < _LEAST_ROUGHNESS * (overall - inside.mean()):
-        return 0.0, 0.0
-    share = min(gain.mean(), overall - inside.mean()) / overall
-    return float(share), float(gain.mean() / (gain.std() + 1e-30) * np.sqrt(len(gain)))
-
-
-def _held_out_whole(pilot: Pilot, labels: Indices) -> tuple[Indices, Floats]:
-    """A sample of rows, and their residuals when whole sets are held out."""
-    shuffled = np.random.default_rng(0).permutation(labels.max() + 1)[labels]
-    rows = np.sort(np.argsort(shuffled, kind="stable")[:MOST_ROWS])
-    if len(np.unique(labels[rows])) < FEWEST_SUBJECTS:  # Sets so large need not be sampled whole.
-        rows = pilot.sample
-    return rows, pilot.cross_residuals(rows, labels[rows])
-
-
-def shared_error(pilot: Pilot, labels: Indices, sure: float) -> float:
-    """`_likeness` when whole sets are held out, or 0 if it is within `sure` standard errors of that."""
-    rows, residuals = _held_out_whole(pilot, labels)
-    share, score = _likeness(residuals, labels[rows])
-    return share if share >= _LEAST_SHARED_ERROR and score >= sure else 0.0
-
-
-def _parts_strangers(pilot: Pilot, coarse: Indices, fine: Indices) -> bool:
-    """Whether the rows that `fine` parts err unalike. A column that only tends to stay parts relatives."""
-    rows, residuals = _held_out_whole(pilot, coarse)
-    first, second = chained_pairs(coarse[rows])
-    squares = ((residuals[first] - residuals[second]) ** 2).mean(axis=1)
-    parted, overall = fine[rows[first]] != fine[rows[second]], 2 * residuals.var(axis=0).mean()
-    return 0 < parted.mean() < 1 and squares[parted].mean() > (squares[~parted].mean() + overall) / 2
-
-
-def _keys(values: Floats, chance: Floats, seed: int) -> Iterator[list[int]]:
-    """Ever longer lists of columns, each adding those that agree beyond chance where the others agree."""
-    key = [seed]
-    while True:
-        first, second = chained_pairs(labelled(values[:, key]))
-        if len(first) < 0.15 * len(values):
-            return
-        excess = _agreement(values, first, second) - chance
-        beyond = (
-            excess / np.maximum(1 - chance, 1e-9) * (excess > 5 * np.sqrt(chance * (1 - chance) / len(first)))
-        )
-        beyond[key] = 0
-        key = key + list(np.flatnonzero(beyond > 0.98))
-        yield key
-        beyond[key] = 0
-        if beyond.max() < _LEAST_AGREEMENT or len(first) < 8:
-            return
-        key = [*key, int(beyond.argmax())]
-
-
-def _proposals(values: Floats, columns: Sequence[Column], clock: int) -> Iterator[list[list[int]]]:
-    """For each column whose values repeat, the lists of columns, starting with it, that may name subjects."""
-    sample = values[spaced(len(values), _MOST_SCREENED_ROWS)]
-    counts = [np.unique(column, return_counts=True)[1] for column in sample.T]
-    levels = np.array([len(each) for each in counts])
-    chance = np.array([each @ (each - 1.0) for each in counts]) / (len(sample) * (len(sample) - 1.0))
-    named = np.array([column.identifier for column in columns])
-    seeds = ((levels >= FEWEST_SUBJECTS) & (chance < 0.2) | named) & (levels < 0.9 * len(values))
-    for seed in [index for index in np.lexsort([-levels, ~named]) if seeds[index]][:_MOST_SEEDS]:
-        # A column alone may be a setting with many rows at each level, such as the hour of the day.
-        many = (
-            4 * levels[seed] ** 2
-            if columns[seed].kind == "category"
-            else 2 * levels[seed] ** 2 * (levels[seed] > 15)
-        )
-        keys = [
-            key
-            for key in islice(_keys(sample, chance, seed), _MOST_ADDITIONS)
-            if (named[seed] or many >= len(values) or np.sum(levels[key] > 2) > 1)
-            and not (clock in key and levels[seed] <= levels[clock])
-        ]
-        if keys:
-            yield keys
-
-
-def find_subjects(values: Floats, columns: Sequence[Column], pilot: Pilot, clock: int) -> Subjects | None:
-    """Sets of rows that some columns name, and whose errors go together. `clock` is the column of times."""
-    sample = values[pilot.sample]
-
-    def promise(keys: list[list[int]]) -> float:
-        """The pilot can learn a category, or many traits, by heart, which hides their effect."""
-        share, score = max(_likeness(pilot.usual, labelled(sample[:, key])) for key in (keys[0], keys[-1]))
-        seed, traits = columns[keys[0][0]], min(len(keys[0]) - 1, 10)
-        return share * min(score / 4, 1) + seed.identifier + 0.2 * (seed.kind == "category") + 0.02 * traits
-
-    best, found = _LEAST_SHARED_ERROR, None
-    for keys in sorted(_proposals(values, columns, clock), key=promise, reverse=True)[:_MOST_TRIED]:
-        labels, named = labelled(values[:, keys[0]]), columns[keys[0][0]].identifier
-        for key in [] if named else keys[1:]:
-            if not _parts_strangers(pilot, labels, finer := labelled(values[:, key])):
-                break
-            labels = finer
-        sure = 2.0 if named else 3.0 if len(keys[0]) > 1 else 4.0
-        share = shared_error(pilot, labels, sure) * np.mean(np.bincount(labels)[labels] > 1)
-        if share >= _LEAST_SHARED_ERROR and share + named >= best and labels.max() >= 3:
-            best, found = 1.05 * (share + named), labels
-    return None if found is None else Subjects(found, naming_columns(values, found))
+def _shared_error(rows: Rows, labels: Indices) -> float:
+    """The share of a linear fit's error that rows have in common with their set, but not with the next."""
+    some = np.argsort(np.random.default_rng(0).permutation(labels.max() + 1)[labels], kind="stable")
+    some = some[:_MOST_ROWS] if len(np.unique(labels[some[:_MOST_ROWS]])) >= _FEWEST_SUBJECTS else rows.sample
+    x, y, labels = rows.x[some], rows.y[some], labels[some]
+    x = np.column_stack([np.full(len(x), 100.0), x[:, np.argsort(-x.var(axis=0))[:_MOST_INPUTS]].clip(-5, 5)])
+    y = (y[:, None] == np.argsort(-np.bincount(y))[:8]) * 1.0 if rows.classes else tamed(y[:, None])
+    part, errors = dealt(labels), np.empty(y.shape)
+    for held in part == np.arange(CROSS_PARTS)[:, None]:
+        slopes = np.linalg.solve(x[~held].T @ x[~held] + np.eye(x.shape[1]), x[~held].T @ y[~held])
+        errors[held] = y[held] - x[held] @ slopes
+    (order, same), errors = _chain(labels), tamed(errors)
+    if len(same) < _FEWEST_SUBJECTS:
+        return 0.0
+    following = np.searchsorted(labels[order], labels[order[same]], "right")
+    following = (following + same - np.searchsorted(labels[order], labels[order[same]])) % len(order)
+    inside, across = (
+        ((errors[order[same]] - errors[order[at]]) ** 2).sum(axis=1) for at in (same + 1, following)
+    )
+    gains, overall = across - inside, 2 * errors.var(axis=0).sum() + 1e-30
+    # A smooth effect that the fit has missed makes neighbouring sets err alike too.
+    rough, sure = (
+        gains.mean() > 0.5 * (overall - inside.mean()),
+        gains.mean() > 3 * gains.std() / len(same) ** 0.5,
+    )
+    return float(1 - inside.mean() / overall) * np.mean(np.bincount(labels)[labels] > 1) * (rough and sure)

@@ -6,21 +6,25 @@ from typing import Self
 
 import numpy as np
 
+from widelimit.estimators.networks.committee import Committee
 from widelimit.estimators.uncertainty.novelty import row_hashes
 from widelimit.estimators.uncertainty.rows import spaced, without_strays
 from widelimit.runtime.arrays import Floats, Indices, Mask
+from widelimit.tables.summaries import SEVERAL, blurred
 
-_MOST_SAMPLED, _MOST_CENTRES = 8192, 192
-# A centre is the mean of at least this many distinct rows, so that it gives none of them away.
-_FEWEST_MEMBERS = 5
-_LLOYD_STEPS = 3
+_MOST_SAMPLED, _MOST_CENTRES, _LLOYD_STEPS = 4096, 192, 3
 # Fitted constants; tests/estimators/uncertainty/test_support.py holds the cases that set them.
 # An input that seems not to matter still counts this much: it may matter where no row has been.
 _LEAST_RELEVANCE = 0.15
 _MARGIN, _RANGE_MARGIN = 0.1, 0.25
 _UNSEEN_CHANGE = 0.5
-# So few rows past the others teach the networks little, and do not extend an input's range.
-_STRAY_SHARE = 0.0025
+
+
+def relevance(committee: Committee, x: Floats) -> Floats:
+    """How far the prediction moves per standard deviation of each input, between random pairs of rows."""
+    x = without_strays(x[np.random.default_rng(0).permutation(spaced(len(x), 256))])
+    moves = committee.contributions(x, np.roll(x, 1, axis=0)).reshape(*x.shape, -1)
+    return np.sqrt((moves**2).sum(axis=2).mean(axis=0) / np.maximum(2 * x.var(axis=0), 1e-12))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,20 +36,24 @@ class Support:
         centres: Means of clusters of training rows, times `metric`.
         profiles: The prediction at each, and its slope and curvature on the way there from the rows' mean.
         reach: Near the 98.5th and the 99.5th percentile of a row's distance to the nearest centre.
-        limits: Each input's range, from means of a few values near either end.
+        radii: How much further each cluster's own rows lie, as those of a few large subjects do.
+        limits: Each input's range.
         constant: Which inputs never varied.
         excused: The inputs that tell the time, for which held-out late rows have measured the error.
         unit: The spread of the target.
+        timeless: Whether a later row's distance leaves those inputs out; in version 2 they were only clipped.
     """
 
     metric: Floats
     centres: Floats
     profiles: Floats
     reach: Floats
+    radii: Floats
     limits: Floats
     constant: Mask
     excused: Mask
     unit: float
+    timeless: bool = True
 
     @classmethod
     def fit(
@@ -54,30 +62,34 @@ class Support:
         predict: Callable[[Floats], Floats],
         relevance: Floats,
         unit: float,
-        excused: Mask | None = None,
+        excused: Mask,
     ) -> Self:
         """`predict` gives (rows,) or (rows, outputs); `relevance` is each input's effect on it."""
-        x = without_strays(x)
-        constant, sample = np.ptp(x, axis=0) == 0, x[spaced(len(x), _MOST_SAMPLED)].astype(np.float64)
+        constant, sample = np.ptp(x, axis=0) == 0, _without_copies(x[spaced(len(x), _MOST_SAMPLED)])
+        usual = without_strays(sample)
+        # Where several rows lie far out they are no mistakes.
+        sample = blurred(np.where((usual != sample).sum(axis=0) < SEVERAL, usual, sample))
         metric = np.maximum(relevance / (relevance.max() or 1), _LEAST_RELEVANCE) * ~constant
-        metric /= np.sqrt(max(metric**2 @ sample.var(axis=0), 0.25))
-        sample = _without_copies(sample)
+        metric /= np.sqrt(max(metric**2 @ usual.var(axis=0), 0.25))
         cluster = _clusters(sample * metric)
         means, sizes = _means(sample, cluster), np.bincount(cluster)[cluster]
         # A row has drawn its own centre towards it, which a new row will not have done.
         gaps = np.linalg.norm((sample - means[cluster]) * metric, axis=1) * sizes / np.maximum(sizes - 1, 1)
-        reach = np.quantile(gaps, np.linspace([0.975, 0.991], [0.995, 0.999], 5)).mean(axis=0)
+        radii = 1.5 * np.sqrt(_means(gaps[:, None] ** 2, cluster)[:, 0])
+        reach = np.minimum(np.quantile(gaps, [0.985, 0.995]), 4 * np.quantile(gaps, 0.9) + _MARGIN)
         there, halfway, middle = (
             predict(each).reshape(len(means), -1) for each in (means, means / 2, 0 * means)
         )
         stride = np.maximum(np.linalg.norm(means * metric, axis=1, keepdims=True), 1) / 2
         slope, curvature = (there - halfway) / stride, (there - 2 * halfway + middle) / stride**2
+        # Slope and curvature err in the same direction, but their variances are added: hence the root of 2.
         profiles = np.array(
-            [there, np.maximum(np.abs(slope), np.abs(slope + curvature * stride / 2)), curvature]
+            [there, np.maximum(np.abs(slope), np.abs(slope + curvature * stride / 2)), 2**0.5 * curvature]
         )
-        limits = np.array([_limits(column) for column in _without_copies(x).T]).T
-        excused = np.zeros(len(metric), bool) if excused is None else excused
-        return cls(metric, means * metric, profiles, reach, limits, constant, excused, unit)
+        # The outermost group's mean falls short of the last row, by about half its distance from the next.
+        ends = np.sort(sample, axis=0).take([0, -1, SEVERAL, -1 - SEVERAL], axis=0, mode="wrap")
+        limits, radii = 1.5 * ends[:2] - 0.5 * ends[2:], np.maximum(radii - reach[0], 0)
+        return cls(metric, means * metric, profiles, reach, radii, limits, constant, excused, unit)
 
     def __call__(self, x: Floats, predictions: Floats) -> tuple[Floats, Mask]:
         """The variance to add to `predictions`, in their shape, and whether each row is outside the data."""
@@ -88,10 +100,15 @@ class Support:
         points = (np.where(self.excused, np.clip(x, low, high), x) if self.excused.any() else x) * self.metric
         nearest = _nearest(points, self.centres)
         offsets = points - self.centres[nearest]
+        if self.timeless and (later := (overshoot[:, self.excused] > 0).any(axis=1)).any():
+            kept = ~self.excused
+            nearest[later] = _nearest(points[later] * kept, self.centres * kept)
+            offsets[later] = (points[later] - self.centres[nearest[later]]) * kept
         distance = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
-        variance, far = np.zeros(outputs.shape), np.flatnonzero(distance > self.reach[0])
+        past = distance - self.radii[nearest]
+        variance, far = np.zeros(outputs.shape), np.flatnonzero(past > self.reach[0])
         # The network's trend beyond the rows may be wholly wrong, and the target may go on as it came.
-        excess = distance[far, None] - self.reach[0]
+        excess = past[far, None] - self.reach[0]
         height, slope, curvature = self.profiles[:, nearest[far]]
         trend = (outputs[far] - height) / distance[far, None]
         variance[far] = excess**2 * (
@@ -99,7 +116,7 @@ class Support:
         )
         # No row says what happens when an input that was constant changes.
         variance[beyond[:, self.constant].any(axis=1)] += (_UNSEEN_CHANGE * self.unit) ** 2
-        return variance.reshape(predictions.shape), beyond.any(axis=1) | (distance > self.reach[1] + _MARGIN)
+        return variance.reshape(predictions.shape), beyond.any(axis=1) | (past > self.reach[1] + _MARGIN)
 
     def correlation(self, x: Floats) -> Floats:
         """Rows near one another drift together."""
@@ -112,17 +129,6 @@ class Support:
 def _without_copies(x: Floats) -> Floats:
     """Near copies must not pass for several rows."""
     return x[np.sort(np.unique(row_hashes(x.round(2)), return_index=True)[1])]
-
-
-def _limits(column: Floats) -> Floats:
-    """Where an input's rows run out. An extreme that several rows share is kept, as is a rare indicator's."""
-    count = min(_FEWEST_MEMBERS, -(-len(column) // 2))
-    strays, ordered = max(int(_STRAY_SHARE * len(column)) - 2, 0), np.sort(column).astype(np.float64)
-    if abs(ordered[-1] - ordered[0] - 1) < 1e-6 and np.count_nonzero(np.diff(ordered)) == 1 < len(column) - 1:
-        return ordered[[0, -1]]
-    least, most = ordered[strays:][:count], ordered[::-1][strays:][:count]
-    # The mean of the last few falls short of the last by about their spread.
-    return np.array([least.mean() - least.std() / 2, most.mean() + most.std() / 2])
 
 
 def _nearest(points: Floats, centres: Floats) -> Indices:
@@ -138,9 +144,7 @@ def _means(points: Floats, cluster: Indices) -> Floats:
 
 def _clusters(points: Floats) -> Indices:
     """k-means, less the clusters of so few rows, or of such near copies, that their mean would show a row."""
-    centres = points[
-        spaced(len(points), int(np.clip(len(points) // (2 * _FEWEST_MEMBERS), 2, _MOST_CENTRES)))
-    ]
+    centres = points[spaced(len(points), int(np.clip(len(points) // (2 * SEVERAL), 2, _MOST_CENTRES)))]
     for _ in range(_LLOYD_STEPS):
         centres = _means(points, np.unique(_nearest(points, centres), return_inverse=True)[1])
     while True:
@@ -150,7 +154,7 @@ def _clusters(points: Floats) -> Indices:
         norms = (centres**2).sum(axis=1)
         apart = norms[:, None] + norms - 2 * centres @ centres.T + np.diag(np.full(len(centres), np.inf))
         tight = radii < 1e-3 * apart.min(axis=1)
-        bad = np.flatnonzero((sizes < _FEWEST_MEMBERS) | tight)
+        bad = np.flatnonzero((sizes < SEVERAL) | tight)
         if len(centres) == 1 or not len(bad):
             return cluster
         # Half at a time, so that the others can take in their rows.
