@@ -33,12 +33,12 @@ class Target:
         return jnp.cos(3 * first) * (1 + last / 2) if self.kind == 2 else jnp.abs(first) + last / 2
 
 
-def _spread(rng, low, high):
+def log_uniform(rng, low, high):
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def _count(rng, low, high):
-    return round(_spread(rng, low, high))
+    return round(log_uniform(rng, low, high))
 
 
 def _data(rng, inputs):
@@ -52,7 +52,7 @@ def _data(rng, inputs):
     return wl.Table(x, np.asarray(target(x.T)) + noise * rng.normal(size=len(x))), queries
 
 
-def _stable_step(network, data, batch, rng):
+def stable_step(network, data, batch, rng):
     """Where SGD with frozen features diverges, at the initial weights or at ordinary ones if that is less."""
     x = np.column_stack([data.draw(rng, 64)[0], np.ones(64)])
     dense, worst = network.neuron, 0.0
@@ -80,11 +80,11 @@ def draw(seed, most_work=MOST_WORK):
         most_steps = most_work / (batch * (width * (inputs + 10 + 30 * slow) + 400 * inputs))
     neuron, steps = wl.Dense(activation, bool(shapes.random() < 0.85)), _count(rng, 3, min(most_steps, 3000))
     data, queries = _data(rng, inputs)
-    init = None if rng.random() < 0.4 else wl.Normal(_spread(rng, 1e-3, 3))
+    init = None if rng.random() < 0.4 else wl.Normal(log_uniform(rng, 1e-3, 3))
     network = wl.Network(width, neuron, init)
-    step = _stable_step(network, data, batch, rng) * _spread(rng, 0.01, 1)
-    decay = 0.0 if rng.random() < 0.4 else min(_spread(rng, 1e-4, 0.5), 0.5 / step)
-    noise = 0.0 if rng.random() < 0.9 else _spread(rng, 1e-3, 0.1)
+    step = stable_step(network, data, batch, rng) * log_uniform(rng, 0.01, 1)
+    decay = 0.0 if rng.random() < 0.4 else min(log_uniform(rng, 1e-4, 0.5), 0.5 / step)
+    noise = 0.0 if rng.random() < 0.9 else log_uniform(rng, 1e-3, 0.1)
     average = 0.0 if rng.random() < 0.9 else rng.uniform(0.05, 0.5)
     return wl.Problem(network, data, wl.SGD(step, steps, batch, decay, noise, average)), queries
 

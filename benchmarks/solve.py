@@ -1,163 +1,121 @@
-"""Whether `solve` states its errors honestly, and what it costs beside an ensemble that is as accurate."""
+"""Whether `solve` states its errors honestly, and what it saves beside an ensemble that is as accurate."""
 
 import argparse
+import json
 import sys
 import time
-from collections import Counter
-from contextlib import suppress
-from itertools import count, islice
+from pathlib import Path
 from typing import NamedTuple
 
+import costly_problems
 import jax
+import jax.numpy as jnp
 import numpy as np
 from common import print_table, seconds_of
-from random_problems import MEMBERS, MOST_WORK, Truth, checked, draw, misses
+from random_problems import Truth, checked, misses, with_smaller_step
+from scipy.stats import gmean
 
 import widelimit as wl
-from widelimit.fluctuation.adjoint.solve import solve_adjoint
+from widelimit.fluctuation.adjoint.coarse_run import Coarseness, CoarseRun
+from widelimit.fluctuation.adjoint.coarse_sweep import CoarseCourse
+from widelimit.fluctuation.adjoint.covariance import answer
 from widelimit.fluctuation.cost import run_seconds
 from widelimit.fluctuation.observables import observe
-from widelimit.fluctuation.planner import Planner
-from widelimit.fluctuation.runs import PlainRuns
 
-MOST_SECONDS = 0.06  # Of a run, so that 500 of them stay affordable.
+HONESTY = "Variance within 3 errors", "Mean within 3 errors", "Off by half, stating under 10%"
+HEADER = "Problems", *HONESTY, "Stated error", "Real error", "Members", "Gain", "Least gain"
+
+
+def rms(values):
+    return float(np.sqrt(np.mean(np.square(values))))
 
 
 class Case(NamedTuple):
-    seed: int
-    way: str
-    law: Truth
+    inputs: int
+    law: wl.Law
     truth: Truth
-    seconds: float = np.nan
-    ensemble: float = np.nan  # The seconds of an ensemble with the law's error.
-    nominal: float = np.nan  # The planner's figure for a member, over the measured one.
+    members: float  # The solve's time, over that of one member of an ensemble.
+
+    @property
+    def gaps(self):
+        return np.log((self.law.variance + 1e-300) / (self.truth.variance + 1e-300))
+
+    @property
+    def real_error(self):
+        """Less the reference's own noise, but at least half of that, which is all that it resolves."""
+        noise = rms(self.truth.error)
+        return max(rms(self.gaps) ** 2 - noise**2, noise**2 / 4) ** 0.5
+
+    @property
+    def gain(self):
+        """An ensemble is credited with the error of a normal law, which is the least that it usually has."""
+        return (1 + 2 / self.real_error**2) / self.members
 
 
 def member_seconds(problem, x):
-    members = 64 if run_seconds(problem) < 0.002 else 16
+    members = int(np.clip(0.05 / run_seconds(problem), 2, 64))
     wl.ensemble(problem, x, members=2, seed=1)
-    return seconds_of(lambda: wl.ensemble(problem, x, members=members, seed=1)) / members
+    return seconds_of(lambda: wl.ensemble(problem, x, members=members, seed=1), least=0.05) / members
 
 
-def summary(law):
-    return Truth(0, law.mean, law.variance, law.error, law.mean_error)
-
-
-def way_of(law):
-    if law.method == "adjoint":
-        return "adjoint, flow" if "flow is" in law.reason else "adjoint, runs"
-    return "runs, narrow" if "of the full width" in law.reason else law.method
-
-
-def equal_members(law, problem, x, truth):
-    """How many members make an ensemble as accurate as the `law`.
-
-    Under heavy tails, an error that is read off a sample depends on the outliers in it. So plain runs are
-    held against the ensemble of the same members, and not against other ones.
-    """
-    members, error = MEMBERS, truth.error
-    if way_of(law) == "runs":
-        members = len(law.details.runs)
-        error = wl.ensemble(problem, x, members=members).error
-    return members * np.median((error + 1e-9) / (law.error + 1e-9)) ** 2
-
-
-def default_solve(seed, problem, x, truth):
-    law = wl.solve(problem, x)
-    members, timings = equal_members(law, problem, x, truth), []
-    # A pause of the machine can double one timing, so a ratio above 1.2 is timed again, on both sides.
-    while not timings or (len(timings) < 3 and np.divide(*np.min(timings, axis=0)) > 1.2 * members):
-        timings.append((seconds_of(lambda: wl.solve(problem, x)), member_seconds(problem, x)))
-    seconds, member = np.min(timings, axis=0)
-    return Case(
-        seed,
-        way_of(law),
-        summary(law),
-        truth,
-        seconds,
-        members * member,
-        run_seconds(problem, len(x)) / member,
+def solved(name, problem, x, truth, seed=0):
+    law = wl.solve(problem, x, seed=seed)
+    seconds = seconds_of(lambda: wl.solve(problem, x, seed=seed), least=0.05)
+    case = Case(problem.data.dim, law, truth, seconds / member_seconds(problem, x))
+    worst, shift = np.max(misses(law, truth), axis=1).round(1), rms((law.mean - truth.mean) / law.std)
+    print(
+        f"{name}: {case.inputs} inputs, stated {np.median(law.error):.2f}, real {case.real_error:.2f}, "
+        f"{worst} errors off, mean {shift:.1f} std off, {case.members:.1f} members, gain {case.gain:.0f}.",
+        law.reason,
+        file=sys.stderr,
     )
-
-
-def flow_alone(seed, problem, x, truth):
-    """The adjoint along the flow wherever it states an error of at most 30%, whatever it costs."""
-    if problem.network.width >= 32 and problem.data.dim <= 2:
-        with suppress(wl.UnresolvedError, wl.DivergenceError):
-            problem = problem.pinned()
-            settings = {"seed": 0, "rtol": None, "limit": False, "acceptable": 0.3, "seconds": 2.0}
-            return Case(
-                seed,
-                "adjoint, flow",
-                summary(solve_adjoint(problem, observe(problem, x, None), **settings)),
-                truth,
-            )
-    return None
+    return case
 
 
 def figures(name, cases):
     variance, mean = np.concatenate([misses(case.law, case.truth) for case in cases], axis=1)
-    stated = np.concatenate([case.law.error for case in cases])
-    real = np.concatenate(
-        [np.abs((case.law.variance + 1e-300) / (case.truth.variance + 1e-300) - 1) for case in cases]
-    )
-    costs = np.array([case.seconds / case.ensemble for case in cases])
+    wrong = sum(np.sum((np.abs(np.expm1(case.gaps)) >= 0.5) & (case.law.error < 0.1)) for case in cases)
+    gains = [case.gain for case in cases]
     return (
         name,
         len(cases),
         f"{np.mean(variance <= 3):.1%}",
         f"{np.mean(mean <= 3):.1%}",
-        int(np.sum((real >= 0.5) & (stated < 0.1))),
-        f"{np.median(stated):.1%}",
-        f"{np.median(real):.1%}",
-        float(np.median(costs)),
-        sum(case.seconds > 1.5 * case.ensemble + 0.05 for case in cases),
+        int(wrong),
+        f"{np.median([np.median(case.law.error) for case in cases]):.1%}",
+        f"{np.median([case.real_error for case in cases]):.1%}",
+        float(np.median([case.members for case in cases])),
+        f"{gmean(gains):,.1f}",
+        f"{min(gains):,.1f}",
     )
-
-
-def goes_to_the_tangent_method(problem, x):
-    runs = PlainRuns(problem := problem.pinned(), observe(problem, x, None), 0)
-    if runs.seconds > MOST_SECONDS or Planner(runs, None).tangent_seconds() is None:
-        return False
-    with suppress(wl.DivergenceError):
-        return wl.solve(problem, x).method == "tangent"
-    return False
-
-
-def cases_of(arguments):
-    solver = flow_alone if arguments.part == "flow" else default_solve
-    seeds, most_work = count(arguments.first), MOST_WORK
-    if arguments.part == "tangent":
-        most_work = np.inf
-        seeds = (seed for seed in seeds if goes_to_the_tangent_method(*draw(seed, most_work)))
-    for done, seed in enumerate(islice(seeds, arguments.problems), 1):
-        drawn = checked(seed, arguments.cache, most_work)
-        try:
-            if case := solver(seed, *drawn):
-                cost, miss = case.seconds / case.ensemble, np.max(misses(case.law, case.truth))
-                print(f"{seed}, {case.way}: cost {cost:.2f}, {miss:.1f} errors off", file=sys.stderr)
-                yield case
-        except wl.DivergenceError:  # At the edge of stability, a run can diverge although 500 others did not.
-            print(f"Problem {seed} was refused: one of its runs diverged.", flush=True)
-        if done % 30 == 0:
-            jax.clear_caches()
 
 
 def report(cases):
-    header = "Variance within 3 errors", "Mean within 3 errors", "Off by half, stating under 10%"
-    header += (
-        "Median stated error",
-        "Median real error",
-        "Median cost over an ensemble's",
-        "Over 1.5 times + 50 ms",
-    )
-    ways = Counter(case.way for case in cases).most_common()
-    rows = [figures(way, [case for case in cases if case.way == way]) for way, _ in ways]
-    print_table(("Method", "Problems", *header), [figures("all", cases), *rows])
-    print(
-        "Nominal over measured time of a run, quartiles:",
-        np.percentile([c.nominal for c in cases], [25, 50, 75]),
-    )
+    """Errors and members are medians over the problems, and the gain is their geometric mean."""
+    groups = {"all": cases}
+    for low, high in ((1, 1), (2, 3), (4, 9), (10, 30)):
+        groups[f"{low} to {high} inputs"] = [case for case in cases if low <= case.inputs <= high]
+    groups["tables"] = [case for case in cases if isinstance(case.law.problem.data, wl.Table)]
+    for method in ("adjoint", "tangent", "runs"):
+        groups[method] = [case for case in cases if case.law.method == method]
+    print_table(("", *HEADER), (figures(name, group) for name, group in groups.items() if group))
+
+
+def costly(options):
+    for seed, moments in json.loads(options.file.read_text()).items():
+        problem, x = costly_problems.draw(int(seed))[:2]
+        truth = Truth(*(np.array(moments[name]) for name in Truth._fields))
+        yield solved(seed, with_smaller_step(problem, moments["cuts"]), x, truth)
+
+
+def small(options):
+    for seed in range(options.first, options.first + options.problems):
+        try:
+            yield solved(seed, *checked(seed, options.cache))
+        except wl.DivergenceError:  # At the edge of stability, a run can diverge although 500 others did not.
+            print(f"Problem {seed} was refused: one of its runs diverged.", flush=True)
+        if seed % 30 == 0:
+            jax.clear_caches()
 
 
 def teacher():
@@ -175,19 +133,38 @@ def teacher():
         yield seed, law.method, f"{np.median(gaps):.1%}", f"{gaps.max():.1%}", round(cost)
 
 
+def kernel():
+    """The matrix products of the backward equation along a coarse run, against one large product's rate."""
+    matrix, product = jnp.ones((512, 512)), jax.jit(jnp.matmul)
+    product(matrix, matrix)
+    best = 2 * 512**3 / seconds_of(lambda: product(matrix, matrix).block_until_ready())
+    for inputs in (3, 10, 30):
+        data = wl.Population(lambda x: jnp.sin(2 * x[0]), wl.Uniform(dim=inputs), noise=0.1)
+        problem = wl.Problem(wl.Network(1000), data, wl.SGD(0.1, 5000, 8)).pinned()
+        observables, size = observe(problem, np.zeros((16, inputs)), None), inputs + 2
+        run = CoarseRun(problem, Coarseness(256, 64, 0.05), [5000], np.random.default_rng(0))
+        answer(problem, CoarseCourse(run), observables)
+        seconds = seconds_of(lambda: answer(problem, CoarseCourse(run), observables))  # noqa: B023
+        # G, its pull on the particles, and their Hessians with their products.
+        rate = 2 * run.taken * 256 * (2 * 64 * 16 * size + (64 + 16) * size**2) / seconds
+        yield inputs, rate / 1e9, f"{rate / best:.0%}"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["random", "tangent", "flow", "teacher"], default="random")
-    parser.add_argument("--problems", type=int, default=200)
+    parser.add_argument("part", choices=["costly", "small", "teacher", "kernel"])
     parser.add_argument(
-        "--first",
-        type=int,
-        default=200,
-        help="the first seed; choices were made on 0 to 199 and from 1000 on",
+        "--file", type=Path, default=costly_problems.FILE, help="the costly problems' ensembles"
     )
-    parser.add_argument("--cache", help="a folder that keeps the real runs' moments")
-    arguments = parser.parse_args()
-    if arguments.part == "teacher":
+    parser.add_argument("--problems", type=int, default=200, help="how many small problems")
+    parser.add_argument(
+        "--first", type=int, default=200, help="their first seed; choices were made on 0 to 199"
+    )
+    parser.add_argument("--cache", help="a folder that keeps their ensembles")
+    options = parser.parse_args()
+    if options.part == "teacher":
         print_table(("Seed", "Method", "Median error of std", "Worst", "Cost in members"), teacher())
+    elif options.part == "kernel":
+        print_table(("Inputs", "Gflop/s", "Share of the best"), kernel())
     else:
-        report(list(cases_of(arguments)))
+        report(list((costly if options.part == "costly" else small)(options)))

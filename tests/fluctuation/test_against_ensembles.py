@@ -1,4 +1,4 @@
-"""The adjoint along the flow against real training runs."""
+"""The adjoint against real training runs."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 
 import widelimit as wl
 from widelimit.dynamics.members import map_members
-from widelimit.fluctuation.adjoint.solve import solve_adjoint
+from widelimit.fluctuation.adjoint.coarse import CoarseAdjoint
 from widelimit.fluctuation.observables import observe
 
 RNG = np.random.default_rng(0)
@@ -22,17 +22,18 @@ CASES = {
 }
 
 
-def along_flow(problem, x, times=None):
+def adjoint(problem, x, times=None):
+    """The theory alone, with no real runs blended in."""
     problem = problem.pinned()
-    return solve_adjoint(problem, observe(problem, x, times), seed=0, rtol=None, limit=False)
+    return CoarseAdjoint(problem, observe(problem, x, times), seed=0).extended(12, np.inf)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_variances_agree_within_their_stated_errors(case):
     *parts, x = CASES[case]
     problem = wl.Problem(*parts)
-    law, runs = along_flow(problem, x), wl.ensemble(problem, x, members=1000)
-    # The stated error leans high, so the flow is held to 4% where it states more.
+    law, runs = adjoint(problem, x).estimate, wl.ensemble(problem, x, members=1000)
+    # The stated error leans high, so the adjoint is held to 4% where it states more.
     assert np.all(
         np.abs(law.variance / runs.variance - 1) < 3 * np.hypot(np.minimum(law.error, 0.04), runs.error)
     )
@@ -57,7 +58,7 @@ def test_covariances_across_inputs_times_and_test_functions():
         return jnp.array([a * jnp.tanh(b - w), a * jnp.tanh(w / 2 + b), w**2])
 
     problem, members = wl.Problem(wl.Network(256), SINE, wl.SGD(0.02, 300, 1)), 1500
-    law = along_flow(problem, statistics, [2.0, 6.0])
+    law = wl.solve(problem, statistics, times=[2.0, 6.0], method="adjoint")
 
     def read(runs):
         return np.stack([runs.advance(step) for step in (100, 300)], axis=1)
@@ -68,6 +69,3 @@ def test_covariances_across_inputs_times_and_test_functions():
     error = np.sqrt((covariance**2 + np.outer(variance, variance)) / members)
     assert np.all(np.abs(np.cov(samples.reshape(members, 6).T) - covariance) < 3.5 * error)
     assert np.abs(covariance / error)[:3, 3:].max() > 10  # The times really are correlated.
-    np.testing.assert_allclose(
-        law.variance[:, :2], along_flow(problem, [-1, 0.5], [2, 6]).variance, rtol=0.03
-    )

@@ -34,35 +34,29 @@ def test_the_stated_errors_hold_where_the_flow_is_far_off(case):
 
 
 def test_a_slice_of_the_random_problems():
-    misses, errors, methods = [], [], set()
+    misses, errors = [], []
     for seed in SLICE:
         problem, x, truth = RANDOM["checked"](seed)
         law = wl.solve(problem, x)
         misses.append(RANDOM["misses"](law, truth))
         errors.append(law.error)
-        methods.add(law.method)
     assert np.all(np.mean(np.array(misses) <= 3, axis=(0, 2)) >= 0.96)
     assert np.median(errors) < 0.11
-    assert methods == {"adjoint", "runs"}
 
 
-def test_a_network_that_decay_kills_gets_a_bounded_effort():
+def test_a_network_that_decay_kills_has_no_variance():
     problem = wl.Problem(wl.Network(64, init=wl.Normal(1.5)), SINE, wl.SGD(1.0, 138, 8, weight_decay=0.9))
     law = wl.solve(problem, X)
     assert law.variance.max() < 1e-20
-    assert len(law.details.runs) <= 224
 
 
-def test_the_reason_tells_of_a_failed_trial_and_the_seed_fixes_the_answer():
+def test_noisy_steps_are_answered_rightly_and_the_seed_fixes_the_answer():
     noisy = wl.Population(SINE.target, noise=2.0)
     problem = wl.Problem(wl.Network(64), noisy, wl.SGD(0.8, 300, 8))
     first, again, other = (wl.solve(problem, X, seed=seed) for seed in (0, 0, 1))
-    assert first.method == "runs"
-    assert "adjoint along real runs could not" in first.reason
+    assert np.max(RANDOM["misses"](first, wl.ensemble(problem, X, members=600))) < 3
     np.testing.assert_array_equal(first.variance, again.variance)
     assert np.all(first.variance != other.variance)
-    with pytest.raises(wl.UnresolvedError, match="explodes"):
-        wl.solve(problem, X, method="adjoint")
 
 
 def test_long_work_starts_with_its_estimated_time(monkeypatch, capsys):
@@ -89,7 +83,8 @@ def test_an_mlp_goes_to_the_tangent_method_which_takes_the_users_networks():
 def test_a_test_function_with_a_jump_is_not_differentiated():
     problem = wl.Problem(wl.Network(64), SINE, wl.SGD(0.05, 300, 8))
     law = wl.solve(problem, lambda theta: jnp.abs(theta[0]) < 0.5)
-    assert "adjoint" not in law.method + law.reason
+    assert law.method == "runs"
+    assert 0.1 < law.variance[0] * 64 / (law.mean[0] * (1 - law.mean[0])) < 3  # Like a binomial share.
     assert not observe(problem, lambda theta: jnp.abs(theta[0]), None).jumps  # A kink does no harm.
     for call in (wl.solve, wl.backward):
         with pytest.raises(ValueError, match="has a jump"):
@@ -97,10 +92,10 @@ def test_a_test_function_with_a_jump_is_not_differentiated():
 
 
 def test_plain_runs_take_over_where_the_tangent_form_fails(monkeypatch):
-    monkeypatch.setattr(Planner, "tangent_seconds", lambda _: 1.0)  # As if runs were costly.
+    monkeypatch.setattr(Planner, "tangent_pays", lambda _: True)  # As if runs were costly.
     law = wl.solve(wl.Problem(HARD["one neuron"][0], SINE, HARD["one neuron"][1]), X)
     assert law.method == "runs"
-    assert "tangent form fits these runs too poorly" in law.reason
+    assert np.max(RANDOM["misses"](law, wl.ensemble(law.problem, X, members=600))) < 3
 
 
 def test_rare_giant_neurons_are_left_to_plain_runs():
@@ -113,5 +108,4 @@ def test_rare_giant_neurons_are_left_to_plain_runs():
     variance = 0.999**100 * (300**2 * 1e-4 + 1 / 12) / 256
     laws = [wl.solve(problem, [0.0], seed=seed) for seed in range(5)]
     assert all(abs(np.log(law.variance[0] / variance)) < 3 * law.error[0] for law in laws)
-    assert all("rare initial neuron" in law.reason for law in laws)
     assert not wl.Quantiles(lambda uniform: -np.log(uniform)).has_giants(256, 3, 1 / 224)

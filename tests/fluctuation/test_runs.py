@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.fluctuation.variances import with_nearby
 
 RNG = np.random.default_rng(0)
 Y = RNG.normal(size=6)
@@ -38,23 +37,26 @@ def test_every_part_matches_its_closed_form():
     np.testing.assert_allclose(law.influence[0], slopes, atol=0.3 * np.abs(slopes).max())
 
 
-def test_nearby_iterates_save_runs_and_keep_the_error_honest():
-    problem, (_, sgd) = wl.Problem(CONSTANT, TABLE, wl.SGD(0.3, 1000, 1)), closed_form(0.3, 1000)
-    laws = [wl.solve(problem, [0.0], seed=seed) for seed in range(12)]
-    assert all(law.error[0] < 0.04 and "128 runs" in law.reason for law in laws)
-    scores = np.array([(law.variance[0] / sgd - 1) / law.error[0] for law in laws])
-    assert abs(scores.mean()) < 1
-    assert 0.5 < scores.std() < 1.6
+@pytest.mark.parametrize("method", ["runs", "auto"])
+def test_the_stated_error_is_the_scatter_over_seeds(method):
+    problem, (left, sgd) = wl.Problem(CONSTANT, TABLE, wl.SGD(0.3, 100, 1)), closed_form(0.3, 100)
+    laws = [wl.solve(problem, [0.0], seed=seed, method=method) for seed in range(24)]
+    assert all(law.error[0] < 0.11 for law in laws)
+    scores = np.array([(law.variance[0] / (left**2 + sgd) - 1) / law.error[0] for law in laws])
+    assert abs(scores.mean()) < 0.7
+    assert 0.6 < scores.std() < 1.5
 
 
-def test_nearby_iterates_do_not_flatten_a_peak_at_the_last_step():
-    offsets = np.r_[0, np.arange(1, 9), -np.arange(1, 9)] / 40
-    variance = np.exp(2 * offsets - 12 * offsets**2)  # Its logarithm averages 0.18 below the peak.
-    draws = np.random.default_rng(1).normal(size=(40, 128, 17, 5)) * np.sqrt(variance)[:, None]
-    value, error = np.transpose([with_nearby(samples, offsets) for samples in draws], (1, 0, 2))
-    assert abs(np.log(value).mean()) < 0.03
-    assert 0.7 < np.sqrt(np.mean((np.log(value) / error) ** 2)) < 1.4
-    assert error.mean() < 0.06  # The last step alone gives 0.125.
+def test_a_solve_and_an_ensemble_share_no_runs():
+    problem = wl.Problem(CONSTANT, TABLE, wl.SGD(0.1, 20, 1))
+    pairs = [
+        (
+            wl.solve(problem, [0.0], seed=seed, method="runs").mean,
+            wl.ensemble(problem, [0.0], members=208, seed=seed).mean,
+        )
+        for seed in range(24)
+    ]
+    assert abs(np.corrcoef(np.squeeze(pairs).T)[0, 1]) < 0.6
 
 
 def test_times_and_test_functions_come_from_the_nearest_steps():
@@ -71,9 +73,9 @@ def test_an_mlp_with_classes_has_a_history_and_test_functions():
     table = wl.Table(x, (x[:, 0] > 0).astype(int) + (x[:, 1] > 0))
     problem = wl.Problem(wl.MLP((8,)), table, wl.Adam(0.05, epochs=4, batch_size=16), loss="cross_entropy")
     law = wl.solve(problem, x[:4], times=[1, 4])
-    runs = wl.ensemble(problem, x[:4], members=law.details.runs.samples.shape[0])
+    runs = wl.ensemble(problem, x[:4], members=400)
     assert (law.method, law.mean.shape, law.flip_probability.shape) == ("runs", (2, 4, 3), (2, 4))
-    np.testing.assert_allclose(law.variance[1], runs.variance, rtol=1e-5)
+    assert np.all(np.abs(np.log(law.variance[1] / runs.variance)) < 3 * np.hypot(law.error[1], runs.error))
 
     # PyTorch draws a layer's weights evenly within ±1/√inputs: 8 for the outgoing ones, and 2 for the rest.
     start = wl.solve(problem, lambda theta: theta**2, times=[0])
@@ -86,15 +88,6 @@ def test_an_mlp_with_classes_has_a_history_and_test_functions():
 def test_a_hopeless_rtol_is_refused_at_once():
     with pytest.raises(wl.UnresolvedError, match="ask for at least"):
         wl.solve(wl.Problem(CONSTANT, TABLE, wl.SGD(0.1, 20, 1)), [0.0], rtol=1e-4)
-
-
-def test_the_known_variance_of_the_start_saves_runs_and_keeps_the_error_honest():
-    problem, (left, sgd) = wl.Problem(CONSTANT, TABLE, wl.SGD(0.05, 5, 1)), closed_form(0.05, 5)
-    laws = [wl.solve(problem, [0.0], seed=seed) for seed in range(24)]
-    assert all(law.error[0] < 0.03 and "128 runs" in law.reason for law in laws)
-    scores = np.array([(law.variance[0] / (left**2 + sgd) - 1) / law.error[0] for law in laws])
-    assert abs(scores.mean()) < 0.7
-    assert 0.6 < scores.std() < 1.5
 
 
 def test_later_parts_outlive_the_executor():

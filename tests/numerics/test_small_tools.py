@@ -7,7 +7,6 @@ from scipy.integrate import quad
 from scipy.special import logsumexp
 from scipy.stats import norm
 
-from widelimit.numerics.lowrank import spanning_rows
 from widelimit.numerics.quadrature import match_moments, sobol, tensor_rule
 from widelimit.numerics.resampling import log_sum_exp, systematic_sample
 from widelimit.numerics.spectral import leading_modes, relaxation
@@ -71,18 +70,6 @@ def test_leading_modes_recover_a_planted_spectrum(rng):
     np.testing.assert_allclose(np.abs(vectors.T @ basis), np.eye(4), atol=1e-7)
     assert len(leading_modes((basis * planted) @ basis.T, 1e-2)[0]) == 2
     assert leading_modes(np.zeros((3, 3)))[1].shape == (3, 0)
-
-
-def test_a_few_rows_span_the_rest_whatever_their_lengths(rng):
-    matrix = rng.normal(size=(30, 5)) @ rng.normal(size=(5, 40)) + 1e-6 * rng.normal(size=(30, 40))
-    matrix *= 10.0 ** rng.integers(-6, 6, size=(30, 1))
-    matrix[7] = 0
-    chosen, mix = spanning_rows(matrix, 1e-3)
-    assert len(chosen) == 5
-    assert (
-        np.linalg.norm(mix @ matrix[chosen] - matrix, axis=1) <= 1e-3 * np.linalg.norm(matrix, axis=1)
-    ).all()
-    assert not spanning_rows(np.zeros((3, 2)), 1e-3)[1].any()
 
 
 def test_tempering_weighs_two_distant_wells_of_unequal_width(rng):

@@ -46,15 +46,6 @@ class Forces(NamedTuple):
     noise: Any
 
 
-class Rates(NamedTuple):
-    """How fast things change during a step, in inverse training time."""
-
-    top: Any  # The largest eigenvalue of the tangent kernel.
-    trace: Any  # The sum of its leading eigenvalues.
-    curvature: Any  # The particles' own, along their motion.
-    flattening: Any  # The force of `FiniteSteps.penalty`, over the size of the cloud.
-
-
 @dataclass(frozen=True, eq=False)
 class Path:
     """The flow at the integrator's own times; `at` gives it at any other."""
@@ -67,12 +58,12 @@ class Path:
     thetas: Floats  # (times, parameters, particles)
     residuals: Floats  # (times, rows): y − ŷ as the steps used it, which is smooth in time.
     bases: Floats | None  # (times, rows, modes): the stiff modes, when there are many rows.
-    rates: Floats  # (times − 1, 4): the `Rates` of each step.
+    top_rates: Floats  # (times − 1,): the largest eigenvalue of the tangent kernel, during each step.
 
     @property
     def top_rate(self) -> float:
         """The largest eigenvalue that the tangent kernel reached."""
-        return float(self.rates[:, 0].max(initial=0))
+        return float(self.top_rates.max(initial=0))
 
     def thetas_at(self, times: Floats) -> Floats:
         """The particles at any times."""
@@ -117,7 +108,7 @@ class _State(NamedTuple):
     basis: Any
     direction: Any  # Power iteration for each particle's own curvature.
     stable: Any
-    rates: Any
+    top_rate: Any
 
 
 def _first_state(theta: Floats, rows: int, duration: float, tolerance: float) -> _State:
@@ -135,7 +126,7 @@ def _first_state(theta: Floats, rows: int, duration: float, tolerance: float) ->
         basis,
         direction / np.linalg.norm(direction, axis=0),
         dtype(0),
-        np.zeros(len(Rates._fields), dtype),
+        dtype(0),
     )
 
 
@@ -158,7 +149,6 @@ def _attempt(
     guessed_residual = features.residual(rule.target)
 
     force = own_force(neuron, forces, guessed_residual, guess)
-    flattening = jnp.mean((force + forces.decay * guess) ** 2)
     if penalty is not None:
         slope, stiffness = jax.jvp(jax.vmap(jax.grad(penalty), 1, 1), (guess,), (state.direction,))
         force -= slope
@@ -178,23 +168,18 @@ def _attempt(
 
     # The explicit terms limit the step, whatever the error estimate says.
     basis, explicit_rate = stiff.refreshed_basis()
-    bend = jax.linearize(
-        lambda at: neuron.at(rule.x, at).force(rule.weights, residual) - forces.decay * at, guess
-    )[1]
-    bent, move = bend(state.direction), theta - state.history[0]
+    bent = features.curve(rule.weights * residual, state.direction[None])[0] - forces.decay * state.direction
     if penalty is not None:
         bent -= stiffness
     curvature = jnp.linalg.norm(bent, axis=0)
     direction = jnp.where(curvature > 0, bent / curvature, state.direction)
     stable = multistep.STABLE_STEP / (explicit_rate + curvature.max())
 
-    # Each parameter is judged against how far it lies from where the cloud began, whatever its units.
+    # Each parameter is judged against how far it lies from where the particles began, whatever its units.
     scales = jnp.mean((theta - state.origin) ** 2, axis=1, keepdims=True)
     error = jnp.sqrt(jnp.mean((theta - guess) ** 2 / (scales + 1e-4 * scales.mean() + 1e-30))) / tolerance
     growth = jnp.clip(jnp.nan_to_num(0.8 * error ** (-1 / 3)), 0.2, multistep.MOST_GROWTH)
     following = jnp.minimum(size * growth, stable)
-    along = jnp.mean(bend(move) ** 2) / (jnp.mean(move**2) + 1e-30)
-    squares = jnp.stack([along, flattening / (scales.mean() + 1e-30)])
     taken = _State(
         (theta, *state.history[:2]),
         state.origin,
@@ -204,7 +189,7 @@ def _attempt(
         basis,
         direction,
         stable,
-        jnp.stack([top_rate, jnp.trace(stiff.reduced), *jnp.sqrt(squares)]),
+        top_rate,
     )
     refused = state._replace(sizes=state.sizes.at[0].set(size * growth))
     return jax.tree.map(lambda yes, no: jnp.where(error <= 1, yes, no), taken, refused), size * (error <= 1)
@@ -220,7 +205,7 @@ def _advance(
     tolerance: Array,
 ) -> Any:
     def record(state: _State, size: Array) -> tuple[Array | None, ...]:
-        return size, state.stable, state.history[0], state.residual, state.basis, state.rates
+        return size, state.stable, state.history[0], state.residual, state.basis, state.top_rate
 
     def attempt(carry: Any) -> Any:
         index, state, records = carry
@@ -268,8 +253,8 @@ def integrate_flow(
         None if noise is None else noise.astype(dtype),
     )
     if duration == 0:
-        residuals, rates = np.zeros((1, rows), dtype), np.zeros((0, len(Rates._fields)))
-        return Path(neuron, forces, tolerance, np.zeros(1), np.zeros(0), theta[None], residuals, None, rates)
+        residuals, none = np.zeros((1, rows), dtype), np.zeros(0)
+        return Path(neuron, forces, tolerance, np.zeros(1), none, theta[None], residuals, None, none)
     state = _first_state(theta, rows, duration, tolerance)
     pieces: list[Any] = []
     with precision(dtype):
@@ -293,7 +278,7 @@ def integrate_flow(
                     "and check that the neuron is finite wherever its weights can go."
                 )
             pieces.append(jax.tree.map(lambda record, taken=taken: record[taken], records))
-    sizes, stable_steps, thetas, residuals, bases, rates = jax.tree.map(
+    sizes, stable_steps, thetas, residuals, bases, top_rates = jax.tree.map(
         lambda *parts: np.concatenate(parts), *pieces
     )
     times = np.concatenate([[0], np.cumsum(sizes, dtype=np.float64)])
@@ -307,5 +292,5 @@ def integrate_flow(
         np.concatenate([theta[None], thetas]),
         np.concatenate([residuals[:1], residuals]),
         None if bases is None else np.concatenate([bases[:1], bases]),
-        rates,
+        top_rates,
     )

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.flow import FiniteSteps, Path, integrate_flow
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.numerics.quadrature import match_moments, sobol
+from widelimit.numerics.quadrature import even_points, match_moments
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Data, Table
 from widelimit.problem.distributions import Independent, Normal
@@ -40,10 +40,11 @@ def usual_nodes(data: Data, level: int = 0) -> int:
     return (256 if data.dim == 2 else 512) << level
 
 
-def _initial_particles(problem: Problem, rng: np.random.Generator, count: int) -> Floats:
+def initial_particles(problem: Problem, rng: np.random.Generator, count: int) -> Floats:
+    """Points (parameters, particles) that stand for the law of a neuron's initial weights."""
     # A symmetric rule would stay on a symmetric branch of the flow, which can be unstable.
     init = problem.init
-    points = init.from_uniform(sobol(rng, count, problem.parameters))
+    points = init.from_uniform(even_points(rng, count, problem.parameters))
     return match_moments(points, *init.moments()).T if isinstance(init, Independent) else points.T
 
 
@@ -83,7 +84,7 @@ def follow(
     With `injected` noise, the second half of the particles are twins of the first that get opposite noise.
     """
     training = problem.training
-    theta = _initial_particles(problem, rng, resolution.particles)
+    theta = initial_particles(problem, rng, resolution.particles)
     noise = None
     if injected and training.weight_noise and training.steps:
         noise = _noise_paths(training, rng, theta.shape, resolution.tolerance)

@@ -52,12 +52,10 @@ class Observables(NamedTuple):
         outputs = (self.neuron.outputs,) if self.neuron.outputs > 1 else ()
         return (*(() if self.times is None else self.times.shape), len(self.queries), *outputs)
 
-    def windows(self, problem: Problem) -> Indices:
-        """For each reading, the first and the last step whose weights it averages."""
-        steps = problem.schedule.steps
-        if self.times is None:
-            return np.array([[max(steps + 1 - problem.recipe.averaged_steps, 0), steps]])
-        return np.rint(self.times * (steps / (_duration(problem) or 1))).astype(np.intp)[:, None].repeat(2, 1)
+    def steps(self, problem: Problem) -> Indices:
+        """The step that is nearest to each of the `times`."""
+        assert self.times is not None
+        return np.rint(self.times * (problem.schedule.steps / (_duration(problem) or 1))).astype(np.intp)
 
     def of(self, problem: Problem, weights: Any) -> Floats:
         """The values (members, queries[, outputs]) at the members' `weights`, in their precision."""

@@ -1,143 +1,185 @@
-"""Choosing a method by cost. Plain runs are the yardstick, and a trial risks only a share of their time."""
+"""Choosing how to answer: the adjoint where it holds, and real runs for the precision that it lacks."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import math
 from dataclasses import dataclass, replace
-from functools import partial
 
-from widelimit.fluctuation.adjoint.pathwise import first_seconds, solve_pathwise
-from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
-from widelimit.fluctuation.cost import USUAL_SECONDS
-from widelimit.fluctuation.narrow import narrowed, solve_narrow
-from widelimit.fluctuation.plain import solve_plain
-from widelimit.fluctuation.runs import LEAST_USUAL_RUNS, USUAL_ERROR, PlainRuns, usual_runs
+import numpy as np
+
+from widelimit.fluctuation.adjoint.coarse import CoarseAdjoint
+from widelimit.fluctuation.combined import combined_law
+from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable
+from widelimit.fluctuation.runs import FEWEST_RUNS, PlainRuns
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.tangent.effort import forecast
 from widelimit.law.law import Law
+from widelimit.problem.data import Table
+from widelimit.problem.distributions import Quantiles
 from widelimit.problem.smoothness import is_smooth
-from widelimit.problem.spec import Problem
-from widelimit.runtime.errors import DivergenceError, UnresolvedError
+from widelimit.runtime.arrays import Floats, ratio
+from widelimit.runtime.errors import UnresolvedError
 
-# Shares of the plain runs' time: what the first look of each adjoint may risk, and what either may spend.
-_FLOW_RISK, _PATHWISE_RISK, _ADJOINT_SHARE = 0.15, 0.4, 0.7
-_FLOW_OVERRUN = 3.0  # By default the flow is given up at this multiple of its estimated time.
-# Nominal seconds. Runs that end within the first are not worth the flow's compilation, and within the
-# second, not worth the tangent method's coarser answer.
-_QUICK_SECONDS, _AFFORDABLE_SECONDS, _RISKED_SECONDS = 1.0, 4.0, 0.5
-# Below these, the terms that each adjoint leaves out exceed the usual error by themselves.
-_FLOW_WIDTH, _FLOW_STEPS, _PATHWISE_WIDTH = 64, 20, 40
-# Past this step_size·steps, neurons often pass saddles and an adjoint explodes, so it may risk less.
-_LONG_TRAINING, _LONG_RISK = 60.0, 0.03
-_NARROW_SECONDS = 0.1  # Nor are runs that end within this worth a narrow network's compilation.
-_DRAW = 1.5  # Estimated times within this factor are as good as equal.
-_WORST_ADJOINT_ERROR = 0.5  # When the adjoint is asked for by name.
+# Without `rtol`, a solve aims at the first error. It settles for what runs would reach in _PATIENCE seconds,
+# up to the second. An adjoint whose error is past the third is in doubt.
+_USUAL_ERROR, _SETTLED_ERROR, _DOUBTFUL_ERROR, _PATIENCE = 0.1, 0.3, 0.5, 0.5
+_FINE_ERROR, _SPARE_SECONDS = 0.06, 0.1  # The adjoint is refined to this error, if that takes no longer.
+_ADJOINT_SHARE = 0.5  # Of the time of the runs that it would replace.
+_AFFORDABLE_SECONDS = 4.0  # Runs that end within this are preferred to the tangent method's coarser answer.
+# Narrower networks that train long on a table come to rest on a few neurons, and the adjoint is too high.
+_WIDE_ON_TABLES = 400
+_MOST_TAIL_COST = 32  # Where `rtol` takes this many times a normal law's runs, there may be no variance.
 
 
 @dataclass(frozen=True)
 class Planner:
-    """Each way to a law gives it with its reason, or raises `UnresolvedError` to say why it will not do."""
+    """The ways to a law. Their costs follow from sizes, so a seed gives the same answer on any machine."""
 
     runs: PlainRuns
     rtol: float | None
 
     @property
-    def _plain_seconds(self) -> float:
-        return usual_runs(self.runs.problem, self.runs.size, self.rtol) * self.runs.seconds
+    def _plain_runs(self) -> int:
+        """How many runs alone would answer."""
+        return max(math.ceil(1 + 2 / self.rtol**2), FEWEST_RUNS) if self.rtol else self.runs.usual
 
-    def _comparison(self, seconds: float) -> str:
-        return f"Estimated CPU time: {seconds:.2g} s, against {self._plain_seconds:.2g} s for plain runs."
+    def _judged(self, error: Floats) -> float:
+        """The error that must meet the goal: the worst, or by default a typical query's at the worst time."""
+        if self.rtol:
+            return float(error.max())
+        return float(np.median(error, axis=None if self.runs.observables.times is None else 1).max())
 
     @property
-    def _differentiable(self) -> bool:
-        problem = self.runs.problem
-        smooth = problem.mean_field and is_smooth(problem.network.neuron, problem.data.dim)
-        return smooth and not self.runs.observables.jumps
+    def _goal(self) -> float:
+        """The error that will do, once the adjoint has answered."""
+        return self.rtol or float(
+            np.clip((2 * self.runs.seconds / _PATIENCE) ** 0.5, _USUAL_ERROR, _SETTLED_ERROR)
+        )
 
-    def _flow(self, acceptable: float, seconds: float | None) -> Law:
+    def _adjoint(self, seconds: float) -> CoarseAdjoint:
+        """The adjoint, refined for as long as that buys precision for less than runs do."""
         runs = self.runs
-        try:
-            law = solve_adjoint(
-                runs.problem,
-                runs.observables,
-                seed=runs.seed,
-                rtol=self.rtol,
-                limit=False,
-                acceptable=self.rtol or acceptable,
-                seconds=seconds,
+        best = CoarseAdjoint(runs.problem, runs.observables, runs.seed)
+        error, allowed = np.inf, seconds
+        while True:
+            try:
+                with announced("Solving", 1, best.next_seconds, runs.progress) as advance:
+                    finer = best.refined(2 * allowed if best.pairs else seconds)
+                    advance(1)
+            except (UnresolvedError, MemoryError) as failure:
+                if best.pairs:
+                    return best
+                raise UnresolvedError(str(failure)) from failure
+            best, before, error = finer, error, self._judged(finer.estimate.error)
+            if not np.isfinite(finer.estimate.error).all():
+                raise UnresolvedError("It explodes.")
+            # Four times the work can at best halve the error, which saves so many runs.
+            saved = min(2 / self._goal**2, 8 / error**2) - 2 / error**2
+            spare = 0 if self.rtol or error <= _FINE_ERROR else _SPARE_SECONDS
+            allowed = max(_ADJOINT_SHARE * saved * runs.seconds, spare * (error < _DOUBTFUL_ERROR))
+            if best.next_seconds > allowed or (best.level and error > 0.8 * before):
+                return best
+
+    def _finished(self, adjoint: CoarseAdjoint | None) -> Law:
+        """The law, once runs have made up what the `adjoint` lacks."""
+        runs, goal, first = self.runs, self.rtol or _USUAL_ERROR, self._plain_runs
+        if adjoint is not None:
+            theory = adjoint.estimate
+            if (error := self._judged(theory.error)) <= _DOUBTFUL_ERROR:
+                goal, first = self._goal, 0
+            # Runs check the theory where a useful number cost no more than it did; and one steadies a mean
+            # that is less sure than a single run's.
+            check = min(int(adjoint.seconds / runs.seconds), 4 * FEWEST_RUNS)
+            unsure = np.median(ratio(theory.mean_error, np.sqrt(theory.variance))) > 1
+            first = max(first - int(2 / error**2), check * (check >= FEWEST_RUNS), int(unsure))
+        most = (
+            _MOST_TAIL_COST * self._plain_runs
+            if self.rtol
+            else max(runs.usual, int(_PATIENCE / runs.seconds))
+        )
+        if adjoint is None or error > goal:
+            require_affordable(self.rtol)
+        runs.extend(first)
+        while (error := self._judged((law := combined_law(runs, adjoint)).error)) > goal and len(runs) < most:
+            # Runs with heavy tails count for less, as those so far have shown.
+            missing = min(2 / goal**2 - 2 / error**2, 2 / goal**2) * max(len(runs) * error**2 / 2, 1)
+            runs.extend(
+                int(
+                    np.clip(
+                        len(runs) + 1 + 1.05 * missing,
+                        FEWEST_RUNS,
+                        min(most, 2 * len(runs) + self._plain_runs),
+                    )
+                )
             )
-        except (DivergenceError, MemoryError) as error:  # Real runs have the last word on divergence.
-            raise UnresolvedError(str(error)) from error
-        cost = self._comparison(flow_seconds(runs.problem, runs.observables))
-        return replace(law, reason=f"The mean-field flow is close to real networks here. {cost}")
+        if self.rtol and error > goal:
+            raise UnresolvedError(
+                f"After {len(runs):,} runs the error is still {error:.2g}, because a few rare runs carry the "
+                "variance; ask for a larger rtol."
+            )
+        return law
 
-    def _pathwise(self, acceptable: float, seconds: float) -> Law:
-        self.runs.start(self.rtol)
+    def by_runs(self) -> Law:
+        """The law by real runs alone."""
+        return self._finished(None)
+
+    def by_adjoint(self) -> Law:
+        """The law by the adjoint, whatever it costs."""
         try:
-            return solve_pathwise(self.runs, rtol=self.rtol, acceptable=acceptable, seconds=seconds)
-        except MemoryError as error:
-            raise UnresolvedError(str(error)) from error
+            adjoint = self._adjoint(max(USUAL_SECONDS, self._plain_runs * self.runs.seconds))
+            if (error := self._judged(adjoint.estimate.error)) > 2 * _DOUBTFUL_ERROR:
+                raise UnresolvedError(
+                    f"It explodes, or the steps are too noisy: it may be {min(error, 9.99):.0%} off."
+                )
+        except UnresolvedError as failure:
+            self.runs.extend(1)  # If real training diverges, that is the cause to report.
+            raise UnresolvedError(
+                f"The adjoint fails on this problem. {failure} Leave method='auto'."
+            ) from None
+        return self._finished(adjoint)
 
-    def _flow_may_serve(self) -> bool:
-        problem = self.runs.problem
-        return problem.network.width >= _FLOW_WIDTH and problem.training.steps >= _FLOW_STEPS
-
-    def _options(self) -> list[tuple[str, Callable[[], Law]]]:
-        """What is worth trying before plain runs, in order. This follows from sizes alone."""
-        problem, observables, plain = self.runs.problem, self.runs.observables, self._plain_seconds
-        options: list[tuple[str, Callable[[], Law]]] = []
-        if self._differentiable:
-            flow, pathwise = flow_seconds(problem, observables), first_seconds(problem, observables)
-            risk = _FLOW_RISK * plain
-            if self._flow_may_serve() and plain > _QUICK_SECONDS and flow <= min(risk, pathwise):
-                seconds = risk if self.rtol else min(risk, _FLOW_OVERRUN * flow)
-                options.append(("the flow", partial(self._flow, USUAL_ERROR, seconds)))
-            # A history fails if any one of its times does, so it is likelier to.
-            stake = plain if observables.times is None else plain / 2
-            risk = _PATHWISE_RISK * stake
-            if problem.training.duration > _LONG_TRAINING:
-                risk = min(risk, max(_RISKED_SECONDS, _LONG_RISK * plain))
-            if problem.network.width >= _PATHWISE_WIDTH and pathwise <= risk:
-                options.append(("real runs", partial(self._pathwise, USUAL_ERROR, _ADJOINT_SHARE * stake)))
-        return options
-
-    def tangent_seconds(self) -> float | None:
-        """The tangent method's time, if it beats plain runs."""
-        runs = self.runs
+    def tangent_pays(self) -> bool:
+        """Whether the tangent method is expected to beat an ensemble of the same accuracy."""
+        runs, plain = self.runs, self._plain_runs * self.runs.seconds
         if runs.observables.times is not None or not runs.observables.of_outputs:
-            return None
+            return False
         expected = forecast(runs.problem, len(runs.observables.queries), self.rtol)
         as_accurate = (1 + 2 / expected.error**2) * runs.seconds
         if not runs.problem.mean_field:  # Here a few runs are what people can afford, and a draw will do.
-            return (
-                expected.seconds
-                if expected.seconds <= min(_DRAW * as_accurate, self._plain_seconds)
-                else None
-            )
-        # Nor would a coarse answer repay the runs and derivatives of a trial that has failed.
-        if not self.rtol and (len(runs) or self._plain_seconds <= _AFFORDABLE_SECONDS):
-            return None
-        wins = self._plain_seconds > _QUICK_SECONDS and expected.seconds <= _ADJOINT_SHARE * as_accurate
-        return expected.seconds if wins else None
+            return expected.seconds <= min(1.5 * as_accurate, plain)
+        return plain > _AFFORDABLE_SECONDS and expected.seconds <= as_accurate
 
-    def _stand_in(self) -> Problem | None:
-        """A narrow problem that is worth trying beside the runs."""
-        runs = self.runs
-        enough = usual_runs(runs.problem, runs.size, self.rtol) >= LEAST_USUAL_RUNS // 2
-        return narrowed(runs) if enough and self._plain_seconds > _NARROW_SECONDS else None
+    def _against_adjoint(self) -> str:
+        """Why the adjoint is not worth trying; or nothing, if it is."""
+        problem, observables = self.runs.problem, self.runs.observables
+        if (
+            not problem.mean_field
+            or not is_smooth(problem.network.neuron, problem.data.dim)
+            or observables.jumps
+        ):
+            return "The adjoint needs a smooth Network with one output, squared loss and SGD."
+        init, width = problem.network.init, problem.network.width
+        if isinstance(init, Quantiles) and init.has_giants(max(width, 40), problem.parameters, 1 / 256):
+            return "A rare initial neuron can outweigh all the others, which the adjoint would miss."
+        if isinstance(problem.data, Table) and width < _WIDE_ON_TABLES and self.tangent_pays():
+            return "The adjoint is too high where a narrow network trains long on a table."
+        if CoarseAdjoint(problem, observables, 0).next_seconds > self._adjoint_seconds:
+            return "Runs cost little beside the adjoint."
+        return ""
+
+    @property
+    def _adjoint_seconds(self) -> float:
+        return _ADJOINT_SHARE * self._plain_runs * self.runs.seconds
 
     def cheapest(self) -> Law:
         """The law by the cheapest method that can vouch for it."""
-        runs, notes = self.runs, list[str]()
-        if runs.giant_neurons:
-            law = solve_plain(runs, self.rtol)
-            return replace(law, reason=f"A rare initial neuron can outweigh all the others. {law.reason}")
-        for name, option in self._options():
+        runs, adjoint = self.runs, None
+        if not (note := self._against_adjoint()):
             try:
-                law = option()
-                return replace(law, reason=" ".join([*notes, law.reason]))
-            except UnresolvedError:
-                notes.append(f"The adjoint along {name} could not reach the wanted error.")
-        if (seconds := self.tangent_seconds()) is not None:
+                adjoint = self._adjoint(self._adjoint_seconds)
+                error = self._judged(adjoint.estimate.error)
+                note = f"The adjoint's own error is {min(error, 9.99):.0%}."
+            except UnresolvedError as failure:
+                note = f"The adjoint was given up. {failure}"
+        if (adjoint is None or error > _DOUBTFUL_ERROR) and self.tangent_pays():
             try:
                 law = solve_tangent(
                     runs.problem,
@@ -148,25 +190,10 @@ class Planner:
                     progress=runs.progress,
                     persist=bool(self.rtol) or not runs.problem.mean_field,
                 )
-                notes.append("Runs are costly, and the tangent form saves most of them.")
-                return replace(law, reason=" ".join([*notes, self._comparison(seconds)]))
+                return replace(
+                    law, reason=f"{note} Runs are costly, and the tangent form saves most of them."
+                )
             except UnresolvedError:
-                notes.append("The tangent form fits these runs too poorly.")
-        if narrow := self._stand_in():
-            try:
-                law = solve_narrow(runs, narrow, self.rtol)
-                return replace(law, reason=" ".join([*notes, law.reason]))
-            except UnresolvedError as error:
-                notes.append(str(error))
-        law = solve_plain(runs, self.rtol)
-        notes.append(f"No other method was both cheaper and safe. {law.reason}")
-        return replace(law, reason=" ".join(notes))
-
-    def adjoint(self) -> Law:
-        """The law by the adjoint: along the flow if real networks are close to it, else along real runs."""
-        problem, observables = self.runs.problem, self.runs.observables
-        seconds = max(USUAL_SECONDS, first_seconds(problem, observables), self._plain_seconds)
-        if self._flow_may_serve() and _FLOW_OVERRUN * flow_seconds(problem, observables) <= seconds:
-            with suppress(UnresolvedError):
-                return self._flow(USUAL_ERROR / 2, seconds)
-        return self._pathwise(_WORST_ADJOINT_ERROR, seconds)
+                note += " The tangent form fits the runs too poorly."
+        law = self._finished(adjoint)
+        return replace(law, reason=f"{note} {law.reason}")

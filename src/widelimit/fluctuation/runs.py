@@ -1,118 +1,49 @@
-"""A growing set of real runs: how they are read, what variance they show, and how many are enough."""
+"""A growing set of real runs, and the parts of a law that further runs can measure."""
 
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from widelimit.dynamics.members import Members, batch_rows, lanes_for, map_members
-from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable, run_seconds
+from widelimit.dynamics.batches import Stream
+from widelimit.dynamics.members import Members, lanes_for, map_members
+from widelimit.fluctuation.cost import USUAL_SECONDS, announced, run_seconds
 from widelimit.fluctuation.observables import Observables
-from widelimit.fluctuation.rare_rows import RareRows
-from widelimit.fluctuation.variances import (
-    INITIAL_NEURONS,
-    LEAST_EXPLAINED,
-    Variance,
-    explained_share,
-    has_giant_neurons,
-    initial_variance,
-    start_is_cheap,
-    with_control,
-    with_nearby,
-)
-from widelimit.problem.recipes import SGD
+from widelimit.fluctuation.tangent import solve_tangent
+from widelimit.law.law import Details
+from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.compilation import as_dtype
-from widelimit.runtime.errors import DivergenceError, UnresolvedError
+from widelimit.runtime.errors import UnresolvedError
+from widelimit.runtime.executors import is_open
 from widelimit.runtime.memory import require_memory
 
-# By default: this error, from at least so many runs that a rare outcome shows, as far as the time allows.
-USUAL_ERROR = 0.1
-_FEWEST_RUNS, LEAST_USUAL_RUNS, MOST_USUAL_RUNS = 8, 128, 224
-_PILOT_SECONDS, _MOST_PILOT_RUNS = 0.2, 32
-# Tails so heavy that an `rtol` takes this many times the runs of a normal law may have no variance to find.
-_MOST_TAIL_COST = 32
-# Nearby iterates lie within this share of the steps on each side, and must save this factor of the runs.
-_NEARBY_SHARE, _LEAST_NEARBY_GAIN = 0.2, 1.3
-_READING_SHARE, _MOST_NEARBY_PAIRS = 0.125, 8  # Of a run's time, for the readings on each side.
-_MOST_RUNS_WITH_START = 2**14  # Past this, the neurons that tell the start would not fit in memory.
-_PAUSE_STEPS, _PAUSE_SECONDS = 6, 3e-4
+FEWEST_RUNS, _MOST_USUAL_RUNS = 8, 224
+_RUNS_PER_ROW = 32  # For influence by regression: its noise is then a sixth of std/√rows.
 
 
-def usual_runs(problem: Problem, queries: int, rtol: float | None) -> int:
-    """The runs that a normal law needs for `rtol`; or, by default, for `USUAL_ERROR` if time allows."""
-    needed = max(math.ceil(1 + 2 / (rtol or USUAL_ERROR) ** 2), _FEWEST_RUNS)
-    return needed if rtol else min(needed, _affordable_runs(problem, queries))
-
-
-def _affordable_runs(problem: Problem, queries: int) -> int:
-    return max(int(USUAL_SECONDS / run_seconds(problem, queries)), _FEWEST_RUNS)
-
-
-def _nearby_offsets(problem: Problem, observables: Observables) -> Floats:
-    """Where to read around the last step, as shares of it. The first is the step itself."""
-    last = observables.windows(problem)
-    # A history is asked for where the variance changes quickly, and there nearby steps would bias it.
-    if not isinstance(problem.training, SGD) or observables.times is not None or np.diff(last).any():
-        return np.zeros(1)
-    # In steps: a pause, which a member that trains alone shares with no other, and a row for each query.
-    alone = _PAUSE_SECONDS * problem.training.steps / run_seconds(problem) if lanes_for(problem) == 1 else 0
-    reading = max(_PAUSE_STEPS, alone) + max(len(observables.queries), 8) / batch_rows(problem)
-    pairs = int(min(_READING_SHARE * last.max() / reading, _MOST_NEARBY_PAIRS))
-    reach = _NEARBY_SHARE * np.arange(1, pairs + 1) / max(pairs, 1)
-    return np.concatenate([[0], reach, -reach])
-
-
-def _read(problem: Problem, observables: Observables, offsets: Floats, members: Members) -> Floats:
-    """Train `members`, and give their values at each offset: (members, offsets, *observables.shape)."""
-    first, last = observables.windows(problem).T
-    if first[0] < last[0]:
-        return observables.of(problem, members.finish())[:, None]
-    # Even distances keep the phase of a run that oscillates at the edge of stability.
-    wanted = last + 2 * np.trunc(offsets[:, None] * last / 2).astype(int)
-    steps, order = np.unique(wanted, return_inverse=True)
-    values = []
-    for step in steps:
-        weights = members.advance(step)
-        values.append(observables.of(problem, as_dtype(weights, np.float64) if step in last else weights))
+def _read(observables: Observables, members: Members) -> Floats:
+    """Train `members`, and give their values: (members, *observables.shape)."""
+    problem = members.problem
+    if observables.times is None:
+        return observables.of(problem, as_dtype(members.finish(), np.float64))
+    steps, order = np.unique(observables.steps(problem), return_inverse=True)
+    values = [observables.of(problem, as_dtype(members.advance(step), np.float64)) for step in steps]
     members.check()
-    return np.stack(values, axis=1)[:, order.ravel()].reshape(-1, len(offsets), *observables.shape)
+    return np.stack(values, axis=1)[:, order]
 
 
-def _read_with_start(read: Callable[[Members], Floats], observables: Observables, members: Members) -> Floats:
-    """`read`, with the untrained values as a last offset."""
-    values, start = read(members), observables.of(members.problem, members.initial)
-    start = np.broadcast_to(start if observables.times is None else start[:, None], values[:, 0].shape)
-    return np.concatenate([values, start[:, None]], axis=1)
-
-
-def _read_from_next_start(read: Callable[[Members], Floats], seed: int, members: Members) -> Floats:
-    """`read` of runs with these members' batches, but the initial weights of the members after them."""
+def _read_from_next_start(observables: Observables, seed: int, members: Members) -> Floats:
+    """`_read` of runs with these members' batches, but the initial weights of the members after them."""
     following = [number + 1 for number in members.numbers]
     members.restart(Members(members.problem, seed, following, lanes=lanes_for(members.problem)).initial)
-    return read(members)
-
-
-class _Estimates(NamedTuple):
-    """The variance from the same runs: as a sample, with nearby steps, and with all that helps."""
-
-    plain: Variance
-    nearby: Variance
-    best: Variance
-
-    def gain(self, estimate: Variance) -> float:
-        """The factor of runs that an `estimate` saves over the sample variance, at a typical query."""
-        return float(np.median(ratio(self.plain.error, estimate.error, 1.0))) ** 2
-
-    @property
-    def nearby_pays(self) -> bool:
-        return self.gain(self.nearby) >= _LEAST_NEARBY_GAIN
+    return _read(observables, members)
 
 
 @dataclass(eq=False)
@@ -124,19 +55,14 @@ class PlainRuns:
     seed: int
     executor: Executor | None = None
     progress: bool | None = False
-    samples: Floats = field(init=False)  # (runs, offsets, *observables.shape)
-    rare_rows: RareRows | None = field(default=None, init=False)  # Known once the adjoint has been tried.
+    samples: Floats = field(init=False)  # (runs, *observables.shape)
 
     def __post_init__(self) -> None:
-        self._offsets = _nearby_offsets(self.problem, self.observables)
-        self.samples = np.empty((0, len(self._offsets), *self.observables.shape))
-        self.giant_neurons = has_giant_neurons(self.problem)
-        with_start = start_is_cheap(self.problem, self.observables) and not self.giant_neurons
-        self._starts = self.samples[:, 0] if with_start else None
-        self._initial: dict[int, Variance] = {}
-        self._estimates: _Estimates | None = None
+        self.samples = np.empty((0, *self.observables.shape))
         self.size = math.prod(self.observables.shape)
         self.seconds = run_seconds(self.problem, self.size)
+        # Without `rtol`: enough for an error of 10%, if time allows.
+        self.usual = int(np.clip(USUAL_SECONDS / self.seconds, FEWEST_RUNS, _MOST_USUAL_RUNS))
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"executor": None}
@@ -144,26 +70,20 @@ class PlainRuns:
     def __len__(self) -> int:
         return len(self.samples)
 
-    def train(
-        self, numbers: range, *, extra: bool = False, bootstrap: bool = False, next_start: bool = False
-    ) -> Floats:
-        """The samples of the members with these `numbers`, which are not kept.
-
-        With `extra`, they are also read at nearby steps and, if that may help, untrained.
-        """
-        problem, offsets = self.problem, self._offsets if extra else np.zeros(1)
-        size = len(offsets) * self.size
-        require_memory(48 * numbers.stop * size, "Keeping the runs", "raise rtol, or solve for fewer queries")
-        read: Callable[[Members], Floats] = partial(_read, problem, self.observables, offsets)
-        if extra and self._starts is not None:
-            read = partial(_read_with_start, read, self.observables)
+    def train(self, numbers: range, *, bootstrap: bool = False, next_start: bool = False) -> Floats:
+        """The values of the members with these `numbers`, which are not kept."""
+        require_memory(48 * numbers.stop * self.size, "Keeping the runs", "raise rtol, or use fewer queries")
+        read: Callable[[Members], Floats] = partial(_read, self.observables)
         if next_start:
-            read = partial(_read_from_next_start, read, self.seed)
-        if len(offsets) > 1:
-            steps = math.ceil(problem.training.steps * (1 + _NEARBY_SHARE))
-            problem = replace(problem, training=replace(problem.training, steps=steps))
+            read = partial(_read_from_next_start, self.observables, self.seed)
         groups = map_members(
-            read, problem, self.seed, numbers, bootstrap=bootstrap, executor=self.executor, size=size
+            read,
+            self.problem,
+            self.seed,
+            numbers,
+            bootstrap=bootstrap,
+            executor=self.executor,
+            size=self.size,
         )
         with closing(groups), announced("Training", len(numbers), self.seconds, self.progress) as advance:
             parts = []
@@ -172,91 +92,80 @@ class PlainRuns:
                 advance(len(part))
         return np.concatenate(parts)
 
-    def whole_batches(self, start: int, until: int) -> range:
-        """The members from `start` to `until`, and those that would fill the last batch for nothing."""
-        lanes = lanes_for(self.problem)
-        return range(start, lanes * math.ceil(until / lanes))
-
     def extend(self, until: int) -> None:
-        """Train on to at least `until` runs."""
-        numbers = self.whole_batches(len(self), until)
-        if not numbers:
-            return
-        if len(self) and not self._estimated().nearby_pays:
-            self._forget_nearby()
-        try:
-            more = self.train(numbers, extra=True)
-        except DivergenceError:
-            if len(self._offsets) == 1:
-                raise
-            self._forget_nearby()  # It may be only the steps past the end that diverge.
-            more = self.train(numbers, extra=True)
-        self.samples, self._estimates = np.concatenate([self.samples, more[:, : len(self._offsets)]]), None
-        if self._starts is not None:
-            self._starts = np.concatenate([self._starts, more[:, -1]])
-            if explained_share(self.samples[:, 0], self._starts).max() < LEAST_EXPLAINED:
-                self._starts = None
+        """Train on to `until` runs, and to those that would fill the last batch of members for nothing."""
+        lanes = lanes_for(self.problem)
+        if numbers := range(len(self), lanes * math.ceil(until / lanes)):
+            self.samples = np.concatenate([self.samples, self.train(numbers)])
+
+
+@dataclass(frozen=True, eq=False)
+class RunDetails(Details):
+    """The parts of a law that need other runs, which are trained when a part is first read."""
+
+    _runs: PlainRuns
+    variance: Floats
 
     @property
-    def remember_their_start(self) -> bool:
-        """Whether the runs so far are mostly a multiple of their untrained values, at some query."""
-        return self._starts is not None
+    def runs(self) -> PlainRuns:
+        """They go on here if the solve's executor has closed since."""
+        if self._runs.executor is not None and not is_open(self._runs.executor):
+            self._runs.executor = None
+        return self._runs
 
-    def _forget_nearby(self) -> None:
-        self._offsets, self.samples, self._estimates = self._offsets[:1], self.samples[:, :1], None
+    @property
+    def of_outputs(self) -> bool:
+        return self._runs.observables.of_outputs
 
-    def variance(self) -> Variance:
-        """The estimate from the runs so far."""
-        value, error = self._estimated().best
-        missed = 0 if self.rare_rows is None else self.rare_rows.error(len(self), value)
-        return Variance(value, np.maximum(error, missed))
+    @cached_property
+    def _factor(self) -> Floats:
+        deviations = (self._runs.samples - self._runs.samples.mean(axis=0)).reshape(-1, self.variance.size)
+        return deviations * np.sqrt(ratio(self.variance.ravel(), (deviations**2).sum(axis=0)))
 
-    def _estimated(self) -> _Estimates:
-        if self._estimates is None:
-            plain = Variance.of(self.samples[:, 0])
-            nearby = plain if len(self._offsets) == 1 else with_nearby(self.samples, self._offsets)
-            self._estimates = _Estimates(plain, nearby, self._with_start(nearby))
-        return self._estimates
+    def covariance(self) -> Floats:
+        return (self._factor.T @ self._factor).reshape(self.variance.shape * 2)
 
-    def _with_start(self, nearby: Variance) -> Variance:
-        if self._starts is None or not _MOST_PILOT_RUNS <= len(self) < _MOST_RUNS_WITH_START:
-            return nearby
-        inherited = explained_share(self.samples[:, 0], self._starts) >= LEAST_EXPLAINED
-        # The untrained variance must stay well ahead of the runs in precision.
-        neurons = INITIAL_NEURONS * 4 ** int(math.log(max(len(self) / 64, 1), 4))
-        if neurons not in self._initial:
-            self._initial[neurons] = initial_variance(self.problem, self.observables, self.seed, neurons)
-        return nearby.where(inherited, with_control(self.samples[:, 0], self._starts, self._initial[neurons]))
+    def draws(self, count: int, rng: np.random.Generator) -> Floats | None:
+        return rng.standard_normal((count, len(self._factor))) @ self._factor
 
-    def start(self, rtol: float | None) -> None:
-        """Train the few runs that show what more would cost, and that check a theory."""
-        few = int(np.clip(_PILOT_SECONDS / self.seconds, _FEWEST_RUNS, _MOST_PILOT_RUNS))
-        self.extend(min(few, usual_runs(self.problem, self.size, rtol)))
+    def init_variance(self) -> Floats:
+        """Each new run has the batches of one old run and the start of the next, which shows both parts."""
+        old = self.runs.samples
+        new = self.runs.train(range(len(old)), next_start=True)[:-1]
+        starts, batches = (((new - other) ** 2).sum(axis=0) for other in (old[:-1], old[1:]))
+        return self.variance * ratio(starts, starts + batches, 1.0)
 
-    def most(self, rtol: float | None) -> int:
-        """The runs at which a solve stops, whatever its error."""
-        if rtol:
-            return _MOST_TAIL_COST * usual_runs(self.problem, self.size, rtol)
-        return min(MOST_USUAL_RUNS, _affordable_runs(self.problem, self.size))
+    @cached_property
+    def _data(self) -> tuple[Floats, Floats]:
+        """What bootstrap samples of the rows add. Each has the start of a plain run, which cancels noise."""
+        runs, plain = self.runs, self.runs.samples
+        if len(plain) < runs.usual:
+            plain = np.concatenate([plain, runs.train(range(len(plain), runs.usual))])
+        count = len(plain)
+        both = runs.train(range(count), bootstrap=True), plain
+        added = np.subtract(*((each - each.mean(axis=0)) ** 2 for each in both)) * count / (count - 1)
+        value, noise = np.maximum(added.mean(axis=0), 0), added.std(axis=0, ddof=1) / count**0.5
+        return value, ratio(noise, np.maximum(value, noise))
 
-    def judge(self, rtol: float | None) -> Callable[..., Any]:
-        """What picks the error that must meet the goal. In a history, the hardest moment matters."""
-        return np.max if rtol or self.observables.times is not None else np.median
+    def data_variance(self) -> Floats:
+        return self._data[0]
 
-    def finish(self, rtol: float | None) -> None:
-        """Train on until every error is below `rtol`, or else make the usual effort."""
-        require_affordable(rtol)
-        self.start(rtol)
-        usual, pilot = usual_runs(self.problem, self.size, rtol), self._estimated()
-        most, judge = self.most(rtol), self.judge(rtol)
-        if pilot.nearby_pays and not rtol:  # The steps past the end count towards the cap.
-            most = int(most / (1 + _NEARBY_SHARE + _READING_SHARE))
-        first = max(math.ceil(usual / pilot.gain(pilot.best)), min(usual, LEAST_USUAL_RUNS))
-        self.extend(min(first, most))
-        while (excess := judge(self.variance().error) / (rtol or USUAL_ERROR)) > 1 and len(self) < most:
-            self.extend(min(math.ceil(len(self) * min(1.05 * excess**2, 2)), most))
-        if rtol and excess > 1:
-            raise UnresolvedError(
-                f"After {len(self):,} runs the error is still {excess * rtol:.2g}, because a few rare runs "
-                "carry the variance; ask for a larger rtol."
-            )
+    def data_error(self) -> Floats:
+        return self._data[1]
+
+    def influence(self) -> Floats:
+        """The slope of bootstrap runs in each row's count, if time allows; or else the tangent form's."""
+        runs, table = self.runs, self.runs.problem.data
+        assert isinstance(table, Table)
+        count = max(_RUNS_PER_ROW * len(table.y), _MOST_USUAL_RUNS)
+        final = runs.observables.of_outputs and runs.observables.times is None
+        if final and (count * runs.seconds > USUAL_SECONDS or not table.weights.all()):
+            return solve_tangent(runs.problem, runs.observables.queries, seed=runs.seed).influence
+        if not table.weights.all():
+            raise UnresolvedError("Real runs cannot show the influence of a row of weight 0; drop such rows.")
+        values = runs.train(range(count), bootstrap=True).reshape(count, -1)
+        counts = np.array(
+            [table.resampled(rng).weights for rng in Stream.BOOTSTRAP.of(runs.seed, range(count))]
+        )
+        slopes = np.linalg.lstsq(counts - counts.mean(axis=0), values - values.mean(axis=0), rcond=1e-8)[0]
+        return (slopes - table.weights @ slopes / table.count).T.reshape(*self.variance.shape, -1)

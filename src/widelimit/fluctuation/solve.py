@@ -7,11 +7,10 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from widelimit.fluctuation.adjoint.solve import flow_seconds, solve_adjoint
+from widelimit.fluctuation.adjoint.limit import solve_limit
 from widelimit.fluctuation.cost import announced
 from widelimit.fluctuation.grid.solve import solve_grid
 from widelimit.fluctuation.observables import Queries, observe, require_differentiable
-from widelimit.fluctuation.plain import solve_plain
 from widelimit.fluctuation.planner import Planner
 from widelimit.fluctuation.runs import PlainRuns
 from widelimit.fluctuation.tangent import solve_tangent
@@ -21,6 +20,8 @@ from widelimit.problem.spec import Problem, checked_problem
 from widelimit.runtime.checks import checked_seed, real_number
 
 _METHODS = ("auto", "adjoint", "tangent", "runs", "grid")
+# Added to the seed of the runs, so that they are not those of an `ensemble` that the law is held against.
+_OWN_SEEDS = 2**62
 
 
 def solve(
@@ -93,13 +94,14 @@ def solve(
         problem.require_mean_field("limit=True" if limit else f"method={method!r}")
         require_differentiable(problem, observables)
 
-    planner = Planner(PlainRuns(problem, observables, seed, executor, progress), rtol)
+    runs_seed = seed + _OWN_SEEDS
+    planner = Planner(PlainRuns(problem, observables, runs_seed, executor, progress), rtol)
     reason = "It was asked for."
     if method == "grid":
         law = solve_grid(problem, observables.queries, seed=seed, rtol=rtol, progress=bool(progress))
     elif limit:
-        with announced("Solving the flow", 1, flow_seconds(problem, observables), progress) as advance:
-            law = solve_adjoint(problem, observables, seed=seed, rtol=rtol, limit=True)
+        with announced("Solving the flow", 1, 0.0, progress) as advance:
+            law = solve_limit(problem, observables, seed, rtol)
             advance(1)
         reason = "The limit was asked for, and the adjoint along the flow gives it."
     elif method == "tangent":
@@ -117,5 +119,5 @@ def solve(
     elif method == "auto":
         return planner.cheapest()
     else:
-        law = planner.adjoint() if method == "adjoint" else solve_plain(planner.runs, rtol)
+        law = planner.by_adjoint() if method == "adjoint" else planner.by_runs()
     return replace(law, reason=f"{reason} {law.reason}".strip())

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.flow import Forces, Path, own_force
 from widelimit.dynamics.meanfield import Resolution, follow, training_time
-from widelimit.fluctuation.adjoint.noise import BatchNoise
-from widelimit.fluctuation.adjoint.sweep import Sweep
+from widelimit.fluctuation.adjoint.flow_noise import BatchNoise
+from widelimit.fluctuation.adjoint.flow_sweep import Sweep
 from widelimit.fluctuation.observables import Observables, Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.multistep import interpolate
 from widelimit.numerics.threads import single_blas_thread

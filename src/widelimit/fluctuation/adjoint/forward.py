@@ -59,7 +59,7 @@ def _step(
 
 
 def _knots(path: Path, times: Floats) -> Floats:
-    counts = np.ceil(np.diff(path.times) * path.rates[:, 0] / _MOST_STEP_TIMES_RATE).astype(int) + 1
+    counts = np.ceil(np.diff(path.times) * path.top_rates / _MOST_STEP_TIMES_RATE).astype(int) + 1
     spans = zip(pairwise(path.times), counts, strict=True)
     knots = np.concatenate([times, *(np.linspace(*span, count, endpoint=False) for span, count in spans)])
     return np.unique(knots[knots <= times.max()])

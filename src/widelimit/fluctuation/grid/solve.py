@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.dynamics.network import outputs
-from widelimit.fluctuation.adjoint.solve import solve_adjoint
+from widelimit.fluctuation.adjoint.limit import solve_limit
 from widelimit.fluctuation.batches import batch_covariance
 from widelimit.fluctuation.grid.proxy import MeanField, proxy_field
 from widelimit.fluctuation.grid.scheme import Grid, read, step_back
@@ -228,7 +228,7 @@ def solve_grid(
     def along_flow(times: Floats) -> tuple[Floats, Floats]:
         return path.thetas_at(times), path.residuals_at(times)
 
-    exact = solve_adjoint(problem, observables, seed=seed, rtol=rtol and rtol / 3, limit=True)
+    exact = solve_limit(problem, observables, seed, rtol and rtol / 3)
     columns = bucket(len(observables.queries), smallest=8) + len(path.forces.rule.weights)
     with single_blas_thread():
         while True:

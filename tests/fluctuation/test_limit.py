@@ -10,8 +10,6 @@ from scipy.integrate import quad_vec
 from scipy.linalg import expm
 
 import widelimit as wl
-from widelimit.fluctuation.adjoint.solve import solve_adjoint
-from widelimit.fluctuation.observables import observe
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(12, 2)) * [1, 0.3]
@@ -23,11 +21,6 @@ LINEAR = wl.Problem(
     wl.SGD(0.01, 1000, 4, weight_decay=0.05),
 )
 RATES = X.T @ X / 12 + 0.05 * np.eye(2)
-
-
-def along_flow(problem, x, limit=False):
-    problem = problem.pinned()
-    return solve_adjoint(problem, observe(problem, x, None), seed=0, rtol=None, limit=limit)
 
 
 def linear_mean(time):
@@ -65,30 +58,6 @@ def test_the_default_error_covers_the_real_one():
     real = np.abs(law.variance / np.diag(sum(linear_covariances(10, 10))) - 1)
     assert np.all(real < law.error)
     assert np.all(law.error < 0.01)
-
-
-def test_finite_steps_match_the_exact_recursion_of_a_linear_neuron():
-    step, batch, mean, covariance = 0.25, 4, np.zeros(2), 0.7**2 / 100 * np.eye(2)
-    for _ in range(120):
-        squares = (Y - X @ mean) ** 2 + np.einsum("ni,ij,nj->n", X, covariance, X)
-        force, gram, shrink = X.T @ (Y - X @ mean) / 12, X.T @ X / 12, np.eye(2) - step * RATES
-        noise = (X.T * squares) @ X / 12 - np.outer(force, force) - gram @ covariance @ gram
-        mean, covariance = (
-            mean + step * (force - 0.05 * mean),
-            shrink @ covariance @ shrink + step**2 / batch * noise,
-        )
-    exact = np.einsum("qi,ij,qj->q", QUERIES, covariance, QUERIES)
-    problem = replace(LINEAR, training=wl.SGD(step, 120, batch, weight_decay=0.05))
-    corrected, limit = (
-        np.abs(along_flow(problem, QUERIES, it).variance / exact - 1).max() for it in (False, True)
-    )
-    assert corrected < 0.02
-    assert limit > 4 * corrected
-
-
-def test_finite_steps_leave_the_end_of_training_where_it_is():
-    problem = replace(LINEAR, training=wl.SGD(0.25, 2000, 4, weight_decay=0.05))
-    np.testing.assert_allclose(along_flow(problem, QUERIES).mean, QUERIES @ linear_mean(500), atol=1e-4)
 
 
 def test_injected_noise_adds_its_closed_form():
@@ -145,12 +114,11 @@ def test_the_papers_problem(seed):
     assert np.all(np.abs(law.mean - PAPER_MEAN) < 3 * law.mean_error)
     assert np.all(law.mean_error < 0.2 * law.std)
     assert np.all((law.error > 0.01) & (law.error < 0.05))
-    assert "flow is close" in law.reason
 
 
 def test_an_answer_does_not_depend_on_the_other_queries():
     x = np.linspace(-1, 1, 301)  # More than one pass, each through a low-rank basis.
-    many, few = wl.solve(wl.paper_problem(), x), wl.solve(wl.paper_problem(), x[::100])
+    many, few = (wl.solve(wl.paper_problem(), some, limit=True) for some in (x, x[::100]))
     np.testing.assert_allclose(many.variance[::100], few.variance, rtol=1e-3)
     np.testing.assert_allclose(many.covariance[::100, ::100], few.covariance, atol=1e-3 * few.variance.max())
     np.testing.assert_allclose(np.diag(many.covariance), many.variance, rtol=1e-3)
@@ -201,7 +169,9 @@ def test_the_origin_of_a_parameter_does_not_matter():
     def law(origin):
         table = wl.Table(np.c_[X[:, 0], np.full(12, origin)], np.sin(X[:, 0]))
         network = wl.Network(200, neuron, wl.Uniform([-1, origin - 1], [1, origin + 1]))
-        return along_flow(wl.Problem(network, table, wl.SGD(0.1, 300, 4)), [[-1, origin], [0.5, origin]])
+        return wl.solve(
+            wl.Problem(network, table, wl.SGD(0.1, 300, 4)), [[-1, origin], [0.5, origin]], limit=True
+        )
 
     near, far = law(0), law(300)
     np.testing.assert_allclose(far.variance, near.variance, rtol=0.01)

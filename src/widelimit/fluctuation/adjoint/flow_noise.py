@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widelimit.fluctuation.adjoint.sweep import Sweep
+from widelimit.fluctuation.adjoint.flow_sweep import Sweep
 from widelimit.fluctuation.batches import batch_covariance
 from widelimit.numerics.spectral import relaxation
 from widelimit.runtime.arrays import Floats, ratio

@@ -1,16 +1,13 @@
-"""The adjoint along real runs, against exact recursions of a linear neuron and against real ensembles."""
+"""The adjoint along coarse runs, against the exact recursions of a linear neuron, and at saddles."""
 
 from dataclasses import replace
 
 import cloudpickle
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.fluctuation.adjoint.pathwise import _Derivatives, _groups, solve_pathwise
-from widelimit.fluctuation.observables import observe
-from widelimit.fluctuation.rare_rows import Residuals
-from widelimit.fluctuation.runs import PlainRuns
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 2)) * [1, 0.3]
@@ -20,11 +17,8 @@ NETWORK = wl.Network(200, wl.Neuron(lambda x, theta: x @ theta, 2), wl.Normal(2.
 LINEAR = wl.Problem(NETWORK, wl.Table(X, Y), wl.SGD(0.3, 40, 48, weight_decay=0.05))
 
 
-def pathwise(problem, x, times=None, rtol=0.08):
-    problem = problem.pinned()
-    runs = PlainRuns(problem, observe(problem, x, times), seed=0)
-    runs.start(rtol)
-    return solve_pathwise(runs, rtol=rtol, acceptable=0.1, seconds=1.0)
+def adjoint(problem, x, times=None):
+    return wl.solve(problem, x, times=times, method="adjoint", rtol=0.08)
 
 
 def exact(training, weights=None, start=2.0**2 / 200, Y=Y):
@@ -59,7 +53,7 @@ def test_large_steps_are_followed_at_and_across_times():
     means, joint = exact(training)
     covariance = joint[steps][:, :, steps].reshape(6, 6)
     law = cloudpickle.loads(
-        cloudpickle.dumps(pathwise(replace(LINEAR, training=training), QUERIES, 0.5 * np.array(steps)))
+        cloudpickle.dumps(adjoint(replace(LINEAR, training=training), QUERIES, 0.5 * np.array(steps)))
     )
     assert_close(law, means[steps], np.diag(covariance).reshape(3, 2))
     scales = np.sqrt(np.diag(covariance))
@@ -71,7 +65,7 @@ def test_large_steps_are_followed_at_and_across_times():
 
 def test_averaged_weights_and_injected_noise():
     training = replace(LINEAR.training, average=0.5, weight_noise=0.4)
-    (means, joint), law = exact(training), pathwise(replace(LINEAR, training=training), QUERIES)
+    (means, joint), law = exact(training), adjoint(replace(LINEAR, training=training), QUERIES)
     variance = np.diag(joint[21:, :, 21:].mean(axis=(0, 2)))
     assert_close(law, means[21:].mean(axis=0), variance)
     later = np.diag(exact(training, start=0)[1][21:, :, 21:].mean(axis=(0, 2)))
@@ -79,7 +73,7 @@ def test_averaged_weights_and_injected_noise():
 
 
 def test_the_rows_effects_match_the_exact_mean_and_its_bootstrap():
-    law, ones = pathwise(LINEAR, QUERIES), np.ones(200)
+    law, ones = adjoint(LINEAR, QUERIES), np.ones(200)
 
     def mean(weights):
         gram = (X.T * weights) @ X / weights.sum() + 0.05 * np.eye(2)
@@ -93,9 +87,12 @@ def test_the_rows_effects_match_the_exact_mean_and_its_bootstrap():
     assert np.all(np.abs(np.log(law.data_variance / bootstrap)) < 3 * law.data_error)
 
 
-def test_noise_that_feeds_on_itself_is_refused():
-    with pytest.raises(wl.UnresolvedError, match="too noisy"):
-        pathwise(replace(LINEAR, training=wl.SGD(1.85, 40, 48)), QUERIES)
+def test_noise_that_feeds_on_itself_at_the_edge_of_stability_is_counted():
+    training = wl.SGD(1.85, 40, 48)
+    variance = np.diag(exact(training)[1][-1, :, -1])
+    for seed in range(3):
+        law = wl.solve(replace(LINEAR, training=training), QUERIES, seed=seed)
+        assert np.all(np.abs(np.log(law.variance / variance)) < 3 * law.error)
 
 
 @pytest.mark.parametrize(("runs_to_meet_it", "seed"), [(40, 2), (4000, 0), (4000, 1)])
@@ -108,12 +105,30 @@ def test_a_rare_row_that_the_runs_miss_is_counted(runs_to_meet_it, seed):
     assert np.all(np.abs(np.log(law.variance / variance)) < 3 * law.error)
 
 
-def test_the_error_covers_the_scatter_over_seeds_with_tiny_batches():
-    training = wl.SGD(0.05, 40, 1, weight_decay=0.05)
-    problem = replace(LINEAR, network=replace(NETWORK, init=wl.Normal(0.01)), training=training).pinned()
-    runs = [PlainRuns(problem, observe(problem, QUERIES, None), seed) for seed in range(40)]
-    alike = Residuals(np.ones(1), np.ones(1))
-    groups = [_Derivatives(one, _groups(one, range(2)), alike) for one in runs]
-    values = np.array([found.value for found in groups])
-    stated = np.mean([found.scatter / len(found.readings) for found in groups], axis=0) ** 0.5
-    assert np.all(values.std(axis=0) / values.mean(axis=0) < 1.25 * stated)
+def test_long_steps_give_the_variance_of_real_ones_and_not_of_the_limit():
+    training = wl.SGD(0.5, 3000, 48, weight_decay=0.05)
+    means, joint = exact(replace(training, steps=150))  # By then it has settled.
+    problem, variance = replace(LINEAR, training=training), np.diag(joint[-1, :, -1])
+    law, limit = adjoint(problem, QUERIES), wl.solve(problem, QUERIES, limit=True)
+    assert_close(law, means[-1], variance)
+    assert np.abs(law.variance / variance - 1).max() < np.abs(limit.variance / variance - 1).max() / 2
+
+
+# From 1,200 real runs.
+SADDLE_X = [
+    [0.61, 0.6159, 0.0307, -0.4284, -0.8921],
+    [-0.2333, -0.1831, -0.9094, -0.9025, 0.9984],
+    [0.3047, -0.531, -0.1301, 0.9484, 0.7954],
+    [0.6885, -0.2152, -0.014, 0.3534, -0.8784],
+]
+SADDLE_VARIANCE = [0.0006686, 0.0006202, 0.0003762, 0.0005373]
+
+
+def test_a_saddle_does_not_inflate_the_variance():
+    """Without saturation, some seeds are several times too high here."""
+    data = wl.Population(lambda x: x[0] * x[-1] + jnp.tanh(x.sum()), wl.Uniform(dim=5), noise=0.1)
+    problem = wl.Problem(wl.Network(1000, init=wl.Normal(0.7)), data, wl.SGD(0.1, 5000, 8))
+    laws = [wl.solve(problem, SADDLE_X, seed=seed) for seed in range(4)]
+    gaps = np.log([law.variance / SADDLE_VARIANCE for law in laws])
+    assert np.sqrt(np.mean(gaps**2)) < 0.12
+    assert np.mean(np.abs(gaps) < 3 * np.hypot([law.error for law in laws], 0.04)) > 0.9

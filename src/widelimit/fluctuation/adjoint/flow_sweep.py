@@ -49,7 +49,7 @@ def _step_back(
     amplitudes, modes = layer
 
     def step(index: Array, inputs: Any, carry: Any) -> Any:
-        (values, ring, drift), records = carry
+        (values, ring), records = carry
         theta, residual, basis, length, turned, reach, defect = inputs
         guess, known = (
             turned[k, 0] * ring[0] + turned[k, 1] * ring[1] + turned[k, 2] * ring[2] for k in (0, 1)
@@ -62,9 +62,7 @@ def _step_back(
         total = length * response + kick
         ring = ring.at[index % 3].set(known - stiff.pull(total))
         values -= (reach * root * total) @ features.values()
-        velocity = features.force(rule.weights, residual) - forces.decay * theta
-        drift -= forces.finite.lag * reach * length * (force * velocity).mean(axis=2).sum(axis=1)
-        return (values, ring, drift), records.at[index].set(jnp.stack([response, reach * total]))
+        return (values, ring), records.at[index].set(jnp.stack([response, reach * total]))
 
     records = jnp.zeros((_STEPS_PER_CALL, 2, len(amplitudes), len(root)), root.dtype)
     return loop_over(step, steps, 0, count, (state, records))
@@ -75,7 +73,7 @@ def _step_sizes(path: Path, start: float, end: float, resolve_layer: bool) -> Fl
 
     They depend on the flow alone, so a test function's answer does not depend on the others.
     """
-    # The factors are fitted to closed forms (tests/fluctuation/test_adjoint.py):
+    # The factors are fitted to closed forms (tests/fluctuation/test_limit.py):
     # they keep the relative error of a variance below twice the tolerance.
     grading = 1.2 * path.tolerance ** (1 / 3)
     taken = np.diff(path.times)
@@ -159,11 +157,7 @@ class Sweep:
         return exact - (self._decays.T * self.weights) @ self._decays
 
     def __iter__(self) -> Iterator[Stretch]:
-        """Yield G a few steps at a time, to keep memory flat.
-
-        Afterwards `probe` is that at `start`. `drift` is how far each mean moves because a real step follows
-        the force at its start, which leaves out the neuron's own curvature along the step.
-        """
+        """Yield G a few steps at a time, to keep memory flat. Afterwards `probe` is that at `start`."""
         path, dtype = self.path, self.path.thetas.dtype
         defects = multistep.defects(self._bdf, relaxation(self.rates, self._elapsed[:, None]), self._decays)
         # The three last gradients sit in a ring, and the weights turn instead: that saves five copies a step.
@@ -175,7 +169,6 @@ class Sweep:
             (
                 pad(self.probe.values[block], self._size),
                 np.stack([pad(self.probe.gradients[block], self._size)] * 3),
-                np.zeros(self._size, dtype),
             )
             for block in self._blocks
         ]
@@ -200,8 +193,6 @@ class Sweep:
             joined = np.concatenate(records, axis=2)[:, :, :functions]
             yield Stretch(part, joined[:, 0], joined[:, 1])
         newest = (len(self.times) - 1) % 3
-        ends = [(values, ring[newest], drift) for values, ring, drift in jax.device_get(states)]
-        values, gradients, self.drift = (
-            np.concatenate(parts)[:functions] for parts in zip(*ends, strict=True)
-        )
+        ends = [(values, ring[newest]) for values, ring in jax.device_get(states)]
+        values, gradients = (np.concatenate(parts)[:functions] for parts in zip(*ends, strict=True))
         self.probe = Probe(values, gradients)

@@ -1,0 +1,123 @@
+"""The backward equation (T) along a coarse run, step by step."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from widelimit.fluctuation.adjoint.coarse_run import STEPS_PER_LEG, CoarseRun, Leg
+from widelimit.fluctuation.adjoint.coarse_step import Settings
+from widelimit.fluctuation.adjoint.covariance import Carried
+from widelimit.fluctuation.observables import Probe
+from widelimit.problem.data import Rule
+from widelimit.problem.neurons import AnyNeuron
+from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.compilation import compiled, loop_over, precision
+
+
+@compiled("neuron")
+def _undo(
+    neuron: AnyNeuron, settings: Settings, leg: Leg, state: Any, source: Array | None, table: Rule | None
+) -> Any:
+    """Carry f, ∇f and ∫rG at the `table` back through a `leg`, and give G at each step's nodes."""
+
+    def undo(index: Array, inputs: Any, carry: Any) -> Any:
+        ((x, _, weights), step), ((values, gradients, effects), responses) = inputs, carry
+        features, root, duration = (
+            neuron.at(x, step.theta),
+            jnp.sqrt(weights),
+            settings.step_size * step.length,
+        )
+        entered = gradients if source is None else gradients + (duration + settings.step_size) / 2 * source
+        frozen = features.push(entered) * root
+        response = frozen @ step.averaging  # G times the root of each node's weight.
+        if table is not None:
+            # The gradients' mean over the step is such that it gives this G at the nodes.
+            kernel = features.kernel(features) * jnp.outer(root, root)
+            pulls = jnp.linalg.solve(kernel + 0.01 / duration * jnp.eye(len(x)), (frozen - response).T).T
+            rows = neuron.at(table.x, step.theta)
+            effects += (
+                duration * rows.residual(table.target) * rows.push(entered - features.pull(pulls * root))
+            )
+        if source is not None:
+            gradients += duration * source
+        gradients -= features.pull(duration * root * response)
+        bent = features.curve(weights * step.residual, gradients) - settings.decay * gradients
+        gradients = (gradients + duration * bent) / (1 + duration * step.damping)
+        values -= (duration * root * response) @ features.values()
+        return (values, gradients, effects), responses.at[~index].set(response)
+
+    responses = jnp.zeros((STEPS_PER_LEG, len(state[0]), leg.nodes.y.shape[1]))
+    backwards = jax.tree.map(lambda array: array[::-1], (leg.nodes, leg.steps))
+    return loop_over(undo, backwards, STEPS_PER_LEG - leg.taken, STEPS_PER_LEG, (state, responses))
+
+
+@dataclass(frozen=True, eq=False)
+class CoarseCourse:
+    """A coarse `run` as a `Course`. With a `table`, it also gives the effects of its rows."""
+
+    run: CoarseRun
+    table: Rule | None = None
+
+    block: ClassVar[int] = 16
+    precision: ClassVar[float] = 5e-4
+
+    def _stops(self, *times: float) -> list[int]:
+        return [round(time / self.run.problem.training.step_size) for time in times]
+
+    def average(self, start: float, end: float) -> Floats:
+        (first, last), thetas = self._stops(start, end), self.run.thetas
+        if first == last:
+            return thetas[last]
+        # A step's middle is the mean of the weights before each real step, and these are the ones after.
+        parts = (np.tensordot(leg.steps.length, leg.steps.theta, 1) for leg in self.run.legs[last])
+        return sum(parts, thetas[last] - thetas[first]) / (last - first)
+
+    def carry_back(
+        self, probe: Probe, start: float, end: float, source: Floats | None, mix: Floats
+    ) -> Carried:
+        run, count, size = self.run, len(probe.values), self.block
+        blocks = list(chunks(count, size))
+        effects = np.zeros((size, 1 if self.table is None else len(self.table.x)), np.float32)
+        states = [
+            (pad(probe.values[part], size), pad(probe.gradients[part], size), effects) for part in blocks
+        ]
+        sources = [None if source is None else pad(source[part], size) for part in blocks]
+        noise, shift, fourths = np.zeros((count, count)), np.zeros(count), np.zeros(len(mix))
+        for leg in reversed(run.legs[self._stops(end)[0]]):
+            parts = []
+            for index in range(len(blocks)):
+                with precision(np.float32):
+                    states[index], part = _undo(
+                        run.problem.network.neuron,
+                        run.settings,
+                        leg,
+                        states[index],
+                        sources[index],
+                        self.table,
+                    )
+                parts.append(np.asarray(part)[: leg.taken].swapaxes(0, 1))
+            responses = np.concatenate(parts, dtype=np.float64)[:count]
+            length, residual, kick, squares, weights = (
+                array[: leg.taken].astype(np.float64)
+                for array in (
+                    leg.steps.length,
+                    leg.steps.residual,
+                    leg.steps.noise,
+                    leg.steps.squares,
+                    leg.nodes.weights,
+                )
+            )
+            durations, root = run.problem.training.step_size * length[:, None], np.sqrt(weights)
+            flat = (responses * np.sqrt(durations * squares)).reshape(count, -1)
+            means = np.einsum("fsn,sn->fs", responses, np.sqrt(durations) * root * residual)
+            noise += flat @ flat.T - means @ means.T
+            shift += responses.reshape(count, -1) @ (durations * kick).ravel()
+            fourths += (
+                np.square((mix @ flat) ** 2) @ (1 / np.where(root > 0, durations * weights, np.inf)).ravel()
+            )
+        values, gradients, effects = (np.concatenate(parts)[:count] for parts in zip(*states, strict=True))
+        return Carried(Probe(values, gradients), noise, shift, effects, fourths)
