@@ -12,6 +12,7 @@ from .equilibrium.gibbs import gibbs as gibbs
 from .equilibrium.langevin import langevin as langevin
 from .equilibrium.measure import Gibbs as Gibbs
 from .equilibrium.stationary import stationary as stationary
+from .estimate.stability import stability as stability
 from .estimators import AdaptiveKernelRegressor as AdaptiveKernelRegressor
 from .estimators import MeanFieldClassifier as MeanFieldClassifier
 from .estimators import MeanFieldRegressor as MeanFieldRegressor
@@ -23,7 +24,12 @@ from .fluctuation.grid.solve import solve_grid as solve_grid
 from .fluctuation.solve import solve as solve
 from .fluctuation.tangent.form import TangentForm as TangentForm
 from .fluctuation.tangent.given import linearise as linearise
+from .law.changes import Changes as Changes
+from .law.changes import changes as changes
+from .law.compare import Comparison as Comparison
+from .law.compare import compare as compare
 from .law.law import Law as Law
+from .law.spread import Spread as Spread
 from .law.what_if import WhatIf as WhatIf
 from .plots.equilibrium import plot_frozen_flows as plot_frozen_flows
 from .plots.equilibrium import plot_gibbs as plot_gibbs

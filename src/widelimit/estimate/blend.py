@@ -8,7 +8,7 @@ where the runs contradict it, it counts for less or for nothing.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, logsumexp, softmax
+from scipy.special import betaln, softmax
 
 from widelimit.runtime.arrays import Floats
 
@@ -19,6 +19,10 @@ _WORTHS = np.array([1, 1 / 6, 0])
 _LOG_FLAT = -np.log(30.0)
 # A few runs often agree by luck, and too small an error bar is the worse fault, so those odds are lower.
 _LOG_DOWNWARD = np.log(0.01)
+_MISFIT_FACTORS, _MISFIT_SPREAD = (
+    np.geomspace(1 / 8, 512, 13),
+    0.8,
+)  # On the usual misfit; the prior, in logs.
 TINY = 1e-200
 
 
@@ -33,9 +37,11 @@ def _log_chances(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats
     return np.concatenate([density, flat[..., None]], axis=-1) + np.log(_CHANCES)
 
 
-def log_likelihood(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats) -> Floats:
-    """Of each `sample` variance, if `misfit` is the theory's usual squared relative error."""
-    return logsumexp(_log_chances(theory, sample, freedom, misfit), axis=-1)
+def fitted_misfit(theory: Floats, sample: Floats, freedom: Floats, usual: float, independent: float) -> float:
+    """The theory's squared relative error, from its `usual` one and so many `independent` samples."""
+    misfits = usual * _MISFIT_FACTORS
+    fits = np.logaddexp.reduce(_log_chances(theory, sample, freedom, misfits[:, None]), axis=-1).mean(axis=1)
+    return float(softmax(independent * fits - (np.log(_MISFIT_FACTORS) / _MISFIT_SPREAD) ** 2 / 2) @ misfits)
 
 
 class Blend(NamedTuple):
@@ -59,7 +65,7 @@ def blend(theory: Floats, sample: Floats, freedom: Floats, misfit: Floats) -> Bl
     trust = np.divide(
         geometric - sample, theory - sample, out=trusts[:, 0].copy(), where=theory != sample
     ).clip(0, 1)
-    variance, each = trust * theory + (1 - trust) * sample, each / geometric[:, None]
+    variance, each = trust * theory + (1 - trust) * sample, np.minimum(each / geometric[:, None], 1e100)
     squares = each**2 * 2 / (worths + freedom[:, None]) + (each - 1) ** 2
     square = np.minimum((chances * squares).sum(axis=-1), 2 / freedom)
     # The truth can lie further above an uncertain variance than below; this is the next order of that skew.

@@ -1,21 +1,23 @@
 """How often a retraining changes the label, from a normal law of the logits."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri, softmax
+from scipy.special import betainc, log_ndtr, ndtri, softmax
 
-from widelimit.runtime.arrays import Floats
+from widelimit.runtime.arrays import Floats, Indices, chunks
 
 # Rules for a standard normal. The chances have a kink in the mean, and are smooth in the variance.
-_MEAN_NODES = ndtri((np.arange(24) + 0.5) / 24)
-_MEAN_NODES /= _MEAN_NODES.std()
-_VARIANCE_RULE = ((-(3**0.5), 1 / 6), (0.0, 2 / 3), (3**0.5, 1 / 6))
+_MEAN_RULE = ndtri((np.arange(24) + 0.5) / 24)
+_NODES = np.tile(_MEAN_RULE / _MEAN_RULE.std(), 3)[:, None, None]
+_EXCESS = np.repeat([-(3**0.5), 0, 3**0.5], 24)[:, None, None]
+_WEIGHTS = np.repeat([1 / 6, 2 / 3, 1 / 6], 24) / 24
+_ROWS_AT_ONCE = 256
 _CLASSES = 5  # The others at a query almost never win.
 _SURE = 30.0  # Standard deviations past which nothing flips.
+_CONTENDING = 8.0  # Standard deviations behind the leader, past which a class is left out.
 _TINY = 1e-150
 
 
@@ -33,17 +35,34 @@ def _log_orthant(mean: Floats, covariance: Floats) -> Floats:
     return total
 
 
+def win_chances(mean: Floats, covariance: Floats) -> Floats:
+    """That each of a few normal logits is the largest: (queries, classes)."""
+    unit = np.eye(mean.shape[1])
+    leads = [np.delete(unit[winner] - unit, winner, axis=0) for winner in range(len(unit))]
+    return softmax([_log_orthant(mean @ lead.T, lead @ covariance @ lead.T) for lead in leads], axis=0).T
+
+
+def drawn_correlations(draws: Iterable[Floats], order: Indices) -> Floats:
+    """Between the logits in `order` (queries, few), from blocks of joint draws."""
+    blocks = (np.take_along_axis(each.reshape(len(each), len(order), -1), order[None], 2) for each in draws)
+    products = sum(block.transpose(1, 2, 0) @ block.transpose(1, 0, 2) for block in blocks)
+    lengths = np.sqrt(np.maximum(np.einsum("qcc->qc", products), _TINY))
+    return products / lengths[:, :, None] / lengths[:, None]
+
+
 @dataclass(frozen=True, eq=False)
 class LeadingLogits:
     """The largest few logits of each query, in falling order.
 
     Attributes:
-        mean: Of shape (queries, classes).
-        covariance: Between them, over retrainings: (queries, classes, classes).
+        order: Their classes, of shape (queries, few).
+        mean: Likewise.
+        covariance: Between them, over retrainings: (queries, few, few).
         shift: How they move when the top one's lead is off by one standard error.
         doubt: The standard error of the logarithm of their spread: (queries, 1).
     """
 
+    order: Indices
     mean: Floats
     covariance: Floats
     shift: Floats
@@ -51,27 +70,40 @@ class LeadingLogits:
 
     @classmethod
     def of(
-        cls, mean: Floats, std: Floats, error: Floats, mean_error: Floats, draws: Iterable[Floats]
+        cls,
+        mean: Floats,
+        std: Floats,
+        error: Floats,
+        mean_error: Floats,
+        correlations: Callable[[Indices], Floats],
     ) -> Self:
-        """From logits (queries, outputs). Blocks of joint `draws` give their correlations, past two."""
+        """From logits (queries, outputs). Their `correlations` are asked for only past two classes."""
         error = np.take_along_axis(error, mean.argmax(axis=1)[:, None], 1)
         doubt = np.sqrt(np.log1p(np.fmin(error, 1) ** 2)) / 2
         if mean.shape[1] == 1:
-            mean = np.hstack([mean, -mean]) / 2
+            mean = np.hstack([-mean, mean]) / 2
             std = std.repeat(2, 1) / 2
             mean_error = mean_error.repeat(2, 1) / 2
-        order = np.argsort(-mean, axis=1)[:, :_CLASSES]
-        correlation = np.array([[1.0, -1], [-1, 1]])
-        if mean.shape[1] > 2:
-            blocks = (np.take_along_axis(block.reshape(-1, *mean.shape), order[None], 2) for block in draws)
-            products = sum(block.transpose(1, 2, 0) @ block.transpose(1, 0, 2) for block in blocks)
-            lengths = np.sqrt(np.maximum(np.einsum("qcc->qc", products), _TINY))
-            correlation = products / lengths[:, :, None] / lengths[:, None]
-        mean, std, mean_error = (np.take_along_axis(array, order, 1) for array in (mean, std, mean_error))
+        parts = chunks(len(mean), _ROWS_AT_ONCE)
+        order = np.vstack([np.argsort(-mean[part], axis=1)[:, :_CLASSES].copy() for part in parts])
+        correlation = correlations(order) if mean.shape[1] > 2 else np.array([[1.0, -1], [-1, 1]])
+        mean, std, mean_error = (
+            np.take_along_axis(each, order, 1).astype(np.float64) for each in (mean, std, mean_error)
+        )
         covariance, errors = (correlation * scale[:, :, None] * scale[:, None] for scale in (std, mean_error))
         with_lead = errors[:, 0] - errors[:, 1]
         lead_error = np.sqrt(np.maximum(with_lead[:, 0] - with_lead[:, 1], _TINY))
-        return cls(mean, covariance, with_lead / lead_error[:, None], doubt)
+        return cls(order, mean, covariance, with_lead / lead_error[:, None], doubt)
+
+    @property
+    def lead_variances(self) -> Floats:
+        """That of the top logit's lead over each of the few."""
+        each = np.einsum("qcc->qc", self.covariance)
+        return np.maximum(each[:, :1] + each - 2 * self.covariance[:, 0], 0)
+
+    def widened(self, factor: float) -> Self:
+        """With standard deviations that are this many times as large."""
+        return replace(self, covariance=factor**2 * self.covariance, shift=factor * self.shift)
 
     def flips(self, networks: int = 1) -> tuple[Floats, Floats]:
         """For each query, the chance of another label than the commonest, and that two retrainings disagree.
@@ -79,15 +111,32 @@ class LeadingLogits:
         Each retraining averages the logits of this many `networks`. Both chances are averaged over what the
         true mean and variance may be: from three runs, a query that seems safe may lie on the boundary.
         """
-        unit = np.eye(self.mean.shape[1])
-        leads = [np.delete(unit[winner] - unit, winner, axis=0) for winner in range(len(unit))]
-        covariances = [lead @ self.covariance @ lead.T / networks for lead in leads]
+        near = self.mean[:, :1] - self.mean <= _CONTENDING * np.sqrt(self.lead_variances)
+        contenders = (near * np.arange(1, near.shape[1] + 1)).max(axis=1)
         flip, disagreement = np.zeros((2, len(self.mean)))
-        for node, (excess, weight) in product(_MEAN_NODES, _VARIANCE_RULE):
-            # A wider spread, with the mean's error wider in step, is the same as a smaller lead.
-            mean = self.mean * np.exp(-excess * self.doubt) + node * self.shift
-            wins = [_log_orthant(mean @ lead.T, each) for lead, each in zip(leads, covariances, strict=True)]
-            shares = softmax(wins, axis=0)
-            flip += weight * (1 - shares.max(axis=0))
-            disagreement += weight * (1 - (shares**2).sum(axis=0))
-        return flip / len(_MEAN_NODES), disagreement / len(_MEAN_NODES)
+        for count in range(2, near.shape[1] + 1):
+            rows = np.flatnonzero(contenders == count)
+            for some in (rows[part] for part in chunks(len(rows), _ROWS_AT_ONCE)):
+                # A wider spread, with the mean's error wider in step, is the same as a smaller lead.
+                mean = (
+                    self.mean[some, :count] * np.exp(-_EXCESS * self.doubt[some])
+                    + _NODES * self.shift[some, :count]
+                )
+                covariance = np.tile(self.covariance[some, :count, :count] / networks, (len(mean), 1, 1))
+                shares = win_chances(mean.reshape(-1, count), covariance).reshape(mean.shape)
+                flip[some] = _WEIGHTS @ (1 - shares.max(axis=2))
+                disagreement[some] = _WEIGHTS @ (1 - (shares**2).sum(axis=2))
+        return flip, disagreement
+
+
+def flips_of_votes(shares: Floats, runs: int, churn: float) -> Floats:
+    """The chance of another label than the commonest, from each class's `shares` of the runs' labels alone.
+
+    A query's chances follow a Dirichlet process, whose concentration gives this `churn`.
+    """
+    concentration = churn / max(1 - churn, 1e-3) + 1e-12
+    second, first = runs * np.sort(shares, axis=1)[:, -2:].T
+    second = np.where(second > 0, second, concentration)
+    # The runner-up in the votes may really be the commoner of the two.
+    swap = second * betainc(first, second + 1, 0.5) - first * betainc(first + 1, second, 0.5)
+    return 1 - (first + swap) / (runs + concentration)

@@ -1,22 +1,25 @@
 """The law of predictions over retrainings, whichever method found it."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from widelimit.law.flips import LeadingLogits
+from widelimit.law.churn import Labelling
+from widelimit.law.details import Details
+from widelimit.law.flips import LeadingLogits, drawn_correlations
 from widelimit.law.labels import chosen_classes
-from widelimit.law.metrics import Metric, Spread, scorer
+from widelimit.law.metrics import Metric, Scorer
 from widelimit.law.outputs import Outputs
+from widelimit.law.predictions import Predictions, as_array
+from widelimit.law.spread import Scores, Spread
 from widelimit.law.summary import printed, to_frame
 from widelimit.law.what_if import WhatIf, count_for, least_count
-from widelimit.runtime.arrays import Floats, chunks, ratio
+from widelimit.runtime.arrays import Floats, Indices, chunks, ratio
 from widelimit.runtime.checks import checked_seed, real_number, whole_number
 from widelimit.runtime.memory import require_memory
 
@@ -42,45 +45,13 @@ class Solved(Protocol):
 AnyProblem = TypeVar("AnyProblem", bound=Solved | None)
 
 
-class Details(ABC):
-    """What a method keeps, so that the large or costly parts of its answer can be built when asked for."""
-
-    @property
-    def of_outputs(self) -> bool:
-        """Whether the law is of the network's outputs, and not of a test function."""
-        return True
-
-    @property
-    def output_kind(self) -> Outputs:
-        """Asked only where there is no problem to tell."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def init_variance(self) -> Floats: ...
-
-    @abstractmethod
-    def covariance(self) -> Floats: ...
-
-    @abstractmethod
-    def data_variance(self) -> Floats: ...
-
-    @abstractmethod
-    def data_error(self) -> Floats: ...
-
-    @abstractmethod
-    def influence(self) -> Floats: ...
-
-    def draws(self, count: int, rng: np.random.Generator) -> Floats | None:
-        """Joint normal draws about the mean, one row each; or None, to have them drawn from `covariance`."""
-        return None
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Law(Generic[AnyProblem]):
     """How predictions vary over retrainings.
 
     Arrays are (queries,), or (queries, outputs), after a leading axis for any `times`. With classes they
-    describe the logits, centred over the classes; two classes usually have one logit.
+    describe the logits, centred over the classes; two classes usually have one logit. Where runs gave
+    labels alone, they describe whether each class is chosen, as 0 or 1.
 
     Attributes:
         problem: What was solved; None for the law of given runs.
@@ -105,7 +76,10 @@ class Law(Generic[AnyProblem]):
     @property
     def output_kind(self) -> Outputs:
         """How many outputs a query has, and the classes if they are logits."""
-        return self.details.output_kind if self.problem is None else self.problem.output_kind
+        if self.problem is not None:
+            return self.problem.output_kind
+        assert self.details.evidence is not None
+        return self.details.evidence.sound.kind
 
     def __repr__(self) -> str:
         title = f"The law over retrainings, by the {self.method} method. {self.reason}".strip()
@@ -178,6 +152,7 @@ class Law(Generic[AnyProblem]):
 
     def sample(self, members: int, *, seed: int = 0) -> Floats:
         """Joint draws from the Gaussian law, one row each: ensemble members that nobody trained."""
+        self._require_outputs("sample")
         members = whole_number("members", members)
         require_memory(24 * members * self.mean.size, "Sampling", "draw fewer members")
         return self.mean + np.concatenate(list(self._deviations(members, checked_seed(seed))))
@@ -193,48 +168,153 @@ class Law(Generic[AnyProblem]):
         """The commonest label at each query."""
         return self.output_kind.require_classes("A label")[chosen_classes(self.mean, len(self._query_shape))]
 
+    @property
+    def outlying_runs(self) -> dict[int, str]:
+        """A given run that lies so far from the others that it looks broken: its number, and the evidence."""
+        return {} if self.details.evidence is None else self.details.evidence.outlying
+
+    @property
+    def level_error(self) -> float:
+        """The part of `error` that all the queries share, so that no mean over them removes it."""
+        return (
+            float(self.error.mean()) if self.details.evidence is None else self.details.evidence.level_error
+        )
+
+    @property
+    def _of_labels(self) -> bool:
+        return self.details.evidence is not None and self.details.evidence.sound.form == "labels"
+
+    def _require_outputs(self, wanted: str) -> None:
+        if self._of_labels:
+            raise ValueError(f"{wanted} needs the runs' logits or probabilities, and these gave labels.")
+
     @cached_property
-    def _leading(self) -> LeadingLogits:
+    def labelling(self) -> Labelling:
         self.output_kind.require_classes("The chance that a label changes")
+        if self._of_labels:
+            return Labelling(None, self.details.evidence, self.mean)
+
+        def correlations(order: Indices) -> Floats:
+            known = self.details.correlations(order)
+            return drawn_correlations(self._deviations(_DRAWS), order) if known is None else known
+
         shape = math.prod(self._query_shape), -1
-        arrays = self.mean, self.std, self.error, self.mean_error
-        mean, std, error, mean_error = (array.reshape(shape) for array in arrays)
-        return LeadingLogits.of(mean, std, error, mean_error, self._deviations(_DRAWS))
+        mean, std, error, mean_error = (
+            array.reshape(shape) for array in (self.mean, self.std, self.error, self.mean_error)
+        )
+        return Labelling(
+            LeadingLogits.of(mean, std, error, mean_error, correlations), self.details.evidence, mean
+        )
 
     @cached_property
     def flip_probability(self) -> Floats:
         """For each query, the chance that a retraining gives another label than the commonest."""
-        return self._leading.flips()[0].reshape(self._query_shape)
+        return self.labelling.flip_probability.reshape(self._query_shape)
 
     @cached_property
+    def _churns(self) -> Floats:
+        rows = np.arange(math.prod(self._query_shape)).reshape(self._query_shape)
+        return np.moveaxis(np.apply_along_axis(self.labelling.churn, -1, rows), -1, 0)
+
+    @property
     def churn(self) -> Any:
         """The expected share of queries on which two retrainings disagree."""
-        return self._churn(1)
+        return self._churns[0]
 
-    def _churn(self, networks: int) -> Any:
-        return self._leading.flips(networks)[1].reshape(self._query_shape).mean(axis=-1)
+    @property
+    def churn_error(self) -> Any:
+        """The standard error of `churn`, in its units."""
+        return self._churns[1]
+
+    def as_runs(self, outputs: Floats) -> Predictions:
+        """Some outputs, each shaped as `mean`, as if real runs had given them."""
+        if len(self._query_shape) > 1:
+            raise ValueError("A metric is about one time; solve again without times.")
+        values, kind = outputs.reshape(len(outputs), len(self.mean), -1), self.output_kind
+        if self.details.evidence is not None:
+            return self.details.evidence.sound.with_values(values)
+        return Predictions(values, kind, "values" if kind.classes is None else "logits")
 
     def spread(self, metric: Metric, y: ArrayLike, *, networks: int = 1) -> Spread:
         """The mean and the standard deviation over seeds of a test metric, with the queries as test rows.
 
         Args:
-            metric: `"accuracy"` or `"log_loss"` for classes, and else `"rmse"` or `"mae"`. Or a function
-                `metric(y, outputs)`, whose outputs are shaped as `mean`.
+            metric: For classes, `"accuracy"`, `"log_loss"`, `"auc"` or `"f1"`; and else `"rmse"` or `"mae"`.
+                With more than two classes, `"auc"` and `"f1"` are means over the classes. Or a function
+                `metric(y, outputs)`, whose outputs are of the kind that the runs gave; logits are centred.
             y: The true target or label of each query.
             networks: The outputs or logits are the mean of this many networks.
         """
-        if len(self._query_shape) > 1:
-            raise ValueError("spread is about one time; solve again without times.")
-        score = scorer(self.output_kind, metric, y, self.mean.shape)
-        share = 1 / whole_number("networks", networks)
+        scorer = Scorer.of(metric, y, self.as_runs(self.mean[None]))
+        return self._spread(scorer, slice(None), whole_number("networks", networks))
+
+    def _spread(self, scorer: Scorer, rows: Indices | slice, networks: int) -> Spread:
+        if (evidence := self.details.evidence) is None:
+            return self._drawn_spread(scorer, rows, networks)
+        one = Scores.of(evidence.sound.at(rows), scorer).spread()
+        if networks == 1:
+            return one
+        self._require_outputs("Averaging networks")
+        # The normal law says only how averaging changes what the real runs show.
+        single, averaged = (self._drawn_spread(scorer, rows, count) for count in (1, networks))
+        share = averaged.std / single.std if single.std else networks**-0.5
+        gain = averaged.mean - single.mean
+        return Spread(
+            one.mean + gain,
+            share * one.std,
+            math.hypot(one.mean_error, gain * self.level_error),
+            share * one.std_error,
+        )
+
+    def _drawn_spread(self, scorer: Scorer, rows: Indices | slice, networks: int) -> Spread:
         # The mean is itself off by mean_error, which is spread that the metric's level has already met.
         met = ratio(self.mean_error**2, self.variance)
-        scales = np.sqrt(np.maximum(share - met, 0)), np.sqrt(share)
-        blocks = self._deviations(_DRAWS)
-        scores = np.array(
-            [[score(self.mean + s * draw) for s in scales] for block in blocks for draw in block]
+        scales = np.sqrt(np.maximum(1 / networks - met, 0)), networks**-0.5
+        blocks = [
+            [scorer.values(self.as_runs(self.mean + scale * block).at(rows)) for scale in scales]
+            for block in self._deviations(_DRAWS)
+        ]
+        levels, scores = np.hstack(blocks)
+        std, error = float(scores.std(ddof=1)), math.hypot(self.error.mean() / 2, (2 * _DRAWS) ** -0.5)
+        return Spread(
+            float(levels.mean()), std, std * math.sqrt(networks * met.mean() + 1 / _DRAWS), std * error
         )
-        return Spread(float(scores[:, 0].mean()), float(scores[:, 1].std(ddof=1)))
+
+    def by_slice(
+        self, slices: ArrayLike, metric: Metric | None = None, y: ArrayLike | None = None
+    ) -> "pd.DataFrame":
+        """Where the predictions are unstable: one row for each slice of the queries, least stable first.
+
+        Args:
+            slices: The name of each query's slice, such as its language or its true class.
+            metric: As for `spread`.
+            y: As for `spread`.
+
+        Returns:
+            The columns `rows`; `churn` and `churn_error` for classes, and else `std`, the root of the mean
+            variance, and `std_error`; and with a metric, its `Spread` as `metric_mean` and so on.
+        """
+        import pandas as pd
+
+        if (metric is None) != (y is None):
+            raise ValueError("A metric's spread needs both metric and y.")
+        runs, names = self.as_runs(self.mean[None]), pd.Series(as_array(slices).ravel())
+        if len(names) != len(self.mean):
+            raise ValueError(f"slices must name each of the {len(self.mean):,} queries; got {len(names):,}.")
+        scorer = None if metric is None or y is None else Scorer.of(metric, y, runs)
+        (codes, distinct), table = pd.factorize(names, use_na_sentinel=False), []
+        for rows in np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]):
+            if self.output_kind.classes is None:
+                std = np.sqrt(self.variance[rows].mean())
+                found = {"std": std, "std_error": std * self.error[rows].mean() / 2}
+            else:
+                found = dict(zip(("churn", "churn_error"), self.labelling.churn(rows), strict=True))
+            if scorer is not None:
+                spread = self._spread(scorer.at(rows), rows, 1)
+                found |= {f"metric_{name}": value for name, value in asdict(spread).items()}
+            table.append({"rows": len(rows)} | found)
+        frame = pd.DataFrame(table, pd.Index(distinct, name="slice"))
+        return frame.sort_values(frame.columns[1], ascending=False, kind="stable")
 
     def what_if(
         self,
@@ -287,6 +367,9 @@ class Law(Generic[AnyProblem]):
     ) -> Any:
         """How many networks' outputs or logits must be averaged to reach a wanted spread or churn.
 
+        This counts the seed alone. It leaves out new training data, whose changes no averaging removes: an
+        ensemble that is retrained on next month's rows will flip more labels than `churn`.
+
         Args:
             std: The wanted standard deviation: of each query, which gives one count for each, or of `metric`.
             churn: The wanted `churn`, in place of `std`.
@@ -295,9 +378,13 @@ class Law(Generic[AnyProblem]):
         """
         if (std is None) == (churn is None) or (metric is None) != (y is None):
             raise ValueError("Give either std or churn; the std of a metric needs both metric and y.")
+        self._require_outputs("Averaging networks")
         if churn is not None:
             wanted = real_number("churn", churn, positive=True, most=1)
-            return least_count(lambda count: np.max(self._churn(count)), wanted)
+            shape = self._query_shape
+            return least_count(
+                lambda count: self.labelling.averaged(count).reshape(shape).mean(-1).max(), wanted
+            )
         if metric is None or y is None:
             return count_for(std, self.variance, 0.0)
         spread = partial(self.spread, metric, y)

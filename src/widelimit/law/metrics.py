@@ -1,57 +1,138 @@
-"""Test metrics, whose spread over seeds a law forecasts."""
+"""Test metrics, with each row's share in them."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax
 
-from widelimit.law.labels import chosen_classes, class_numbers
-from widelimit.law.outputs import Outputs
-from widelimit.runtime.arrays import Floats
+from widelimit.law.labels import class_numbers
+from widelimit.law.predictions import Predictions, as_array
+from widelimit.runtime.arrays import Floats, Indices, ratio
 from widelimit.runtime.checks import finite_array
 
-Metric = Literal["accuracy", "log_loss", "rmse", "mae"] | Callable[[ArrayLike, Floats], float]
+Metric = Literal["accuracy", "log_loss", "auc", "f1", "rmse", "mae"] | Callable[[Any, Any], float]
 
 
-def _log_loss(y: Floats, logits: Floats) -> Floats:
-    return -log_softmax(logits, axis=1)[np.arange(len(y)), y].mean()
+class Score(NamedTuple):
+    """A metric, and the change in it that one more copy of each row would make, up to a constant."""
+
+    value: float
+    effects: Floats
 
 
-_OF_CLASSES = {
-    "accuracy": lambda y, logits: np.mean(chosen_classes(logits, axis=1) == y),
-    "log_loss": lambda y, logits: _log_loss(y, logits if logits.ndim > 1 else np.c_[0 * logits, logits]),
+def _mean(losses: Floats) -> Score:
+    return Score(losses.mean(), losses / len(losses))
+
+
+def _log_chances(logits: Floats) -> Floats:
+    return log_softmax(logits if logits.shape[1] > 1 else np.c_[0 * logits, logits], axis=1)
+
+
+def _rmse(y: Floats, outputs: Floats) -> Score:
+    square, effects = _mean(np.mean((outputs - y) ** 2, axis=1))
+    return Score(square**0.5, ratio(effects, np.asarray(2 * square**0.5)))
+
+
+def _f1(y: Indices, votes: Indices, classes: int) -> Score:
+    """That of the second of two classes; of more, the mean over those that occur."""
+    size = max(classes, y.max() + 1)
+    totals = np.bincount(y, minlength=size) + np.bincount(votes, minlength=size)
+    scores = ratio(2.0 * np.bincount(y[votes == y], minlength=size), totals)
+    counted = np.arange(2) == 1 if size == 2 else totals > 0
+    steps = ratio(counted / counted.sum(), totals)
+    effects = steps[y] * (2 * (votes == y) - scores[y]) - steps[votes] * scores[votes]
+    return Score(scores[counted].mean(), effects)
+
+
+def _auc(y: Indices, logits: Floats) -> Score:
+    """Of more than two classes, the mean of each one's against the rest. The effects are DeLong's."""
+    if len(present := np.unique(y)) < 2:
+        raise ValueError("auc needs rows of two classes, and y has only one.")
+    ranked, found = _log_chances(logits), []
+    if ranked.shape[1] == 2:
+        ranked, present = ranked - ranked[:, ::-1], present[1:]
+    for label in present:
+        positive, effects = y == label, np.empty(len(y))
+        for own, sign in ((~positive, -1), (positive, 1)):
+            others, mine = np.sort(sign * ranked[~own, label]), sign * ranked[own, label]
+            beaten = (others.searchsorted(mine) + others.searchsorted(mine, "right")) / (2 * len(others))
+            effects[own] = (beaten - beaten.mean()) / len(beaten)
+        found.append(Score(beaten.mean(), effects))
+    return Score(*(np.mean(each, axis=0) for each in zip(*found, strict=True)))
+
+
+_SCORES: dict[str, Callable[[Any, Predictions, int], Score]] = {
+    "accuracy": lambda y, runs, run: _mean(1.0 * (runs.votes[run] == y)),
+    "f1": lambda y, runs, run: _f1(y, runs.votes[run], max(runs.kind.count, 2)),
+    "log_loss": lambda y, runs, run: _mean(-_log_chances(runs.values[run])[np.arange(len(y)), y]),
+    "auc": lambda y, runs, run: _auc(y, runs.values[run]),
+    "rmse": lambda y, runs, run: _rmse(y, runs.values[run]),
+    "mae": lambda y, runs, run: _mean(np.mean(np.abs(runs.values[run] - y), axis=1)),
 }
-_OF_NUMBERS = {
-    "rmse": lambda y, outputs: np.sqrt(np.mean((outputs - y) ** 2)),
-    "mae": lambda y, outputs: np.mean(np.abs(outputs - y)),
-}
+OF_LABELS, _OF_CHANCES, _OF_NUMBERS = ("accuracy", "f1"), ("log_loss", "auc"), ("rmse", "mae")
+LOSSES = ("log_loss", *_OF_NUMBERS)
 
 
-class Spread(NamedTuple):
-    """A test metric's mean and standard deviation over seeds, on the same test rows."""
-
-    mean: float
-    std: float
-
-    def __str__(self) -> str:
-        return f"{self.mean:.4g} ± {self.std:.2g}"
-
-
-def scorer(kind: Outputs, metric: Metric, y: ArrayLike, shape: tuple[int, ...]) -> Callable[[Floats], float]:
-    """The user's `metric` against their targets `y`, as a function of outputs of this `shape`."""
-    if callable(metric):
-        return lambda outputs: float(metric(y, outputs))
-    named = _OF_CLASSES if kind.classes is not None else _OF_NUMBERS
-    if metric not in named:
-        raise ValueError(
-            f"With this loss, metric must be {', '.join(map(repr, named))} or a function; got {metric!r}."
-        )
-    if kind.classes is not None:
-        targets, shape = class_numbers("y", y, kind.classes)[1], shape[:1]
+def checked_targets(y: ArrayLike, runs: Predictions) -> NDArray[Any]:
+    """Class numbers (rows,), or values (rows, outputs)."""
+    classes, shape = runs.kind.classes, runs.values.shape[1:]
+    if classes is None:
+        targets = finite_array("y", as_array(y))
     else:
-        targets = finite_array("y", y)
-    if targets.shape not in (shape, (*shape, 1)):
-        raise ValueError(f"y must hold the target of each query, of shape {shape}; got {targets.shape}.")
-    return lambda outputs: float(named[metric](targets.reshape(shape), outputs))
+        if runs.form == "labels":  # A class may be one that no run predicts.
+            own = class_numbers("y", as_array(y))[0]
+            if (own.dtype.kind in "OUS") != (classes.dtype.kind in "OUS"):
+                raise ValueError(f"y holds labels such as {own[0]!r}, but the runs predict {classes[0]!r}.")
+            classes = np.r_[classes, np.setdiff1d(own, classes)]
+        targets, shape = class_numbers("y", as_array(y), classes)[1], shape[:1]
+    if targets.shape[:1] != shape[:1] or targets.size != np.prod(shape):
+        raise ValueError(
+            f"y must hold the target of each query, of shape {shape[: 1 + (shape[-1] > 1)]}; "
+            f"got {targets.shape}."
+        )
+    return targets.reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """A metric with its targets: as the user gave them for a function, and else checked."""
+
+    metric: Metric
+    y: Any
+
+    @classmethod
+    def of(cls, metric: Metric, y: ArrayLike, runs: Predictions) -> Self:
+        """For outputs like those of these `runs`."""
+        if callable(metric):
+            return cls(metric, y)
+        named: tuple[str, ...] = _OF_NUMBERS if runs.kind.classes is None else OF_LABELS + _OF_CHANCES
+        if runs.form == "labels" and metric in _OF_CHANCES:
+            raise ValueError(f"{metric} needs the runs' logits or probabilities, and these gave labels.")
+        if metric not in named:
+            raise ValueError(
+                f"For {runs.form}, metric must be {', '.join(map(repr, named))} or a function; "
+                f"got {metric!r}."
+            )
+        return cls(metric, checked_targets(y, runs))
+
+    def at(self, rows: Indices) -> Self:
+        """For some of the rows."""
+        return type(self)(self.metric, as_array(self.y)[rows])
+
+    def values(self, runs: Predictions) -> Floats:
+        """The metric of each run."""
+        if not callable(self.metric):
+            return np.array([_SCORES[self.metric](self.y, runs, run).value for run in range(len(runs))])
+        found = np.array([float(self.metric(self.y, runs.as_given(run))) for run in range(len(runs))])
+        if not np.isfinite(found).all():
+            raise ValueError(f"metric gave {found[~np.isfinite(found)][0]}; it must give a finite number.")
+        return found
+
+    def shares(self, runs: Predictions) -> Floats:
+        """Of a named metric: (runs, rows), where each run's rows sum to its score."""
+        assert not callable(self.metric)
+        scores = (_SCORES[self.metric](self.y, runs, run) for run in range(len(runs)))
+        return np.array([effects + (value - effects.sum()) / len(effects) for value, effects in scores])

@@ -34,7 +34,8 @@ def printed(result: Any, title: str, *, of_outputs: bool = True) -> str:
     if "label" in frame:
         frame = frame.sort_values("flip_probability", ascending=False, kind="stable")
         if np.ndim(result.churn) == 0:
-            lines.append(f"Two retrainings disagree on {result.churn:.2%} of the queries.")
+            doubt = f" ± {result.churn_error:.2%}" if hasattr(result, "churn_error") else ""
+            lines.append(f"Two retrainings disagree on {result.churn:.2%}{doubt} of the queries.")
         lines.append("Least stable first; mean and std are those of the leading logit.")
     formats = {"flip_probability": "{:.1%}".format, "error": "{:.1%}".format}
     lines.append(frame.head(_PRINTED_ROWS).to_string(formatters=formats, float_format="{:.4g}".format))

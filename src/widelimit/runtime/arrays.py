@@ -44,3 +44,10 @@ def chunks(length: int, size: int) -> Iterator[slice]:
 def ratio(top: Floats, bottom: Floats, otherwise: float = 0.0) -> Floats:
     """top/bottom where `bottom` is positive, and `otherwise` elsewhere."""
     return np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, otherwise), where=bottom > 0)
+
+
+def evenly(length: int, most: int) -> Indices:
+    """At most `most` positions, in order, one drawn from each of as many equal stretches."""
+    if length <= most:
+        return np.arange(length)
+    return ((np.arange(most) + np.random.default_rng(0).random(most)) * (length / most)).astype(np.intp)

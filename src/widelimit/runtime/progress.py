@@ -7,7 +7,7 @@ from datetime import timedelta
 
 @contextmanager
 def progress_bar(
-    description: str, total: int, *, show: bool, done: int = 0, expected_seconds: float | None = None
+    description: str, total: int | None, *, show: bool, done: int = 0, expected_seconds: float | None = None
 ) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar on standard error, or does nothing unless `show`.
 

@@ -3,10 +3,10 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import chdtri, softmax
+from scipy.special import chdtri
 
-from widelimit.estimate.blend import TINY, Blend, blend, log_likelihood
-from widelimit.fluctuation.tangent.runs import degrees_of_freedom, sample_variance
+from widelimit.estimate.blend import TINY, Blend, blend, fitted_misfit
+from widelimit.estimate.samples import degrees_of_freedom, sample_variance
 from widelimit.runtime.arrays import Floats
 
 # Relative errors of the variance, fitted by the `constants` of benchmarks/tables.py and networks.py.
@@ -17,10 +17,6 @@ _SHAPE_ERROR = 0.15  # From one query to the next.
 _LOGIT_ERROR = 0.25  # What classes add to that, since confident logits grow at a rate of each run's own.
 _REMOTE_ERROR = 0.5  # Far from the rows, where no probe checks the theory.
 USELESS_WIDTH, _USELESS_SITES = 12, 6  # With so few neurons or sites, the error reaches 100%.
-# The prior of the factor by which the squared shape error differs from the usual one: its width, in logs.
-_SHAPE_SPREAD = 0.8
-
-_SHAPE_FACTORS = np.geomspace(1 / 8, 512, 25)
 _CONFIDENCE = 0.95  # That the true level lies below three stated errors, however few modes set it.
 
 
@@ -57,10 +53,10 @@ class Accuracy(NamedTuple):
 
     def checked(self, theory: Floats, values: Floats, independent: float) -> Self:
         """With the shape error that the runs' `values` show, at so many `independent` sites."""
-        shapes, freedom = self.shape * _SHAPE_FACTORS, degrees_of_freedom(values, self.kurtosis)
-        fits = log_likelihood(theory, sample_variance(values), freedom, shapes[:, None]).mean(axis=1)
-        chances = softmax(independent * fits - (np.log(_SHAPE_FACTORS) / _SHAPE_SPREAD) ** 2 / 2)
-        return self._replace(shape=float(chances @ shapes))
+        freedom = degrees_of_freedom(values, self.kurtosis)
+        return self._replace(
+            shape=fitted_misfit(theory, sample_variance(values), freedom, self.shape, independent)
+        )
 
     def blend(self, slow: Floats, fast: Floats, values: Floats, remoteness: Floats | float = 0.0) -> Blend:
         """Blend the two parts of the theory's variance with that of the runs' `values`."""

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.special import poch, softmax
 
 from widelimit.estimate.blend import TINY
+from widelimit.estimate.samples import deviations, excess_kurtosis, sample_variance
 from widelimit.fluctuation.tangent.accuracy import Accuracy
 from widelimit.fluctuation.tangent.comparison import Comparison, ModeVariances
 from widelimit.fluctuation.tangent.response import squares
-from widelimit.fluctuation.tangent.runs import deviations, excess_kurtosis, sample_variance
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.runtime.arrays import Floats
 

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from widelimit.dynamics.network import Trained
 from widelimit.estimate.blend import TINY, Blend
+from widelimit.estimate.samples import deviations
 from widelimit.fluctuation.tangent.accuracy import Accuracy
 from widelimit.fluctuation.tangent.calibration import Calibration
 from widelimit.fluctuation.tangent.probes import remoteness
 from widelimit.fluctuation.tangent.response import Factors, Response, output_directions, squares
-from widelimit.fluctuation.tangent.runs import Run, deviations, predict_run
+from widelimit.fluctuation.tangent.runs import Run, predict_run
 from widelimit.fluctuation.tangent.storage import read_parts, write_parts
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.interop.networks import UserNetworks

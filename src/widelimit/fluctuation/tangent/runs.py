@@ -13,8 +13,6 @@ import numpy as np
 
 from widelimit.dynamics.members import Members, map_members, step_sizes
 from widelimit.dynamics.network import Trained
-from widelimit.estimate.blend import TINY
-from widelimit.numerics.moments import Moments
 from widelimit.problem.recipes import EpochRecipe
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
@@ -24,7 +22,6 @@ Run = tuple[Trained, ...]
 _ITERATES_EACH_SIDE, _SPACING, _MOST_REACH = 2, 0.0075, 0.05  # The last two are shares of the steps.
 # Past this many decay times, the variance can fall too fast for a drift to cancel.
 _MOST_DECAY_TIMES = 10
-_RUNS_FOR_KURTOSIS = 100  # With so many, a query's own kurtosis counts as much as the usual one.
 
 
 def nearby_steps(problem: Problem) -> list[int]:
@@ -71,37 +68,3 @@ def predict_run(problem: Problem, run: Run, x: Floats) -> Floats:
     each = {id(network): network for network in run}  # A run that came without iterates repeats its network.
     found = {key: problem.criterion.centred(network.predict(x), axis=1) for key, network in each.items()}
     return np.array([found[id(network)] for network in run]).reshape(len(run), len(x), -1)
-
-
-def deviations(values: Floats) -> Floats:
-    """From `values` (runs, iterates, ...), the same shape, whose squares sum to the sample variance."""
-    runs, iterates = values.shape[:2]
-    return (values - values.mean(axis=0)) / np.sqrt(max(runs - 1, 1) * iterates)
-
-
-def sample_variance(values: Floats) -> Floats:
-    """Over the runs and iterates of `values` (runs, iterates, sites)."""
-    return np.square(deviations(values)).sum(axis=(0, 1))
-
-
-def excess_kurtosis(values: Floats) -> Floats:
-    """That of the returned networks' `values` (runs, iterates, sites), of which there must be two."""
-    return len(values) * np.maximum(
-        Moments.of(values[:, 0]).error ** 2 - 2 / (len(values) - 1), -1 / len(values)
-    )
-
-
-def degrees_of_freedom(values: Floats, usual_kurtosis: float) -> Floats:
-    """Those of a normal sample whose variance is as precise as that of `values` (runs, iterates, sites).
-
-    Heavy tails lower them. Further iterates raise them, as far as the variance is jitter.
-    """
-    runs, iterates, sites = values.shape
-    if runs == 1:
-        return np.zeros(sites)
-    spread = deviations(values) / np.sqrt(sample_variance(values) + TINY)
-    # The mean squared correlation between the iterates of a run, which is 1 if they tell nothing new.
-    overlap = np.square(np.einsum("rsn,rtn->stn", spread, spread)).sum(axis=(0, 1)).clip(1 / iterates, 1)
-    own = runs / (runs + _RUNS_FOR_KURTOSIS)
-    kurtosis = np.maximum(own * excess_kurtosis(values) + (1 - own) * usual_kurtosis, 0)
-    return 1 / overlap / (1 / (runs - 1) + kurtosis / (2 * runs))

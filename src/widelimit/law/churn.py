@@ -1,0 +1,105 @@
+"""The share of rows on which two retrainings disagree, and its error.
+
+Real runs' disagreements are counted, which assumes nothing. A normal law of the logits says at which rows
+they will fall next time, and is widened or narrowed until it agrees with the count.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from widelimit.law.details import Evidence
+from widelimit.law.flips import LeadingLogits, flips_of_votes
+from widelimit.runtime.arrays import Floats, Indices, ratio
+
+_MODEL_WORTH = 3.0  # The normal law's churn counts as this many disagreements that were really seen.
+_UNSEEN_RUN_ERROR = 0.12  # The relative error from two runs, which cannot show how much pairs differ.
+
+
+class Churn(NamedTuple):
+    value: float
+    error: float
+
+
+def disagreements(votes: Indices) -> Floats:
+    """From labels (runs, rows): at each row, the share of the other runs that each run disagrees with."""
+    keys = votes + (votes.max() + 1) * np.arange(votes.shape[1])
+    _, groups, sizes = np.unique(keys.ravel(), return_inverse=True, return_counts=True)
+    return (len(votes) - sizes[groups].reshape(votes.shape)) / (len(votes) - 1)
+
+
+def counted_churn(seen: Floats, expected: Floats | None) -> Churn:
+    """From the runs' `disagreements`, helped by a normal law's `expected` ones where those are few."""
+    runs, rows = seen.shape
+    counted = float(seen.mean())
+    value, events = counted, counted * rows * runs / 2
+    if expected is not None and (model := float(expected.mean())) > 0:
+        worth = _MODEL_WORTH / (model * rows * runs / 2)
+        value, events = (counted + worth * model) / (1 + worth), events + _MODEL_WORTH
+    # A count of rare events is Poisson; where none was seen, the next run may still bring one.
+    by_rows = (events + 1) / (rows * runs / 2) ** 2 * (1 - value) / 2
+    by_runs = (value * _UNSEEN_RUN_ERROR) ** 2
+    if runs > 2:  # The jackknife over runs, which for a mean over pairs counts the rows' noise twice.
+        jackknife = 4 * (runs - 1) ** 2 / (runs * (runs - 2) ** 2) * seen.mean(axis=1).var(ddof=1)
+        by_runs = by_runs / (4 * runs**2) + jackknife * (runs - 1) / runs
+    return Churn(value, float(np.sqrt(by_rows + by_runs)))
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    """How labels vary, by the law's `logits` and by real runs, of which there is at least one.
+
+    `mean` (queries, outputs) is the law's, which for runs that gave labels is each class's share of them.
+    """
+
+    logits: LeadingLogits | None
+    evidence: Evidence | None
+    mean: Floats
+
+    @cached_property
+    def _normal(self) -> tuple[Floats, Floats]:
+        assert self.logits is not None
+        return self.logits.flips()
+
+    @cached_property
+    def _seen(self) -> Floats:
+        assert self.evidence is not None
+        return disagreements(self.evidence.sound.votes)
+
+    def churn(self, rows: Indices | slice = slice(None)) -> Churn:
+        """Among these queries."""
+        if self.evidence is not None:
+            expected = None if self.logits is None else self._normal[1][rows]
+            return counted_churn(self._seen[:, rows], expected)
+        assert self.logits is not None
+        expected, doubt = self._normal[1][rows], self.logits.doubt[rows, 0]
+        # A row's chance follows its spread, and is off in its own way as far as its mean is.
+        lead = np.square(self.logits.shift[rows, 0] - self.logits.shift[rows, 1])
+        met = ratio(lead, self.logits.lead_variances[rows, 1])
+        return Churn(expected.mean(), np.hypot(expected @ doubt, np.sqrt(expected @ met / 4)) / len(expected))
+
+    @cached_property
+    def calibrated(self) -> LeadingLogits:
+        """The logits, at the width that gives `churn`. The two are nearly in proportion."""
+        assert self.logits is not None
+        if self.evidence is None or not (normal := self._normal[1].mean()):
+            return self.logits
+        return self.logits.widened(self.churn().value / normal)
+
+    @cached_property
+    def _calibrated_flips(self) -> tuple[Floats, Floats]:
+        return self._normal if self.calibrated is self.logits else self.calibrated.flips()
+
+    @property
+    def flip_probability(self) -> Floats:
+        if self.logits is None:
+            return flips_of_votes(self.mean, len(self._seen), max(self.churn().value, self.churn().error))
+        return self._calibrated_flips[0]
+
+    def averaged(self, networks: int) -> Floats:
+        """At each query, the chance that two means of so many networks disagree."""
+        single = self._calibrated_flips[1]
+        found = single if networks == 1 else self.calibrated.flips(networks)[1]
+        return found * (self.churn().value / single.mean() if single.any() else 0)

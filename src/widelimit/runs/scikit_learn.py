@@ -1,0 +1,81 @@
+"""A fitted scikit-learn estimator or pipeline, read through its own methods."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.extmath import safe_sparse_dot
+
+from widelimit.law.predictions import Form
+from widelimit.runs.protocol import NEURONS, Reading
+from widelimit.runs.rows import count_rows, take_rows
+from widelimit.runtime.arrays import Floats, chunks
+
+_BATCH = 2**14
+_ACTIVATIONS = {
+    "relu": lambda z: np.maximum(z, 0),
+    "tanh": np.tanh,
+    "logistic": expit,
+    "identity": np.asarray,
+}
+
+
+def last_step(model: Any) -> Any:
+    return last_step(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def transformed(model: Any, rows: Any) -> Any:
+    """What the last step of a pipeline sees."""
+    if not isinstance(model, Pipeline):
+        return rows
+    rows = copy.copy(rows)  # A step with copy=False would write into the user's rows.
+    for _, step in model.steps[:-1]:
+        rows = step.transform(rows) if hasattr(step, "transform") else rows
+    return transformed(model[-1], rows)
+
+
+@dataclass(frozen=True)
+class EstimatorRun:
+    """A `Run`. `form` asks a classifier for other outputs than its best."""
+
+    model: Any
+    form: Form | None = None
+
+    def _method(self) -> tuple[str, Form]:
+        if not is_classifier(self.model):
+            return "predict", self.form or "values"
+        if self.form == "labels":
+            return "predict", "labels"
+        if hasattr(self.model, "predict_proba"):
+            return "predict_proba", "probabilities"
+        return ("decision_function", "logits") if self.form == "logits" else ("predict", "labels")
+
+    def _neurons(self, rows: Any) -> Floats:
+        mlp, signal = last_step(self.model), transformed(self.model, rows)
+        signal = signal if hasattr(signal, "tocsr") else np.asarray(signal, np.float64)
+        for depth, (weight, bias) in enumerate(zip(mlp.coefs_[:-1], mlp.intercepts_, strict=False), 2):
+            some = slice(NEURONS if depth == len(mlp.coefs_) else None)
+            signal = _ACTIVATIONS[mlp.activation](safe_sparse_dot(signal, weight[:, some]) + bias[some])
+        return np.asarray(signal, np.float32)
+
+    def read(self, rows: Any, *, most: int | None = None) -> Reading:
+        (method, form), outputs, neurons = self._method(), [], []
+        for part in chunks(count_rows("The rows", rows), _BATCH):
+            batch = take_rows(rows, part)
+            outputs.append(np.asarray(getattr(self.model, method)(copy.copy(batch))))
+            if len(getattr(last_step(self.model), "coefs_", ())) > 1:
+                neurons.append(self._neurons(batch))
+        found, classes = np.concatenate(outputs), getattr(self.model, "classes_", None)
+        if isinstance(classes, list) or (
+            getattr(last_step(self.model), "out_activation_", "") == "logistic" and found.shape[1:] != (2,)
+        ):
+            raise ValueError("it has several targets with classes; give each one's predictions alone")
+        if method == "predict_proba" and found.shape[1] == 2:
+            # One logit, from both columns, since the smaller chance has the more digits.
+            least = max(found.min(initial=1, where=found > 0) / 2, 1e-300)
+            found, form = np.diff(np.log(np.maximum(found, least, dtype=np.float64)), axis=1), "logits"
+        return Reading(found, np.vstack(neurons) if neurons else None, form, classes)
