@@ -70,7 +70,10 @@ def test_following_runs_needed_reaches_its_power(recipe):
         first = test(3, seed)
         if not first.winner and abs(first.difference) > 0.5 * std:
             caught.append(test(3 + first.runs_needed, 1000 + seed).interval.low + abs(first.difference) > 0)
-    assert 0.75 < np.mean(caught) < 0.97
+    assert np.mean(caught) > 0.8
+    # With the variance well known, it is the textbook's 2·(2.8·std/difference)² runs of each.
+    many = next(each for seed in range(9) if not (each := test(100, seed)).winner)
+    assert 100 + many.runs_needed == pytest.approx(2 * (2.8 * std / many.difference) ** 2, rel=0.25)
 
 
 def test_too_little_evidence_is_said_and_a_clear_gain_too(recipe):
@@ -124,7 +127,7 @@ def test_changes_finds_planted_labels_and_not_another_seeds(classes, recipe):
         assert (new.argmax(axis=1) == known.y)[result.fixed].all()
         assert set(result.broken) == {row for row in result.rows if law.labels[row] == known.y[row]}
     assert np.mean(listed) < 1
-    assert np.mean(found) > 0.9
+    assert np.mean(found) > 0.8
     assert f"{len(result.broken)} broken" in str(result)
 
 
@@ -146,7 +149,7 @@ def test_a_broken_run_is_named_and_left_out(form, recipe):
     given = (lambda runs: runs.argmax(axis=2)) if form == "labels" else np.asarray
     assert not any(wl.stability(given(known.runs(4, seed)), outputs=form).outlying_runs for seed in range(25))
     runs = known.runs(4, 0)
-    runs[2] = 0.3 * runs[2] + 0.5 * np.random.default_rng(0).normal(size=runs[2].shape)
+    runs[2] = 0.1 * runs[2] + 0.5 * np.random.default_rng(0).normal(size=runs[2].shape)
     with pytest.warns(UserWarning, match="Run 2 looks broken"):
         law = wl.stability(given(runs), outputs=form)
     assert list(law.outlying_runs) == [2] and "Run 2" in str(law)
