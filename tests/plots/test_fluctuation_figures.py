@@ -31,7 +31,9 @@ def test_the_variance_is_drawn_in_order_of_x_beside_real_runs():
         X, law, limit=made_up(2 * law.variance), runs=runs, grids=[law, 3 * law.variance]
     )
     total, parts = map(curves, figure.axes)
-    np.testing.assert_array_equal(total["one solve"], [[-1, 200], [0, 400], [0.5, 600]])
+    np.testing.assert_array_equal(
+        total["solve (runs), ± 2 standard errors"], [[-1, 200], [0, 400], [0.5, 600]]
+    )
     np.testing.assert_array_equal(total["infinite-width limit"][:, 1], [400, 800, 1200])
     np.testing.assert_array_equal(parts["initial weights"][:, 1], [50, 100, 150])
     np.testing.assert_array_equal(parts["batch order"][:, 1], [150, 300, 450])
@@ -39,6 +41,7 @@ def test_the_variance_is_drawn_in_order_of_x_beside_real_runs():
     np.testing.assert_allclose(real, 200 * runs.variance[[1, 2, 0]])
     top = figure.axes[0].collections[0].get_paths()[0].vertices[:, 1].max()
     assert top == pytest.approx((200 * runs.variance * (1 + 2 * runs.error)).max())
+    assert figure.axes[0].collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(600 * 1.2)
     np.testing.assert_array_equal(figure.axes[0].containers[0][0].get_ydata(), 400 * law.variance)
     with pytest.raises(ValueError, match="3 queries of law"):
         wl.plot_variance(X, law, limit=made_up(np.ones(4)))
@@ -56,6 +59,15 @@ def test_history_of_one_input_has_a_map_and_survives_a_variance_of_zero():
     np.testing.assert_allclose(circles, samples[:, [1, 3, 2, 0], 0].std(axis=0, ddof=1))
     assert "real runs" in lines.get_legend().get_title().get_text()
     figure.savefig(io.BytesIO())
+
+
+@pytest.mark.parametrize(
+    ("times", "scale"),
+    [(np.linspace(0.1, 5, 6), "linear"), (np.geomspace(0.01, 5, 6), "log"), ([0, 0.01, 0.1, 1, 5], "symlog")],
+)
+def test_the_axis_of_time_suits_the_times(times, scale):
+    figure = wl.plot_history(X, times, made_up(np.ones((len(times), 3))))
+    assert [axes.get_xscale() for axes in figure.axes[:2]] == [scale, scale]
 
 
 def test_history_of_many_inputs_several_outputs_and_test_functions():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widelimit.fluctuation.adjoint.coarse import CoarseAdjoint
+from widelimit.fluctuation.adjoint.coarse import WIDTH_ERROR, CoarseAdjoint
 from widelimit.fluctuation.combined import combined_law
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable
 from widelimit.fluctuation.runs import FEWEST_RUNS, PlainRuns
@@ -18,15 +18,21 @@ from widelimit.problem.smoothness import is_smooth
 from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.errors import UnresolvedError
 
-# Without `rtol`, a solve aims at the first error. It settles for what runs would reach in _PATIENCE seconds,
-# up to the second. An adjoint whose error is past the third is in doubt.
+# Without `rtol`, a solve aims at the first error. From the adjoint it settles for what runs would reach in
+# _PATIENCE seconds, up to the second. Past the third, the adjoint is in doubt.
 _USUAL_ERROR, _SETTLED_ERROR, _DOUBTFUL_ERROR, _PATIENCE = 0.1, 0.3, 0.5, 0.5
 _FINE_ERROR, _SPARE_SECONDS = 0.06, 0.1  # The adjoint is refined to this error, if that takes no longer.
-_ADJOINT_SHARE = 0.5  # Of the time of the runs that it would replace.
+_ADJOINT_SHARE = 0.5  # The most that it may cost, as a share of the runs that it would replace.
+_MEAN_ERROR_PER_GOAL = 6.0  # The mean is brought within this many deviations, times the wanted error.
 _AFFORDABLE_SECONDS = 4.0  # Runs that end within this are preferred to the tangent method's coarser answer.
 # Narrower networks that train long on a table come to rest on a few neurons, and the adjoint is too high.
 _WIDE_ON_TABLES = 400
 _MOST_TAIL_COST = 32  # Where `rtol` takes this many times a normal law's runs, there may be no variance.
+
+
+def _runs_for(error: float) -> float:
+    """How many runs give the variance of a normal law with this relative error."""
+    return 2 / error**2
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,18 @@ class Planner:
 
     @property
     def _plain_runs(self) -> int:
-        """How many runs alone would answer."""
-        return max(math.ceil(1 + 2 / self.rtol**2), FEWEST_RUNS) if self.rtol else self.runs.usual
+        """How many runs would answer alone."""
+        return max(math.ceil(1 + _runs_for(self.rtol)), FEWEST_RUNS) if self.rtol else self.runs.usual
+
+    @property
+    def _plain_seconds(self) -> float:
+        return self._plain_runs * self.runs.seconds
+
+    @property
+    def _goal(self) -> float:
+        """The error that will do, once the adjoint has answered."""
+        reached = (2 * self.runs.seconds / _PATIENCE) ** 0.5
+        return self.rtol or min(max(reached, _USUAL_ERROR), _SETTLED_ERROR)
 
     def _judged(self, error: Floats) -> float:
         """The error that must meet the goal: the worst, or by default a typical query's at the worst time."""
@@ -47,69 +63,41 @@ class Planner:
             return float(error.max())
         return float(np.median(error, axis=None if self.runs.observables.times is None else 1).max())
 
-    @property
-    def _goal(self) -> float:
-        """The error that will do, once the adjoint has answered."""
-        return self.rtol or float(
-            np.clip((2 * self.runs.seconds / _PATIENCE) ** 0.5, _USUAL_ERROR, _SETTLED_ERROR)
-        )
-
     def _adjoint(self, seconds: float) -> CoarseAdjoint:
-        """The adjoint, refined for as long as that buys precision for less than runs do."""
-        runs = self.runs
-        best = CoarseAdjoint(runs.problem, runs.observables, runs.seed)
-        error, allowed = np.inf, seconds
+        """The adjoint, begun within so many `seconds`, and refined while that is cheaper than runs."""
+        runs, error = self.runs, np.inf
+        adjoint = CoarseAdjoint(runs.problem, runs.observables, runs.seed)
         while True:
             try:
-                with announced("Solving", 1, best.next_seconds, runs.progress) as advance:
-                    finer = best.refined(2 * allowed if best.pairs else seconds)
+                with announced("Solving", 1, adjoint.next_seconds, runs.progress) as advance:
+                    adjoint = adjoint.refined(seconds)
                     advance(1)
             except (UnresolvedError, MemoryError) as failure:
-                if best.pairs:
-                    return best
+                if adjoint.pairs:
+                    return adjoint
                 raise UnresolvedError(str(failure)) from failure
-            best, before, error = finer, error, self._judged(finer.estimate.error)
-            if not np.isfinite(finer.estimate.error).all():
+            if not np.isfinite(adjoint.estimate.error).all():
                 raise UnresolvedError("It explodes.")
+            before, error = error, self._judged(adjoint.estimate.error)
             # Four times the work can at best halve the error, which saves so many runs.
-            saved = min(2 / self._goal**2, 8 / error**2) - 2 / error**2
-            spare = 0 if self.rtol or error <= _FINE_ERROR else _SPARE_SECONDS
-            allowed = max(_ADJOINT_SHARE * saved * runs.seconds, spare * (error < _DOUBTFUL_ERROR))
-            if best.next_seconds > allowed or (best.level and error > 0.8 * before):
-                return best
+            saved = _runs_for(max(self._goal, error / 2)) - _runs_for(error)
+            spare = _SPARE_SECONDS if not self.rtol and _FINE_ERROR < error < _DOUBTFUL_ERROR else 0
+            worthwhile = adjoint.next_seconds <= max(_ADJOINT_SHARE * saved * runs.seconds, spare)
+            unchecked = adjoint.needs_more_checks and error < _DOUBTFUL_ERROR
+            if not (unchecked or worthwhile) or (adjoint.level and error > 0.8 * before):
+                return adjoint
+            seconds = 2 * adjoint.next_seconds
 
-    def _finished(self, adjoint: CoarseAdjoint | None) -> Law:
-        """The law, once runs have made up what the `adjoint` lacks."""
-        runs, goal, first = self.runs, self.rtol or _USUAL_ERROR, self._plain_runs
-        if adjoint is not None:
-            theory = adjoint.estimate
-            if (error := self._judged(theory.error)) <= _DOUBTFUL_ERROR:
-                goal, first = self._goal, 0
-            # Runs check the theory where a useful number cost no more than it did; and one steadies a mean
-            # that is less sure than a single run's.
-            check = min(int(adjoint.seconds / runs.seconds), 4 * FEWEST_RUNS)
-            unsure = np.median(ratio(theory.mean_error, np.sqrt(theory.variance))) > 1
-            first = max(first - int(2 / error**2), check * (check >= FEWEST_RUNS), int(unsure))
-        most = (
-            _MOST_TAIL_COST * self._plain_runs
-            if self.rtol
-            else max(runs.usual, int(_PATIENCE / runs.seconds))
-        )
-        if adjoint is None or error > goal:
-            require_affordable(self.rtol)
+    def _trained(self, adjoint: CoarseAdjoint | None, first: int, goal: float) -> Law:
+        """The law after so many `first` runs, and as many more as it takes to reach the `goal`."""
+        runs = self.runs
+        most = _MOST_TAIL_COST * self._plain_runs if self.rtol else max(runs.usual, _PATIENCE // runs.seconds)
         runs.extend(first)
         while (error := self._judged((law := combined_law(runs, adjoint)).error)) > goal and len(runs) < most:
-            # Runs with heavy tails count for less, as those so far have shown.
-            missing = min(2 / goal**2 - 2 / error**2, 2 / goal**2) * max(len(runs) * error**2 / 2, 1)
-            runs.extend(
-                int(
-                    np.clip(
-                        len(runs) + 1 + 1.05 * missing,
-                        FEWEST_RUNS,
-                        min(most, 2 * len(runs) + self._plain_runs),
-                    )
-                )
-            )
+            require_affordable(self.rtol)
+            # Under heavy tails a run counts for less, as those so far have shown.
+            missing = (_runs_for(goal) - _runs_for(error)) * min(max(len(runs) / _runs_for(error), 1), 4)
+            runs.extend(int(min(max(len(runs) + 1 + 1.05 * missing, FEWEST_RUNS), most)))
         if self.rtol and error > goal:
             raise UnresolvedError(
                 f"After {len(runs):,} runs the error is still {error:.2g}, because a few rare runs carry the "
@@ -117,69 +105,73 @@ class Planner:
             )
         return law
 
-    def by_runs(self) -> Law:
-        """The law by real runs alone."""
-        return self._finished(None)
+    def by_runs(self, adjoint: CoarseAdjoint | None = None) -> Law:
+        """The law by real runs, with whatever help a doubtful `adjoint` can give."""
+        require_affordable(self.rtol)
+        return self._trained(adjoint, self._plain_runs, self.rtol or _USUAL_ERROR)
+
+    def _checked(self, adjoint: CoarseAdjoint) -> Law:
+        """The law by the `adjoint`, with the runs that check it and make up the precision that it lacks."""
+        theory, wanted = adjoint.estimate, _MEAN_ERROR_PER_GOAL * (self.rtol or _SETTLED_ERROR)
+        # A check is worth having if enough runs to tell anything cost no more than the theory did.
+        checks = min(int(adjoint.seconds / self.runs.seconds), 4 * FEWEST_RUNS)
+        mean_error = float(np.median(ratio(theory.mean_error, np.sqrt(theory.variance))))
+        for_mean = math.ceil(wanted**-2 - max(mean_error, wanted) ** -2)
+        if for_mean:
+            require_affordable(self.rtol)
+        return self._trained(adjoint, max(checks * (checks >= FEWEST_RUNS), for_mean), self._goal)
+
+    def _answer(self, adjoint: CoarseAdjoint) -> Law:
+        error = self._judged(adjoint.estimate.error)
+        law = self._checked(adjoint) if error <= _DOUBTFUL_ERROR else self.by_runs(adjoint)
+        return replace(law, reason=f"The adjoint's own error is {min(error, 9.99):.0%}. {law.reason}")
 
     def by_adjoint(self) -> Law:
         """The law by the adjoint, whatever it costs."""
         try:
-            adjoint = self._adjoint(max(USUAL_SECONDS, self._plain_runs * self.runs.seconds))
-            if (error := self._judged(adjoint.estimate.error)) > 2 * _DOUBTFUL_ERROR:
-                raise UnresolvedError(
-                    f"It explodes, or the steps are too noisy: it may be {min(error, 9.99):.0%} off."
-                )
+            adjoint = self._adjoint(max(USUAL_SECONDS, self._plain_seconds))
         except UnresolvedError as failure:
             self.runs.extend(1)  # If real training diverges, that is the cause to report.
-            raise UnresolvedError(
-                f"The adjoint fails on this problem. {failure} Leave method='auto'."
-            ) from None
-        return self._finished(adjoint)
+            raise UnresolvedError(f"The adjoint fails here. {failure} Leave method='auto'.") from None
+        return self._answer(adjoint)
 
     def tangent_pays(self) -> bool:
         """Whether the tangent method is expected to beat an ensemble of the same accuracy."""
-        runs, plain = self.runs, self._plain_runs * self.runs.seconds
+        runs = self.runs
         if runs.observables.times is not None or not runs.observables.of_outputs:
             return False
         expected = forecast(runs.problem, len(runs.observables.queries), self.rtol)
-        as_accurate = (1 + 2 / expected.error**2) * runs.seconds
+        as_accurate = (1 + _runs_for(expected.error)) * runs.seconds
         if not runs.problem.mean_field:  # Here a few runs are what people can afford, and a draw will do.
-            return expected.seconds <= min(1.5 * as_accurate, plain)
-        return plain > _AFFORDABLE_SECONDS and expected.seconds <= as_accurate
+            return expected.seconds <= min(1.5 * as_accurate, self._plain_seconds)
+        return self._plain_seconds > _AFFORDABLE_SECONDS and expected.seconds <= as_accurate
 
-    def _against_adjoint(self) -> str:
-        """Why the adjoint is not worth trying; or nothing, if it is."""
+    def _require_promise(self) -> None:
+        """Raise `UnresolvedError` to say why the adjoint is not worth trying, if it is not."""
         problem, observables = self.runs.problem, self.runs.observables
-        if (
-            not problem.mean_field
-            or not is_smooth(problem.network.neuron, problem.data.dim)
-            or observables.jumps
+        network, width = problem.network, problem.network.width
+        if not problem.mean_field or not is_smooth(network.neuron, problem.data.dim) or observables.jumps:
+            raise UnresolvedError("It needs a smooth Network with one output, squared loss and SGD.")
+        on_table = isinstance(problem.data, Table) and width < _WIDE_ON_TABLES and self.tangent_pays()
+        if on_table or WIDTH_ERROR / width > max(self._goal, _USUAL_ERROR):
+            raise UnresolvedError("The network is too narrow.")
+        if isinstance(network.init, Quantiles) and network.init.has_giants(
+            width, problem.parameters, 1 / 256
         ):
-            return "The adjoint needs a smooth Network with one output, squared loss and SGD."
-        init, width = problem.network.init, problem.network.width
-        if isinstance(init, Quantiles) and init.has_giants(max(width, 40), problem.parameters, 1 / 256):
-            return "A rare initial neuron can outweigh all the others, which the adjoint would miss."
-        if isinstance(problem.data, Table) and width < _WIDE_ON_TABLES and self.tangent_pays():
-            return "The adjoint is too high where a narrow network trains long on a table."
-        if CoarseAdjoint(problem, observables, 0).next_seconds > self._adjoint_seconds:
-            return "Runs cost little beside the adjoint."
-        return ""
-
-    @property
-    def _adjoint_seconds(self) -> float:
-        return _ADJOINT_SHARE * self._plain_runs * self.runs.seconds
+            raise UnresolvedError("It would miss a rare initial neuron that outweighs all the others.")
+        if CoarseAdjoint(problem, observables, 0).expected_seconds > _ADJOINT_SHARE * self._plain_seconds:
+            raise UnresolvedError("It would cost nearly as much as real runs.")
 
     def cheapest(self) -> Law:
         """The law by the cheapest method that can vouch for it."""
-        runs, adjoint = self.runs, None
-        if not (note := self._against_adjoint()):
-            try:
-                adjoint = self._adjoint(self._adjoint_seconds)
-                error = self._judged(adjoint.estimate.error)
-                note = f"The adjoint's own error is {min(error, 9.99):.0%}."
-            except UnresolvedError as failure:
-                note = f"The adjoint was given up. {failure}"
-        if (adjoint is None or error > _DOUBTFUL_ERROR) and self.tangent_pays():
+        runs, adjoint, note = self.runs, None, "The adjoint is in doubt."
+        try:
+            self._require_promise()
+            adjoint = self._adjoint(_ADJOINT_SHARE * self._plain_seconds)
+        except UnresolvedError as failure:
+            note = f"The adjoint does not serve here. {failure}"
+        doubtful = adjoint is None or self._judged(adjoint.estimate.error) > _DOUBTFUL_ERROR
+        if doubtful and self.tangent_pays():
             try:
                 law = solve_tangent(
                     runs.problem,
@@ -190,10 +182,10 @@ class Planner:
                     progress=runs.progress,
                     persist=bool(self.rtol) or not runs.problem.mean_field,
                 )
-                return replace(
-                    law, reason=f"{note} Runs are costly, and the tangent form saves most of them."
-                )
+                return replace(law, reason=f"{note} Runs are costly, and the tangent form saves most.")
             except UnresolvedError:
                 note += " The tangent form fits the runs too poorly."
-        law = self._finished(adjoint)
+        if adjoint is not None:
+            return self._answer(adjoint)
+        law = self.by_runs()
         return replace(law, reason=f"{note} {law.reason}")

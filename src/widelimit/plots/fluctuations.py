@@ -53,7 +53,7 @@ def plot_variance(
 
     Args:
         x: The queries of `law`, `limit` and `runs`; or with several inputs, a position for each.
-        law: Drawn as a line, and split into its parts.
+        law: Drawn with a band of two standard errors, under the name of its method, and split into its parts.
         limit: The same law with `limit=True`, drawn dashed.
         runs: A real ensemble, drawn with a band of two standard errors.
         grids: Grid solves from several proxy networks, or their variances, drawn with bars of three
@@ -78,7 +78,10 @@ def plot_variance(
         total.fill_between(position, *band, color=BLUE, alpha=0.25, lw=0)
         label = f"{runs.members:,} trained networks, ± 2 standard errors"
         total.plot(position, width * runs.variance[order], color=BLUE, label=label)
-    total.plot(position, width * law.variance[order], color="black", label="one solve")
+    band = width * _two_errors(law.variance, law.error)[:, order]
+    total.fill_between(position, *band, color="black", alpha=0.15, lw=0)
+    label = f"solve ({law.method}), ± 2 standard errors"
+    total.plot(position, width * law.variance[order], color="black", label=label)
     if limit is not None:
         total.plot(
             position, width * limit.variance[order], "--", color="grey", lw=1, label="infinite-width limit"
@@ -124,6 +127,19 @@ def _draw_curves(axes: Axes, when: Floats, law: Floats, runs: Floats | None, nam
         axes.set_yscale("log", nonpositive="mask")
 
 
+def _scale_time(axes: Axes, when: Floats) -> None:
+    """Make the axis logarithmic if that spreads these sorted times more evenly."""
+    positive = when[when > 0]
+    if len(positive) < 3 or positive[-1] < 10 * positive[0]:
+        return
+    linear, logarithmic = (np.diff(each).std() / np.ptp(each) for each in (positive, np.log(positive)))
+    if logarithmic < linear:
+        if when[0] > 0:
+            axes.set_xscale("log")
+        else:
+            axes.set_xscale("symlog", linthresh=positive[0])
+
+
 def plot_history(
     x: ArrayLike | Callable[..., Any] | None,
     times: ArrayLike,
@@ -136,7 +152,7 @@ def plot_history(
 
     Args:
         x: The queries or the test function of `law`. It only names the curves, so it may be `None`.
-        times: The times of `law`.
+        times: The times of `law`. If they are spaced as `numpy.geomspace` gives, their axis is logarithmic.
         law: From `solve(..., times=times)`, by any method.
         runs: Real runs to draw beside it: their predictions, of shape (members, *law.mean.shape), or the
             law that `solve(method="runs")` gives at the same times.
@@ -179,6 +195,8 @@ def plot_history(
         None if real is None else _spread_over_time(real, when, output),
         names,
     )
+    for axes in panels:
+        _scale_time(axes, np.sort(when))
     return figure
 
 
@@ -189,7 +207,7 @@ def plot_particles(
     parameters: tuple[int, int] = (-2, -1),
     networks: Sequence[TrainedNetwork] = (),
 ) -> Figure:
-    """The cloud of neurons at each of `times`, coloured by where each ends, so that it can be traced.
+    """The neurons at each of `times`, coloured by where each ends, so that it can be traced.
 
     Args:
         flow: What `flow` returned.
@@ -211,14 +229,14 @@ def plot_particles(
     colour = flow.network().weights[:, up]
     for axes, time in zip(panels, times, strict=True):
         weights = flow.network(time).weights
-        cloud = axes.scatter(weights[:, across], weights[:, up], c=colour, s=4, cmap="viridis", lw=0)
+        points = axes.scatter(weights[:, across], weights[:, up], c=colour, s=4, cmap="viridis", lw=0)
         axes.set(title=f"time {time:g}", xlabel=names[across])
     for axes, network in zip(panels, networks, strict=False):
         axes.plot(*network.weights[:, [across, up]].T, "x", ms=2, mew=0.5, color=RED, label="a real network")
     if networks:
         panels[0].legend(markerscale=3)
     panels[0].set_ylabel(names[up])
-    figure.colorbar(cloud, ax=list(panels), label=f"{names[up]} at the end")
+    figure.colorbar(points, ax=list(panels), label=f"{names[up]} at the end")
     return figure
 
 

@@ -28,10 +28,10 @@ _LEAST_SAVING = 10
 # A lone check gets this share of the batches' variance, since it cannot tell their scatter from a bias.
 _FIRST_NOISE = 0.1
 # The error, from the gap between checks and answers; from the width, times it; and at the least.
-_GAP_SHARE, _WIDTH_ERROR, _LEAST_ERROR = 0.7, 6.0, 0.025
+_GAP_SHARE, WIDTH_ERROR, _LEAST_ERROR = 0.7, 6.0, 0.025
 # Nominal seconds: of a run, of a step, of a node and a particle, and of those for each parameter and block.
 _START, _STEP, _ACTIVATION, _PRODUCT = 2e-3, 2e-5, 2.5e-9, 1e-9
-_USUAL_STEPS, _STEPS_PER_STOP = 80, 20
+_USUAL_STEPS = 80
 
 
 class Estimate(NamedTuple):
@@ -106,9 +106,20 @@ class CoarseAdjoint:
     def next_seconds(self) -> float:
         """That of `refined`."""
         if not self.pairs:
-            return self._pair_seconds(min(self._stops[-1], _USUAL_STEPS + _STEPS_PER_STOP * len(self._stops)))
+            usual = _USUAL_STEPS * (len(self._stops) + 3) / 4 * min(self._stops[-1] / 2000, 1) ** 0.3
+            return self._pair_seconds(min(self._stops[-1], usual))
         count = len(self.pairs)
         return self.seconds * (4 if count == _MOST_PAIRS else _MOST_PAIRS / count - 1)
+
+    @property
+    def needs_more_checks(self) -> bool:
+        """Whether the steps are so large that one check cannot vouch for the answer."""
+        return len(self.pairs) == 1 and _LEAST_SAVING * self.pairs[0].steps > self._stops[-1]
+
+    @property
+    def expected_seconds(self) -> float:
+        """The nominal time of a first answer, with all the checks that it is likely to need."""
+        return self.next_seconds * (_MOST_PAIRS if self._stops[-1] < _LEAST_SAVING * _USUAL_STEPS / 2 else 1)
 
     def _course(self, number: int, *, check: bool = False, most_steps: float = np.inf) -> CoarseCourse:
         rng = np.random.default_rng([self.seed, self.level, number, check])
@@ -126,9 +137,10 @@ class CoarseAdjoint:
 
         jobs = [(number, check) for number in range(len(self.pairs), count) for check in (False, True)]
         share = (
-            2 * _START * len(self._stops) * (count - len(self.pairs)) / self.next_seconds
-            if self.pairs
-            else 0.2
+            2
+            * _START
+            * len(self._stops)
+            / (self.seconds / len(self.pairs) if self.pairs else self.next_seconds)
         )
         with single_blas_thread():
             found = list(ordered_map(solved, jobs, python_share=share))
@@ -143,10 +155,7 @@ class CoarseAdjoint:
         """
         if len(self.pairs) == _MOST_PAIRS:
             return replace(self, level=self.level + 1, pairs=()).extended(_MOST_PAIRS, seconds)
-        if self.pairs:
-            return self.extended(_MOST_PAIRS, seconds)
-        first = self.extended(1, seconds)
-        return first.refined(np.inf) if _LEAST_SAVING * first.pairs[0].steps > self._stops[-1] else first
+        return self.extended(_MOST_PAIRS if self.pairs else 1, seconds)
 
     def _asked(self, array: Floats) -> Floats:
         return array[:, : len(self.observables.queries)].reshape(self.observables.shape + array.shape[2:])
@@ -170,7 +179,7 @@ class CoarseAdjoint:
             nonlinear = _pooled((gaps**2).mean(axis=0))
             # A network's neurons are a sample, and a few of them may carry much of the variance.
             neurons, batches = (ratio(part.mean(axis=0), variance**2) for part in answers[3:5])
-            narrow = trained * (_WIDTH_ERROR / width + 2 * neurons)
+            narrow = trained * (WIDTH_ERROR / width + 2 * neurons)
             # Real runs round at every step, and that can be all the variance that is left.
             rounded = np.finfo(np.float32).eps ** 2 * mean**2 * self._stops[-1] / width
             left_out = nonlinear**2 + narrow**2 + np.minimum(ratio(rounded, variance), 9) ** 2

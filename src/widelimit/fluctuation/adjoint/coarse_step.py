@@ -17,7 +17,6 @@ from widelimit.problem.neurons import AnyNeuron
 _GRADING, _LONGEST = 2.5, 0.6
 _SERIES_REACH = 0.7  # Up to this duration × rate, one term of a series stands for an exponential.
 _STABLE_STEP = 1.0  # The largest duration × curvature at which the middle can be extrapolated.
-_LEAST_MARGIN = 0.05  # Of step size × kernel, from the edge of stability at 2.
 _MEMORY = 0.8  # Of the running mean of the curvature, from one step to the next.
 # A particle saturates once it holds this share of all the amplification, and keeps at least this of the mean.
 _SATURATED, _LEAST_AMPLIFICATION = 1 / 64, 0.5
@@ -131,7 +130,8 @@ def take_step(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws)
     # Batch noise flattens the network, as a penalty on |∇σ|² would, and makes its predictions jitter. A noisy
     # run does both by itself, but only in the modes that outlast a step.
     missing = 1 - noise_share * (averaging * weighted).sum() / (jnp.trace(weighted) + _TINY)
-    margin = jnp.maximum(2 - step_size * jnp.linalg.norm(weighted), _LEAST_MARGIN)
+    # Both grow towards the edge of stability, as far as they have steps to build up in.
+    margin = jnp.maximum(2 - step_size * jnp.linalg.norm(weighted), jnp.clip(4 / steps, 0.05, 2))
     temperature = missing * step_size / (margin * batch_size)
     squares += temperature * (weights @ squares) * jnp.diag(kernel)
     flattening = features.sharpening(temperature / 2 * weights * squares)
