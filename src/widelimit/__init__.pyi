@@ -39,6 +39,8 @@ from .plots.fluctuations import plot_particles as plot_particles
 from .plots.fluctuations import plot_quantiles as plot_quantiles
 from .plots.fluctuations import plot_variance as plot_variance
 from .plots.predictions import plot_predictions as plot_predictions
+from .plots.stability import plot_changes as plot_changes
+from .plots.stability import plot_comparison as plot_comparison
 from .plots.stability import plot_stability as plot_stability
 from .problem.data import Population as Population
 from .problem.data import Table as Table

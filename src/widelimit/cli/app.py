@@ -16,6 +16,7 @@ from typing import Annotated
 import typer
 
 from widelimit.cli import interrupts
+from widelimit.cli.decisions import SeveralFiles, changes, compare, stability
 from widelimit.cli.demo import demo
 from widelimit.cli.evaluate import evaluate
 from widelimit.cli.example import example
@@ -49,8 +50,8 @@ def _before_any_command(
     """Predictions with error bars from wide neural networks, and the theory behind them."""
 
 
-for _command in (example, fit, predict, evaluate, explain, demo, reproduce):
-    app.command()(_command)
+for _command in (example, stability, compare, changes, fit, predict, evaluate, explain, demo, reproduce):
+    app.command(cls=SeveralFiles if _command in (compare, changes) else None)(_command)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

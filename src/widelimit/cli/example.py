@@ -1,4 +1,4 @@
-"""`widelimit example`: a made-up table of house sales."""
+"""`widelimit example`: a made-up table of house sales, and made-up runs of a classifier."""
 
 import csv
 import math
@@ -11,7 +11,8 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-_SALES = 400
+_SALES, _TICKETS = 400, 600
+_TOPICS = ("billing", "delivery", "refund")
 _HEADER = ["id", "sold", "district", "area", "age", "garden", "price"]
 # Each district's price per square metre, and how common its sales are.
 _DISTRICTS = {"Old Town": (5200, 3), "Riverside": (4300, 4), "Northfield": (3100, 5), "Mill Lane": (2600, 2)}
@@ -25,9 +26,9 @@ _NEW_ROWS = [
 
 
 def example(
-    folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where to write the two files.")] = Path(),
+    folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where to write the files.")] = Path(),
 ) -> None:
-    """Write a small made-up table to fit, and rows to predict."""
+    """Write a small made-up table to fit, rows to predict, and saved runs to compare."""
     rng = random.Random(0)
     days = sorted(int(1095 * rng.random()) for _ in range(_SALES))
     train, new = folder / "houses.csv", folder / "new-houses.csv"
@@ -37,8 +38,11 @@ def example(
     }
     for path in filter(os.path.lexists, tables):
         raise ValueError(f"{path} exists already; remove it, or name another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    runs = folder / "saved-runs"  # Apart, since new-*.csv would match new-houses.csv.
+    if fresh := not os.path.lexists(runs):
+        tables |= {runs / f"{name}.csv": rows for name, rows in _saved_runs(rng).items()}
     for path, rows in tables.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(rows)
     print(
@@ -47,6 +51,37 @@ def example(
         f"  widelimit predict houses.model {shlex.quote(str(new))}",
         sep="\n",
     )
+    if not fresh:
+        print(f"Left {runs} as it is, and wrote no runs.")
+        return
+    print(
+        f"Wrote made-up runs of a classifier to {runs}. In that folder, try:",
+        "  widelimit stability run-*.csv",
+        "  widelimit compare --a old-*.csv --b new-*.csv --truth labels.csv",
+        "  widelimit changes --runs old-*.csv --new new.csv",
+        sep="\n",
+    )
+
+
+def _saved_runs(rng: random.Random) -> dict[str, list[Any]]:
+    """The old recipe takes some refunds for billing, and the new one does not. run-4 has hardly learnt."""
+    truth = [
+        (f"T-{row + 1:03}", rng.choice(_TOPICS), rng.choice(["email", "chat"])) for row in range(_TICKETS)
+    ]
+    usual = [[3 * (it == topic) + rng.gauss(0, 1) for it in _TOPICS] for _, topic, _ in truth]
+    tables: dict[str, list[Any]] = {"labels": [("id", "label", "channel"), *truth]}
+    for name in [
+        *(f"{recipe}-{seed}" for recipe in ("old", "new", "run") for seed in (1, 2, 3)),
+        "new",
+        "run-4",
+    ]:
+        tables[name] = [["id", *_TOPICS]]
+        for row, ((ticket, topic, channel), logits) in enumerate(zip(truth, usual, strict=True)):
+            noise, learnt = 0.6 if channel == "chat" else 0.35, 0.2 if name == "run-4" else 1
+            odds = [math.exp(learnt * it + rng.gauss(0, noise)) for it in logits]
+            odds[0] *= 400 if name.startswith("old") and topic == "refund" and row % 10 == 0 else 1
+            tables[name].append([ticket, *(f"{it / sum(odds):.5g}" for it in odds)])
+    return tables
 
 
 def _sale(rng: random.Random, number: int, day: int) -> list[object]:
