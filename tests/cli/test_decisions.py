@@ -114,6 +114,7 @@ def test_any_layout_of_scores_gives_the_librarys_comparison(answer, layout, savi
     [
         (CLASSES, {}, []),
         (CLASSES, {"header": False}, []),
+        (np.array(["very good", "very bad", "not bad"]), {"header": ["said"]}, []),
         (np.arange(3), {}, ["--header"]),
         (np.arange(1, 4), {"header": False}, []),
         (np.arange(3.0), {"header": False, "float_format": "%.18e"}, []),
@@ -123,7 +124,6 @@ def test_any_layout_of_scores_gives_the_librarys_comparison(answer, layout, savi
 def test_a_column_of_labels_loses_no_row(answer, labels, saving, words):
     save(lambda run: pd.Series(labels[VOTES[run]]), **saving)
     np.save("truth.npy", labels[Y])
-    words = [*words, "--header"] if labels is CLASSES and not saving else words
     found = answer(*COMPARE, "--truth", "truth.npy", "--outputs", "labels", *words)
     assert [it["accuracy"] for it in found["runs"]] == pytest.approx((VOTES == Y).mean(axis=1))
 
@@ -144,7 +144,7 @@ def test_formats_mix_and_values_are_settled_by_the_truth(answer):
     values, y = LOGITS[..., 0], LOGITS[..., 0].mean(axis=0) + Y / 3
     pd.DataFrame({"price": values[0]}, index=RNG.permutation(ROWS) + 500).to_parquet("a.parquet")
     pd.DataFrame({"guess": values[1]}).to_excel("a.xlsx")
-    np.save("b.npy", values[2:, :, None])
+    np.save("b.npy", values[2:])
     pd.DataFrame({"target": y, "shop": np.arange(ROWS) // 10}).to_csv("y.csv", index=False)
     found = answer(
         "compare", "--a=a.parquet", "a.xlsx", "--b", "b.npy", "--truth", "y.csv", "--groups", "shop"
@@ -217,6 +217,27 @@ def test_a_mismatch_names_its_file_and_row(run, last, words, message):
         (lambda run: pd.Series(VOTES[run]), [], "--header or --no-header"),
         (lambda run: pd.DataFrame(CHANCES[run]), [], "with --classes"),
         (chances, ["--outputs", "values"], "with --columns"),
+        (
+            lambda run: pd.DataFrame(LOGITS[run]).assign(top=CHANCES[run].max(axis=1)),
+            ["--outputs", "logits"],
+            "with --columns",
+        ),
+        (
+            lambda run: pd.DataFrame({"a": VOTES[run], "b": LOGITS[run, :, 0]}),
+            ["--outputs", "values"],
+            "with --columns",
+        ),
+        (lambda run: pd.DataFrame({"mass": [f"{it} kg" for it in LOGITS[run, :, 0]]}), [], "with --outputs"),
+        (
+            lambda run: pd.DataFrame({"said": np.array(["car", "Cat", "none"])[VOTES[run]]}),
+            [],
+            "'Cat' is spelt",
+        ),
+        (
+            lambda run: pd.DataFrame({"x": LOGITS[run, :, 0]}).mask(np.eye(ROWS)[:, [run + 1]] > 0),
+            [],
+            "0.csv, line 3",
+        ),
         (lambda run: chances(run).assign(name=IDS).sample(frac=1, random_state=run), [], "give --id 'name'"),
         (
             lambda run: pd.DataFrame({"label": CLASSES[VOTES[run]], "score": CHANCES[run].max(axis=1)}),
@@ -228,6 +249,24 @@ def test_a_mismatch_names_its_file_and_row(run, last, words, message):
 def test_what_the_files_leave_open_is_asked(run, layout, words, message):
     save(layout)
     assert message in refusal(run, *COMPARE, "--truth", "truth.csv", *words)
+
+
+@pytest.mark.parametrize(("name", "of"), [("prob_0", 0), ("p1", 1), ("seed_0", 1)])
+def test_only_a_class_in_the_header_turns_a_probability_round(answer, name, of):
+    save(lambda run: pd.DataFrame({name: np.abs(1 - of - CHANCES[run, :, 1]), "y": Y == 1}))
+    found = answer(*COMPARE, "--target", "y", "--outputs", "probabilities")
+    assert found["mean_a"] == pytest.approx(np.mean((CHANCES[:2, :, 1] > 0.5) == (Y == 1)))
+
+
+def test_a_truth_inside_the_runs_must_agree(run):
+    save(lambda run: chances(run).assign(y=CLASSES[Y]).sample(frac=1, random_state=run))
+    assert "column 'y'" in refusal(run, *COMPARE, "--target", "y")
+
+
+def test_predictions_may_be_named_after_their_target(answer):
+    save(lambda run: pd.DataFrame({"label": CLASSES[VOTES[run]]}))
+    found = answer(*COMPARE, "--truth", "truth.csv", "--target", "label")
+    assert found["mean_b"] == pytest.approx(np.mean(VOTES[2:] == Y))
 
 
 def test_one_run_of_each_gives_no_interval_and_no_gate(run, answer):

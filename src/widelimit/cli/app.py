@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 
 from widelimit.cli import interrupts
-from widelimit.cli.decisions import SeveralFiles, changes, compare, stability
+from widelimit.cli.decisions import changes, compare, stability
 from widelimit.cli.demo import demo
 from widelimit.cli.evaluate import evaluate
 from widelimit.cli.example import example
@@ -25,6 +25,7 @@ from widelimit.cli.fit import fit
 from widelimit.cli.output import tell
 from widelimit.cli.predict import predict
 from widelimit.cli.reproduce import reproduce
+from widelimit.cli.run_options import SeveralFiles
 
 FAILED, INTERNAL_ERROR, INTERRUPTED, PIPE_CLOSED = 1, 70, 130, 141
 _TRACEBACK = "WIDELIMIT_TRACEBACK"

@@ -68,11 +68,12 @@ def _scores(fields: Fields) -> Fields:
 
 def evident_kind(runs: list[Fields], true: Fields) -> tuple[Form, str]:
     """The kind that the files settle, and the reason."""
-    if all(len(its) > 1 and look_like_probabilities(matrix(its)) for its in map(_scores, runs)):
+    if any(len(its) > 1 and look_like_probabilities(matrix(its)) for its in map(_scores, runs)):
         return "probabilities", "each row sums to 1"
-    if all(any(it.numbers is None for it in its) for its in runs):
+    # Text that seldom repeats may be amounts with units, or times.
+    if all(any(it.numbers is None and 2 * len(set(it.words)) <= len(it.lines) for it in its) for its in runs):
         return "labels", "they are text"
-    binary = all(len(its) == 1 and np.isin(its[0].finite(), (0, 1)).all() for its in runs)
+    binary = all(len(its) == 1 and set(its[0].values) <= {0, 1} for its in runs)
     if binary and all(it.discrete for it in true):
         return "labels", "all are 0 or 1"
     if true and len(true) == len(runs[0]) == 1 and not true[0].discrete:
@@ -86,13 +87,14 @@ def evident_kind(runs: list[Fields], true: Fields) -> tuple[Form, str]:
 def predictions(fields: Fields, kind: Form) -> tuple[Fields, list[str]]:
     """The predictions among a run's `candidates`, and the classes that a label beside them shows."""
     own = [it for it in fields if it.discrete] or fields if kind == "labels" else _scores(fields) or fields
+    if kind == "logits":  # A column that stays within 0 and 1 beside them is a probability.
+        own = [it for it in own if not look_like_probabilities(matrix([it]))] or own
     rest, names = [it for it in fields if it not in own], [it.name for it in fields]
-    if kind in ("labels", "values"):
-        if len(own) == 1 or (kind == "values" and all(map(str.isdecimal, names))):
-            return own, []
-    elif not rest:
+    if kind == "values" and (len(fields) == 1 or all(map(str.isdecimal, names))):
+        return fields, []
+    if kind != "values" and (len(own) == 1 if kind == "labels" else not rest):
         return own, []
-    elif len(rest) == 1:
+    if kind in ("logits", "probabilities") and len(rest) == 1 and rest[0].discrete:
         # It must be the label that the scores choose. Beside its own confidence, a label is not.
         scores = both_classes(matrix(own), kind)
         clear = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) == 1
@@ -116,20 +118,15 @@ def classes_of(fields: Fields, shown: list[str], true: set[str]) -> list[str]:
     if not fields[0].origin.named or names == ["0"]:
         return [str(at) for at in range(max(len(names), 2))]
     if len(names) == 1:
-        ending = r"(?i)(.*(\W|_|\D(?=\d)))?{}\W?"
+        ending = r"(?i)((p|prob[a-z]*|logits?|class|is)[\W_]*)*{}\W?"
         own = [it for it in true or ("0", "1") if re.fullmatch(ending.format(re.escape(it)), names[0])]
-        readings = [
-            [*(true or {"0", "1"}) - {*own}, *own] * (len(own) == 1),
-            shown,
-            ["0", "1"],
-            ["false", "true"],
-        ]
+        readings = [[*(true or {"0", "1"}) - {*own}, *own] * (len(own) == 1), shown, ["0", "1"]]
     else:
         start, end = (os.path.commonprefix([it[::way] for it in names]) for way in (1, -1))  # noqa: RUF071
         cut = [len(re.sub(r"[^\W_]*$", "", it)) for it in (start, end)]
         bare = [it[cut[0] : len(it) - cut[1]] for it in names]
         numbered = [re.sub(r"^\D*(\d+)(\.0)?$", r"\1", it) for it in bare]
-        spelt = {fold(it): it for it in true}
+        spelt = {"false": "0", "true": "1"} | {fold(it): it for it in true}
         readings = [
             numbered * all(map(str.isdecimal, numbered)),
             bare,

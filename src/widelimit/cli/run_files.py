@@ -27,7 +27,8 @@ TRUTH = ("y_true", "truth", "true_label", "ground_truth", "actual", "gold")
 LABELS = (*TRUTH, "label", "labels", "target", "class", "y")  # These may name predictions too.
 _INDEX = re.compile(r"|unnamed: 0|__index_level_0__")
 _ID = re.compile(r"(?!pred|label|class)(.*[\W_])?(id|idx|index|row)")
-_NUMBER = r"[-+]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)? ?%?"
+_GAPS = ["NA", "nan", "NaN", "<NA>", "NULL"]
+_NUMBER = r"[-+]?\p{Sc}?[.,]?\d[\d.,' ]*([eE][-+]?\d+)? ?[%\p{Sc}]?"
 # The reader drops any row that repeats the header, so columns without names must not be called 1, 2, 3.
 _UNNAMED = [[f"column {at + 1}" for at in range(width)] for width in range(1, 10)]
 
@@ -71,9 +72,10 @@ class Field(Cells):
         return numbers
 
     def labels(self) -> NDArray[Any]:
-        if self.numbers is None:
-            self.refuse(np.isin(self.words, ["", "nan", "NaN", "<NA>"]), "is no label; every row needs one.")
-            return self.words
+        if self.numbers is None or not self.filled.any():
+            words, gaps = pd.Index(self.words), ["", *(_GAPS * ("none" not in self.missing))]
+            self.refuse(words.isin(gaps), "is a gap, and every row needs a label; or give --missing none.")
+            return np.where(words == "true", "1", "0") if words.isin(["true", "false"]).all() else self.words
         self.refuse(self.finite() % 1 > 0, "is no label: classes are whole numbers or text.")
         return self.numbers.astype(np.int64).astype(str).astype(object)
 
@@ -99,10 +101,16 @@ class File:
         return self.fields[self.frame.origin.find(name)]
 
 
-def read(path: Path, settings: Settings, wanted: Sequence[str]) -> list[File]:
-    """A table is one run, and so is an array unless it has three axes."""
+def read(path: Path, settings: Settings, wanted: Sequence[str], *, alone: bool = False) -> list[File]:
+    """A table is one run. So is an array, unless it has three axes, or is `alone` and wider than long."""
     if path.suffix.lower() != ".npy":
-        return [File(_table(path, settings, wanted))]
+        frame = _table(path, settings, wanted)
+        tell(*(f"{frame.origin.name}: {note}" for note in frame.origin.notes))
+        # The reader skips empty lines, but in a single column they are gaps, and would shift the rows below.
+        if len(frame.names) == 1 and len(steps := np.diff(frame.lines)) and np.ptp(steps):
+            place = f"{frame.origin.line_word} {frame.lines[steps.argmax()] + 1}"
+            raise ValueError(f"{frame.origin.name}, {place}: there is no value, and every row needs one.")
+        return [File(frame)]
     try:  # Mapping never unpickles, and never allocates what a damaged header asks for.
         array = np.asarray(np.lib.format.open_memmap(path, "r"))
     except ValueError as error:
@@ -113,7 +121,8 @@ def read(path: Path, settings: Settings, wanted: Sequence[str]) -> list[File]:
         raise ValueError(
             f"{path} holds {array.dtype} {array.shape}; save (rows[, outputs]) or (runs, rows, outputs)."
         )
-    runs = {f"{path}[{at}]": run for at, run in enumerate(array)} if array.ndim == 3 else {str(path): array}
+    several = array.ndim == 3 or (alone and len(array) < array.shape[-1])
+    runs = {f"{path}[{at}]": run for at, run in enumerate(array)} if several else {str(path): array}
     return [File(_unnamed(as_frame(run.reshape(len(run), -1), name))) for name, run in runs.items()]
 
 
@@ -124,19 +133,26 @@ def _unnamed(frame: Frame) -> Frame:
 
 def _renamed(frame: Frame, header: list[str], named: bool) -> Frame:
     old = frame.origin
-    return replace(frame, origin=Origin(old.name, header, old.settings, named, True, old.separator))
+    return replace(
+        frame, origin=Origin(old.name, header, old.settings, named, True, old.separator, notes=old.notes)
+    )
 
 
 def _table(path: Path, settings: Settings, wanted: Sequence[str]) -> Frame:
     def rows(header: bool | None) -> tuple[Frame, bool]:
-        expected = Expected([*wanted, "prediction"], _UNNAMED)
+        expected = Expected([*wanted, "prediction", "label"], _UNNAMED)
         with open_table(path, replace(settings, header=header), expected) as table:
             if not (batches := list(table.batches)):
                 raise ValueError(f"{table.name} has no rows.")
-        tell(*(f"{table.name}: {note}" for note in table.notes if header is None))
         return concatenate(batches), table.has_header
 
     frame, named = rows(None)
+    titled = frame.origin.separator in (" ", ",") and not settings.separator and frame.lines[0] == 2 + named
+    if titled and (not named or _recurs(frame.origin.header, frame)):
+        # The title is the header of one column, whose cells hold spaces or commas; or else NumPy's comment.
+        single = _table(path, replace(settings, separator="tab"), wanted)
+        if not single.names[0].startswith("#"):
+            return single
     if named and not {*map(fold, frame.names)} & {*LABELS, *map(fold, wanted)}:
         # A name that recurs below itself is a label. Alone on its line, it has been dropped as a header.
         dropped = len(frame.names) == 1 and frame.lines[-1] > len(frame) + 1
@@ -166,10 +182,13 @@ def _recurs(row: list[str], frame: Frame) -> bool:
     return any(re.match(r"[^\W\d]", cell) and mask(pc.equal(column, cell)).any() for cell, column in pairs)
 
 
-def matched(first: File, file: File, key: str | None, *, spare: bool = False) -> File:
-    """`file` with its rows in the order of `first`'s. Matched by `key`, it may have rows to `spare`."""
+def matched(first: File, file: File, key: str | None, shared: list[str], *, spare: bool = False) -> File:
+    """`file` with its rows in the order of `first`'s. Matched by `key`, it may have rows to `spare`.
+
+    Matched by position, the two must agree in their ids, and in any `shared` columns that both have.
+    """
     if key is None:
-        _require_same_rows(first, file)
+        _require_same_rows(first, file, [*map(fold, shared), *TRUTH])
         return file
     ours, theirs = first[key], file[key]
     for ids in (ours, theirs):
@@ -182,11 +201,12 @@ def matched(first: File, file: File, key: str | None, *, spare: bool = False) ->
     return File(file.frame.take(places))
 
 
-def _require_same_rows(first: File, file: File) -> None:
+def _require_same_rows(first: File, file: File, shared: list[str]) -> None:
     short, long = sorted((first.frame, file.frame), key=len)
     count, others = len(short), {fold(it.name): it for it in first.fields}
     for field in file.fields:
-        if (other := others.get(fold(field.name))) is None or not (field.is_key or field.discrete):
+        agrees = field.is_id or fold(field.name) in shared
+        if (other := others.get(fold(field.name))) is None or not (agrees or field.discrete):
             continue
         ours, theirs = other.words[:count], field.words[:count]
         if field.numbers is not None and other.numbers is not None and not field.discrete:
@@ -196,10 +216,10 @@ def _require_same_rows(first: File, file: File) -> None:
         shuffled = len(set(ours)) == count > 2 and set(ours) == set(theirs)
         # An index that just counts the rows says nothing of which rows they are.
         counts = any((np.diff(it.values) == 1).all() for it in (field, other) if it.numbers is not None)
-        if shuffled or (field.is_key and not (counts and _INDEX.fullmatch(fold(field.name)))):
+        if shuffled or (agrees and not (counts and _INDEX.fullmatch(fold(field.name)))):
             there, hint = (
                 quote(ours[wrong.argmax()]),
-                "COLUMN" if fold(field.name) in TRUTH else quote(field.name),
+                quote(field.name) if shuffled else "COLUMN",
             )
             field.refuse(wrong, f"stands where {first.name} has {there}; to match rows, give --id {hint}.")
     if len(long) > count:

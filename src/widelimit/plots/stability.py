@@ -173,6 +173,9 @@ def _count_moves(axes: Axes, changes: Changes, kinds: list[tuple[str, Indices, s
     some = f", for the {_MOST_MOVES} commonest changes" * (len(every) > _MOST_MOVES)
     axes.set(ylim=(max(len(names), 3) - 0.5, -0.5), xlabel=f"Rows{some}", ylabel="Old and new label")
     axes.set_xlim(0, 1.05 * left.max(initial=1))
+    if not every:
+        axes.set_axis_off()
+        axes.text(0.5, 0.5, "No single row stands out.", ha="center", transform=axes.transAxes)
 
 
 def _scatter_moves(axes: Axes, changes: Changes, kinds: list[tuple[str, Indices, str]]) -> None:
