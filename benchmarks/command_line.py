@@ -63,6 +63,12 @@ def measure(folder, rows):
     yield '`python -c "import pandas"`', *pandas
     yield f"`predict` 3 rows ({short[0] / pandas[0]:.1f} times that)", *short
     yield "`explain` 1 row", *run("explain", model, three)
+    yield "`explain --plot`", *run("explain", model, three, "--plot", folder / "why.png")
+    yield "`evaluate`", *run("evaluate", model, train)
+    pd.read_csv(train).eval("y = y > 0").to_csv(labelled := folder / "classes.csv", index=False)
+    classify = "fit", labelled, "--target", "y", "--output", folder / "classes"
+    yield "`fit` of classes, second run", *[run(*classify) for _ in range(2)][1]
+    yield "`predict` 3 rows of classes", *run("predict", folder / "classes", three)
     yield f"`predict` {rows:,} rows", *run("predict", model, large)
 
 

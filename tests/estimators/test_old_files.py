@@ -2,6 +2,7 @@
 
 import io
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -72,9 +73,11 @@ def test_a_commands_model_of_version_1(capfd, tmp_path, monkeypatch):
     assert model.metadata_["source"] == "houses.csv"
 
 
-@pytest.mark.parametrize("name", ["visits", "grades"])
-def test_version_2_gives_what_it_gave(name):
-    folder = VERSION_1.with_name("version-2")
+@pytest.mark.parametrize(("version", "name"), [*product([2, 3], ["visits", "grades"]), (3, "days")])
+def test_later_versions_give_what_they_gave(version, name, tmp_path):
+    folder = VERSION_1.with_name(f"version-{version}")
     queries, recorded = (pd.read_csv(folder / f"{name}-{part}.csv") for part in ("queries", "results"))
     found = wl.load(folder / f"{name}.model").explain(queries)
     np.testing.assert_allclose(found[recorded.columns], recorded, rtol=1e-3, atol=1e-6)
+    wl.load(folder / f"{name}.model").save(tmp_path / "copy")
+    assert wl.load(tmp_path / "copy").explain(queries).equals(found)

@@ -49,7 +49,8 @@ def test_stated_bounds_hold(table):
 
 @pytest.mark.parametrize(("factor", "shift"), [(2e4, 1e6), (1e-8, 0.0)])
 def test_results_scale_with_the_target(model, table, factor, shift):
-    mean, std = fit(table[0], factor * table[1] + shift).predict(table[2], return_std=True)
+    unbounded = wl.MeanFieldRegressor(width=16, bounds=None, random_state=0)  # Or the shift brings one.
+    mean, std = unbounded.fit(table[0], factor * table[1] + shift).predict(table[2], return_std=True)
     np.testing.assert_allclose(
         [(mean - shift) / factor, std / factor], model.predict(table[2], True), rtol=1e-4, atol=1e-9
     )

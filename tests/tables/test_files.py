@@ -382,3 +382,7 @@ def test_random_tables_survive_batching(read, monkeypatch, rows, separator):
     np.testing.assert_array_equal(np.column_stack([data.values[:, 0], data.target]), numbers)
     lines = 2 + np.arange(rows) + np.cumsum(words == "g\nh") - (words == "g\nh")
     np.testing.assert_array_equal(data.file.lines(np.arange(rows)), lines)
+
+
+def test_a_row_like_made_up_names_is_data(read):
+    assert read("1,2\n3,5\n1,2\n4,7\n", target="2", header=False).target.tolist() == [2, 5, 2, 7]

@@ -19,7 +19,6 @@ from widelimit.tables.schema import Schema
 MAX_CLASSES = 1_000
 _LARGEST_TARGET = 1e150
 _ENTRIES_AT_ONCE = 2**21
-_EXTRA_CANDIDATES = 512  # A row that is weaker than so many others for one stand-in counts as 0 there.
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,20 +167,8 @@ class TrainingRows:
         def ask(target: int, queries: Queries) -> Arrays:
             part, y = model.targets[target], self.y[:, target]
             y = y.astype(np.intp) if part.scaling is None else part.scaling(y)
-            wanted = count if queries.copies == 1 else min(count + _EXTRA_CANDIDATES, len(y))
-            rows, effects = influential(part.committee, queries.x, self.x, y, self.copies.weights, wanted)
-            if queries.copies > 1:
-                rows, effects = _over_stand_ins(rows, effects, queries.copies, count)
+            x = queries.pooled(queries.x)  # An unknown input takes the mean of its stand-ins.
+            rows, effects = influential(part.committee, x, self.x, y, self.copies.weights, count)
             return {"rows": self.copies.first[rows], "effects": effects * part.unit}
 
         return [(found["rows"], found["effects"]) for found in model.answers(X, ask)]
-
-
-def _over_stand_ins(rows: Indices, effects: Floats, copies: int, count: int) -> tuple[Indices, Floats]:
-    """A prediction with an unknown input is a mean over stand-ins, and so are the effects on it."""
-    queries = np.arange(len(rows)).repeat(rows.shape[1]) // copies
-    means = pd.Series(effects.ravel() / copies).groupby([queries, rows.ravel()]).sum()
-    strongest = means.sort_values(key=abs, ascending=False).groupby(level=0).head(count)
-    strongest = strongest.iloc[np.argsort(strongest.index.get_level_values(0), kind="stable")]
-    numbers = strongest.index.get_level_values(1).to_numpy()
-    return numbers.reshape(-1, count), strongest.to_numpy().reshape(-1, count)

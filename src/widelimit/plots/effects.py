@@ -23,7 +23,8 @@ def plot_effects(model: TableModel, row: Floats, output: int, name: str) -> Figu
     bars.set_yticks(range(len(leading)), [inputs[at].name for at in leading], parse_math=False)
     bars.set(title="Importance", xlabel="share of all effects", ylim=(len(leading) - 0.5, -0.5))
     for place, at in enumerate(leading):
-        ranks = values[1:, at].argsort().argsort() / (len(effects) - 1)
+        ranks = np.unique(values[1:, at], return_inverse=True)[1]
+        ranks = ranks / max(ranks.max(), 1)
         colours = "grey" if inputs[at].kind == "category" else colormaps["coolwarm"](ranks)
         dots.scatter(np.array(effects)[:, at], place + 0.4 * (0.5 - ranks), c=colours)
     dots.plot(own[leading], range(len(leading)), "D", color="black", label="this row")

@@ -69,7 +69,7 @@ def retrained(search, x, seeds, train=None):
 def test_the_seed_parts_match_real_retrainings():
     """One table measures each level only roughly, so their mean over tables is what can be checked."""
     x, ratios, likeness = sample(99).x, [], []
-    for seed in range(4):
+    for seed in range(6):
         rows = sample(seed)
         pairs = retrained(Search(rows, 32, workers()), x, [(k // 2, k) for k in range(20)]).reshape(10, 2, -1)
         batches = pairs.var(axis=1, ddof=1).mean(axis=0)
@@ -79,7 +79,7 @@ def test_the_seed_parts_match_real_retrainings():
             [init.mean() / (both - batches).mean(), sgd.mean() / batches.mean(), sgd.mean() / init.mean()]
         )
         likeness.append(np.corrcoef(np.log(init + sgd), np.log(both))[0, 1])
-    *levels, sgd_over_init = np.exp(np.log(ratios).mean(axis=0))
+    *levels, sgd_over_init = np.mean(ratios, axis=0)
     assert levels == pytest.approx([1, 1], rel=0.2) and np.mean(likeness) > 0.5
     assert abs(np.log(sgd_over_init)) > np.log(1.5)  # So swapping the two would fail.
 
@@ -195,7 +195,7 @@ def test_a_link_starts_at_the_mean_and_its_slope_matches_differences(seed):
     rng = np.random.default_rng(seed)
     skew = (-1) ** seed
     rows = rows_of(np.zeros((50, 1)), skew * np.exp(rng.normal(size=50)))
-    link, outputs = Targets.of(rows, Recipe(32, 1.0, skew=skew), rows.y).link, 3 * rng.normal(size=100)
+    link, outputs = Targets.of(rows, Recipe(32, 1.0, 64, skew=skew), rows.y).link, 3 * rng.normal(size=100)
     np.testing.assert_allclose(
         link.slope(outputs), (link(outputs + 1e-6) - link(outputs - 1e-6)) / 2e-6, 1e-4
     )

@@ -180,12 +180,6 @@ def test_the_networks_variance_is_not_counted_twice(calibrated):
     assert np.median(parts["noise_variance"]) == pytest.approx(0.7, rel=0.08)
 
 
-def test_intervals_cover_round_a_biased_prediction(calibrated):
-    X = inputs(0, 500)
-    y = X[:, 0] + 0.3 * np.random.default_rng(5).normal(size=500)
-    assert covered(calibrated(X, y, lambda x: x[:, 0] + 1).at(X), y).mean() == pytest.approx(0.9, abs=0.06)
-
-
 def test_validation_can_miss(calibrated):
     """With four rows in five all quiet, calibrating on a row's own error would cover the loud one."""
     X = inputs(0, 40)

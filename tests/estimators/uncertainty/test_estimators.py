@@ -244,3 +244,4 @@ def test_one_stray_input_hides_no_extrapolation():
     far = model.explain([[0, 8, 0]]).iloc[0]
     assert far["outside"] and far["lower"] < 8 < far["upper"]
     assert model.baseline_ == pytest.approx(y.mean(), abs=0.2)
+    assert rmse(model, *draw(np.random.default_rng(1), 500, 0.1)) < 0.2

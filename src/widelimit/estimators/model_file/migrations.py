@@ -9,19 +9,23 @@ from widelimit.estimators.attributions import reference_rows
 from widelimit.estimators.fitting import target_model
 from widelimit.estimators.model import TableModel
 from widelimit.estimators.model_file.contents import ModelFile
-from widelimit.estimators.networks.committee import OutputMoments
-from widelimit.estimators.selection import version_1
+from widelimit.estimators.networks.committee import Committee, OutputMoments, Predictor
+from widelimit.estimators.networks.encoding import Encoding
+from widelimit.estimators.networks.layers import Networks
+from widelimit.estimators.networks.link import Link
+from widelimit.estimators.selection.recipe import QuasiLikelihood
+from widelimit.estimators.selection.retraining import stored_layer
 from widelimit.estimators.training_rows import TrainingRows
 from widelimit.estimators.uncertainty.copies import DistinctRows
 from widelimit.estimators.uncertainty.held_out import Learnt
 from widelimit.estimators.uncertainty.rows import Fold, Rows, Scaling
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.runtime.arrays import Arrays, Floats
+from widelimit.runtime.arrays import Arrays, Floats, Indices
 from widelimit.tables import stored
 from widelimit.tables.column import STAND_INS
 from widelimit.tables.schema import Schema
 
-_FOLDS = 5
+_FOLDS, _LINEAR_RANGE = 5, 5.0
 # The rows of a target's `validation` in version 1.
 _PREDICTION, _INIT_SGD_DATA = 0, [6, 7, 5]
 
@@ -92,6 +96,32 @@ def _learnt(target: Arrays, rows: Rows, units: Scaling, settings: dict[str, Any]
     places = np.array_split(np.random.default_rng(0).permutation(len(held)), min(_FOLDS, len(held)))
     everything = np.arange(len(rows))
     rows = replace(rows, folds=tuple(Fold(np.setdiff1d(everything, held[at]), held[at]) for at in places))
-    committee = version_1.committee_of(_under("committee", target), rows, held, moments)
+    committee = _committee(_under("committee", target), rows, held, moments)
     each = tuple(OutputMoments(*(array[..., at] for array in moments)) for at in places)
     return rows, Learnt(committee, each, settings, lambda folds: ())
+
+
+def _committee(arrays: Arrays, rows: Rows, held: Indices, moments: OutputMoments) -> Committee:
+    """One with the same predictions, whose variances have the mean of the stored `moments` at `held` rows."""
+    thetas, gain, mixing = arrays["thetas"], arrays["encoding/gain"], arrays["encoding/mixing"]
+    weights = np.hstack(list(thetas))
+    hidden = weights[1 : 1 + len(gain)] * gain[:, None]
+    biases = weights[-1] - arrays["encoding/centre"] @ hidden
+    hidden[: len(mixing)] = mixing @ hidden[: len(mixing)]
+    networks = Networks(
+        Encoding(_LINEAR_RANGE, *(arrays[f"encoding/ramps/{name}"] for name in ("source", "start", "slope"))),
+        hidden.astype(np.float32),
+        biases.astype(np.float32),
+        weights[:1].T.copy(),
+        np.zeros(1),
+        str(arrays["activation"]),
+        len(thetas),
+    )
+    link = Link(*(float(arrays[f"link/{name}"]) for name in ("offset", "factor", "rate", "top")))
+    curvature = QuasiLikelihood(link.rate, link.top).curvature(networks(rows.x[held])[:, 0])
+    residuals = (rows.y[held] - moments.prediction) / (link.factor or 1) / curvature
+    layer = stored_layer(Predictor(networks, link, None), rows, held, residuals)
+    shape = Committee(networks, link, None, layer, np.ones((3, 1))).moments(rows.x[held]).variances
+    shape[:2] *= len(thetas)  # The stored variances are those of one network.
+    levels = moments.variances.sum(axis=1) / np.maximum(shape.sum(axis=1), 1e-30)
+    return Committee(networks, link, None, layer, levels[:, None])

@@ -50,7 +50,7 @@ def learn_kernel(rows: Rows, workers: Workers, *, width: int, steps: int, seed: 
                 break
             penalties, best = (amplitude, hidden), tried
     ends = workers.map(partial(_descend, task, penalties, steps), starts, cost)
-    learnt = conclude(search, best, task, ends, None, 1)
+    learnt = conclude(search, best, task, ends, [], 1)
     learnt.settings.update(amplitude_decay=penalties[0], hidden_decay=penalties[1])
     return learnt
 

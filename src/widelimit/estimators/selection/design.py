@@ -10,7 +10,7 @@ from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.uncertainty.rows import Rows
 from widelimit.runtime.arrays import Floats, Indices, Mask, bucket, chunks
 
-# Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
+# Fitted constants; `benchmarks/peers.py --random 40 --tuning` scores a change to them.
 # Ramps can undo an early bend. Otherwise it would spoil a linear target, or inputs' differences.
 _SHORT_RANGE, _LONG_RANGE = 2.0, 6.0
 _TOTAL_VARIANCE = 12.0

@@ -8,7 +8,7 @@ import numpy as np
 from widelimit.estimators.networks.committee import OutputMoments, Predictor
 from widelimit.estimators.selection.design import Weights
 from widelimit.estimators.selection.retraining import Runs, fold_moments, form_committee
-from widelimit.estimators.selection.search import DISTRUSTED, NARROW, Search, Trial
+from widelimit.estimators.selection.search import DISTRUSTED, Search, Trial
 from widelimit.estimators.selection.training import Task, Workers, step_size
 from widelimit.estimators.uncertainty.held_out import Learnt
 from widelimit.estimators.uncertainty.rows import Fold, Rows, mean_and_error
@@ -28,13 +28,14 @@ def learn(rows: Rows, workers: Workers, *, width: int, members: int, seed: int) 
     # A trial at the full width has trained the first folds' networks already.
     known = search.best.weights if search.best.task.width == width else []
     known = [it for it, *pair in zip(known, search.folds, rows.folds, strict=False) if pair[0] is pair[1]]
-    workers.planned = (len(jobs) - len(known) + 1) * task.recipe.steps
-    *trained, reordered = workers.train(task, [*jobs[len(known) :], jobs[0]._replace(order=(2,))])
-    return conclude(search, search.best, task, known + trained, reordered, members)
+    again = [job._replace(order=(2, *job.order)) for job in (*jobs[len(rows.folds) :][:2], jobs[0])]
+    workers.planned = (len(jobs) - len(known) + len(again)) * task.recipe.steps
+    trained = known + workers.train(task, jobs[len(known) :] + again)
+    return conclude(search, search.best, task, trained[: len(jobs)], trained[len(jobs) :], members)
 
 
 def conclude(
-    search: Search, best: Trial, task: Task, trained: list[Weights], reordered: Weights | None, members: int
+    search: Search, best: Trial, task: Task, trained: list[Weights], reordered: list[Weights], members: int
 ) -> Learnt:
     """The result of a search. `trained` has a network for each fold, and then some for all rows."""
     rows, share, recipe = search.rows, search.share(best), task.recipe
@@ -47,14 +48,12 @@ def conclude(
         return replace(found, link=replace(link, offset=link.offset + shift[1], factor=factor))
 
     def hold_out(folds: Sequence[Fold]) -> list[OutputMoments]:
-        steps = min(recipe.steps, 768)  # The error on unfamiliar rows hardly depends on the networks' polish.
-        narrow = replace(task, width=min(task.width, NARROW), recipe=replace(recipe, steps=steps))
-        networks = search.workers.train(narrow, search.jobs(narrow, folds))
+        networks = search.workers.train(task, search.jobs(task, folds))
         pairs = zip(map(predictor, networks, folds), folds, strict=True)
         return [fold_moments(rows, committee, *pair) for pair in pairs]
 
     folds, finals = [*map(predictor, trained, rows.folds)], [*map(predictor, trained[len(rows.folds) :])]
-    runs = Runs(finals, reordered and predictor(reordered, rows.folds[0]), folds)
+    runs = Runs(finals, [*map(predictor, reordered, [search.everything] * 2 + [rows.folds[0]])], folds)
     committee = form_committee(rows, task.targets.weights, runs, members)
     settings = {
         "step_size": step_size(recipe.steps),

@@ -23,6 +23,7 @@ class Recipe:
     Attributes:
         steps: Of Adam, on a schedule that falls to zero.
         penalty: The weight decay times the number of rows.
+        batch: The rows of each step.
         ramps: Whether inputs get ramps.
         decorrelated: Whether inputs are replaced by their principal components.
         levels: Whether the networks see categories with few rows to a level.
@@ -37,6 +38,7 @@ class Recipe:
 
     steps: int
     penalty: float
+    batch: int
     ramps: bool = True
     decorrelated: bool = False
     levels: bool = True

@@ -24,12 +24,12 @@ class Runs(NamedTuple):
 
     Attributes:
         members: On all rows. There are at least two.
-        reordered: The first fold's again, from the same weights on other batches; `None` without batches.
+        reordered: Two members and the first fold's network again, on other batches; none without batches.
         folds: One for each fold of the rows.
     """
 
     members: Sequence[Predictor]
-    reordered: Predictor | None
+    reordered: Sequence[Predictor]
     folds: Sequence[Predictor]
 
 
@@ -80,7 +80,7 @@ def form_committee(rows: Rows, weights: Floats, runs: Runs, members: int) -> Com
     """The committee of the first `members`.
 
     The last layer tells where the variances are large, and real networks set their levels: the members differ
-    by their seeds alone, the reordered run by its batches alone, and the folds' networks are a jackknife.
+    by their seeds alone, the reordered runs by their batches alone, and the folds' networks are a jackknife.
     """
     # Folds of new subjects or later rows measure more than a fresh sample's variance.
     pairs = [*zip(runs.folds, rows.folds, strict=True)]
@@ -105,11 +105,14 @@ def form_committee(rows: Rows, weights: Floats, runs: Runs, members: int) -> Com
     probes, count = rows.x[spaced(len(rows), _PROBE_ROWS)], len(runs.members)
     mean = np.mean([said(member, probes) for member in runs.members], axis=0)
     seeds, batches, on_new_rows = sum(gap(it, mean, probes) for it in runs.members) / (count - 1), 0.0, 1.0
-    if (again := runs.reordered) is not None:
-        fold = rows.folds[0]
-        once = _of_fold(rows, runs.folds[0], fold, layer.freedom, ones)
-        batches = min(gap(once, said(again, probes), probes) / 2, 0.9 * seeds)
+    if runs.reordered:
+        (*others, again), fold = runs.reordered, rows.folds[0]
+        batches = sum(
+            gap(it, said(other, probes), probes) for it, other in zip(runs.members, others, strict=False)
+        )
+        batches = min(batches / (2 * len(others)), 0.9 * seeds)
         # Seeds matter more on new rows than on those that pin the networks, by more than the last layer says.
+        once = _of_fold(rows, runs.folds[0], fold, layer.freedom, ones)
         parts = (rows.x[part[spaced(len(part), _PROBE_ROWS)]] for part in (fold.train, fold.held))
         seen, new = (gap(once, said(again, x), x) / shapes(once, x)[0] for x in parts)
         on_new_rows = float(np.clip(new / (seen + _TINY), 1, 4))

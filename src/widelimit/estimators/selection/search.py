@@ -17,13 +17,13 @@ from widelimit.problem.losses import CrossEntropy
 from widelimit.runtime.arrays import Floats
 
 # In mean-field units a setting suits any width, so narrow networks choose it at a third of the cost.
-NARROW = 32
-_ENOUGH_HELD_ROWS, _MANY_ROWS, _MOST_STEPS = 1200, 6000, 2**16
+_NARROW = 32
+_ENOUGH_HELD_ROWS, _MANY_ROWS, _MOST_STEPS = 800, 6000, 2**16
 _SHARES = np.linspace(0.1, 1, 10)  # Of the networks, in their blend with ridge regression.
 # Fitted constants; `benchmarks/peers.py --random 40 --tuning` scores a change to them.
 _FIRST_STEPS, _FIRST_PENALTY, _PENALTY_PER_NOISE, _RATIO = 192, 5.0, 30.0, 3
 LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.03
-_SKEWED, _STRUCTURED = 0.6, 0.7
+_SKEWED, _STRUCTURED, _QUIET = 0.6, 0.7, 0.03
 _GROSS = 3.0  # Times the errors' 90th percentile, which is five standard deviations of normal noise.
 DISTRUSTED = 0.25  # The trust in a row whose error is twice as large again.
 
@@ -54,10 +54,9 @@ class Search:
         self._design, self._limit, self._skew = cache(partial(Design.of, rows)), np.inf, 0
         self._ridges: dict[bool, Ridge] = {}
         self._lines: dict[tuple[bool, Fold], Line] = {}
-        self._longest = _whole(np.clip(0.4 * len(rows), min(10 * len(rows), 2304), _MOST_STEPS))
-        first = Recipe(
-            _whole(max(min(2 * len(rows), _FIRST_STEPS), self._longest / _RATIO**3)), _FIRST_PENALTY
-        )
+        self._longest = _whole(np.clip(0.4 * len(rows), min(10 * len(rows), 1728), _MOST_STEPS))
+        steps = _whole(max(min(2 * len(rows), _FIRST_STEPS), self._longest / _RATIO**3))
+        first = Recipe(steps, _FIRST_PENALTY, 128 if len(rows) > _MANY_ROWS else 64)
         workers.planned = (6 * first.steps + self._longest) * len(self.folds) + 10 * self._longest
         self.best = self._trial(first) if rows.classes else self._first_regression(first)
         self._choose_columns()
@@ -66,7 +65,7 @@ class Search:
             # The first penalty hid the link's worth. At a like loss, it is more exact on small targets.
             self._challenge(-0.1, linear=False, skew=self._skew, penalty=self.recipe.penalty / _RATIO)
         self._try_sines()
-        if len(rows) > _MANY_ROWS or self.loss(self.best) < _STRUCTURED * self._plain_loss():
+        if len(rows) > _MANY_ROWS or self._structured():
             self._refine()
 
     @property
@@ -103,7 +102,7 @@ class Search:
             ramps=recipe.ramps, decorrelated=recipe.decorrelated, fine=recipe.fine, levels=recipe.levels
         )
         targets = Targets.of(self.rows, recipe, self._target(recipe, self.everything))
-        width = self.width if recipe.fine else min(self.width, NARROW)
+        width = self.width if recipe.fine else min(self.width, _NARROW)
         task = Task(design, targets, replace(recipe, limit=self._limit), width)
         return self.scored(task, self.workers.train(task, self.jobs(task, self.folds)))
 
@@ -144,13 +143,16 @@ class Search:
         """The networks' loss in the units that they train in."""
         return min(self.loss(self.best) / (self.best.task.targets.link.factor or 1) ** 2, 1)
 
-    def _plain_loss(self) -> float:
-        """That of ridge regression alone, or of the classes' shares."""
+    def _structured(self) -> bool:
+        """Whether the networks clearly beat ridge regression, or the classes' shares."""
         if self.rows.classes:
             shares = np.bincount(self.rows.y, self.rows.capped, self.rows.classes) + 1e-9
-            return self.loss(replace(self.best, predictions=np.tile(np.log(shares), (len(self.held), 1))))
-        lines = [self._line(self.recipe, fold)(self.rows.x[fold.held]) for fold in self.folds]
-        return self.loss(replace(self.best, predictions=np.concatenate(lines)[:, None]))
+            plain = np.tile(np.log(shares), (len(self.held), 1))
+        else:
+            plain = np.hstack([self._line(self.recipe, it)(self.rows.x[it.held]) for it in self.folds])[
+                :, None
+            ]
+        return self.loss(self.best) < _STRUCTURED * self.loss(replace(self.best, predictions=plain))
 
     def _challenge(self, gain: float = LEAST_GAIN, **changes: Any) -> bool:
         trial = self._trial(replace(self.recipe, **changes))
@@ -186,14 +188,16 @@ class Search:
         return plain
 
     def _best_form(self, first: Recipe) -> Trial:
-        """Networks on what a line leaves, or else on the target, through a curved link if that is skewed."""
+        """Networks on what a line leaves, or else on the target, through a curved link if it is skewed."""
         targets = Targets.of(self.rows, first, self.rows.y)
         errors, values = self._ridges[first.trust is not None].errors, targets.values(self.rows.y)
         self._limit = huber_limit(errors, targets.weights)
         skewness = np.average(values**3, weights=targets.weights)
         self._skew = int(np.sign(skewness) * (abs(skewness) > _SKEWED))
         self.best = self._trial(replace(first, linear=True))
-        self._challenge(linear=False, skew=self._skew)
+        stray = np.abs(errors).max() > np.ptp(self.rows.y)  # A line blows a mistaken input up.
+        if self._skew or stray or self.rows.times is not None or self._structured():
+            self._challenge(linear=False, skew=self._skew)
         self._limit = huber_limit(self._errors(self.best), targets.weights[self.held])
         return self.best
 
@@ -201,7 +205,8 @@ class Search:
         """A smooth target is better off without ramps. Collinear inputs may hide it in small differences."""
         if many_levels(self.rows).any():
             self._challenge(levels=False)
-        self._challenge(penalty=_PENALTY_PER_NOISE * self._noise(), gain=-_CLEAR_GAIN)
+        # A fixed prior on the weights is a penalty in proportion to the noise. A tie goes to that.
+        self._challenge(-_CLEAR_GAIN, penalty=_PENALTY_PER_NOISE * self._noise())
         if self.best.task.design.ramps:
             self._challenge(_CLEAR_GAIN, ramps=False)
         if collinear(self.rows.x[self.rows.sample]):
@@ -227,13 +232,15 @@ class Search:
 
     def _refine(self) -> None:
         """Where there is a pattern to find, train full networks, for longer while that pays."""
-        # On many rows, a longer run's networks differ more, so their mean gains where one alone does not.
-        gain = -_CLEAR_GAIN if len(self.rows) > _MANY_ROWS else 0.01
-        self.best = self._trial(replace(self.recipe, fine=True, steps=self._longer()))
-        self._challenge(penalty=self.recipe.penalty / _RATIO)
-        while self.recipe.steps < self._longest:
+        self.best, many = (
+            self._trial(replace(self.recipe, fine=True, steps=self._longer())),
+            len(self.rows) > _MANY_ROWS,
+        )
+        # On few rows, a longer run only follows the noise, unless there is hardly any.
+        while self.recipe.steps < self._longest and (many or self.loss(self.best) < _QUIET):
             before = self.loss(self.best)
-            self._challenge(gain, steps=self._longer())
+            # On many rows, a longer run's networks differ more, so their mean gains where one alone does not.
+            self._challenge(-_CLEAR_GAIN if many else 0.01, steps=self._longer())
             if not self.loss(self.best) < (1 - _CLEAR_GAIN) * before:
                 return
 

@@ -23,17 +23,16 @@ from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import DivergenceError
 from widelimit.runtime.executors import ordered_map
 
-# Chosen on held-out rows of the tables that docs/regressor.md names; benchmarks/peers.py scores them.
+# Fitted constants; `benchmarks/peers.py --random 40 --tuning` scores a change to them.
 # They are in mean-field units, so they hold at any width.
-BATCH_SIZE = 128
 _STEP_SIZE, _USUAL_STEPS, _STEP_EXPONENT, _WARM_UP = 0.18, 384, 0.4, 0.05
 _RATES = Weights(hidden=1.0, biases=1.0, amplitudes=2.0, intercept=0.1, scales=0.15)
 _MOMENTUM, _MEMORY, _POOLED = 0.9, 0.95, 0.6
 _INITIAL_BIAS, _INITIAL_AMPLITUDE = 1.4, 0.5
 
 # A program takes this many steps on batches that NumPy has gathered, so no number of rows compiles it anew.
-STEPS_AT_ONCE = 32
-_STEPS_OF_A_LEG = 4096  # Between legs the progress bar moves, and Ctrl-C is heard.
+STEPS_AT_ONCE = 96
+_STEPS_OF_A_LEG = 48 * STEPS_AT_ONCE  # Between legs the progress bar moves, and Ctrl-C is heard.
 
 
 class Job(NamedTuple):
@@ -89,7 +88,7 @@ def _descend(
     loss = CrossEntropy() if len(state.weights.intercept) > 1 else QuasiLikelihood(*shape)
     trainer = Trainer(lambda at, x: with_pullback(partial(outputs, x=x), at), loss, _optimiser(decay, steps))
     return jax.lax.scan(
-        lambda now, rows: (trainer.step(now, Batch(*rows, 1 / BATCH_SIZE)), None), state, (x, y)
+        lambda now, rows: (trainer.step(now, Batch(*rows, 1 / x.shape[1])), None), state, (x, y)
     )[0]
 
 
@@ -126,13 +125,16 @@ class Task:
 
     def _batches(self, job: Job, leg: slice) -> Indices:
         """Shuffled epochs, in which each row comes as nearly in proportion to its weight as can be."""
-        rng, draws = np.random.default_rng([*job.order, 1, leg.start]), (leg.stop - leg.start) * BATCH_SIZE
+        rng, draws = (
+            np.random.default_rng([*job.order, 1, leg.start]),
+            (leg.stop - leg.start) * self.recipe.batch,
+        )
         ends, count = np.cumsum(self.targets.weights[job.rows]), len(job.rows)
         points = (np.arange(count) + rng.random((-(-draws // count), 1))) * (ends[-1] / count)
         even = not np.ptp(self.targets.weights)  # Then there is no need to search.
         picks = np.tile(np.arange(count), (len(points), 1)) if even else np.searchsorted(ends[:-1], points)
         epochs = rng.permuted(picks, axis=1)
-        return job.rows[epochs.ravel()[:draws]].reshape(-1, STEPS_AT_ONCE, BATCH_SIZE)
+        return job.rows[epochs.ravel()[:draws]].reshape(-1, STEPS_AT_ONCE, self.recipe.batch)
 
     def run(self, legs: Sequence[slice], work: tuple[Job, TrainingState]) -> TrainingState:
         """The job's state after these steps."""
@@ -140,7 +142,7 @@ class Task:
         shape = link.rate, link.top, self.recipe.limit / (link.factor or 1)
         settings = np.array([self.decay(job.rows), self.recipe.steps, *shape], np.float32)
         groups = self.design.groups.astype(np.int32)
-        x = aligned_empty((STEPS_AT_ONCE, BATCH_SIZE, len(groups)))
+        x = aligned_empty((STEPS_AT_ONCE, self.recipe.batch, len(groups)))
         with precision(np.float32):
             for leg in legs:
                 for rows in self._batches(job, leg):

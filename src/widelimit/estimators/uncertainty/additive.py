@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ _MOST_BENT = 18
 _PENALTIES = np.array([1e6, 300, 100, 30, 10, 3, 1], np.float32)
 _ITERATIONS = 8
 # Fitted constants; benchmarks/error_bars.py scores a change to them.
-_INPUT_WEIGHTS = (0.15, 0.7)
+_INPUT_GAIN = 0.35
 _DEGREES_OF_FREEDOM = 5.0
 # A term that spans this much is tried with fine knots, and keeps them if the held-out loss falls clearly.
 _STRONG_RANGE, _CLEAR_GAIN, _MOST_REFINED = 0.7, 10.0, 3
@@ -91,8 +90,8 @@ class Additive:
     ) -> tuple["Additive", Floats]:
         """The sum, and its value at each row when fitted without that row's `part`.
 
-        The parts choose the penalty, how much heavier it is on all but the `leading` features, and whether
-        the strongest terms get many more knots, as a jump or a narrow band needs.
+        The penalty is lighter on the `leading` features. The parts choose it, and whether the strongest terms
+        get many more knots, as a jump or a narrow band needs.
         """
         allowed = blurred(features)
         places = [knots(column, 4 if len(features) < 1500 else 8) for column in allowed.T]
@@ -100,8 +99,7 @@ class Additive:
             places[index] = places[index][[0, -1]]
         weights = as_counts(weights)
         fitted = partial(_fitted, features, likelihood, weights, part)
-        gains = (np.where(np.arange(len(places)) < leading, 1, weight) for weight in _INPUT_WEIGHTS)
-        best = min((fitted(places, each) for each in gains), key=attrgetter("loss"))
+        best = fitted(places, np.where(np.arange(len(places)) < leading, 1, _INPUT_GAIN))
         count = min(len(features) // _ROWS_PER_FINE_KNOT, _MOST_FINE_KNOTS)
         ranges = np.ptp(best.sum.heights, axis=1) * [len(each) > 2 for each in places]
         for index in np.argsort(-ranges)[:_MOST_REFINED]:

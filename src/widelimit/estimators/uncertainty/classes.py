@@ -89,15 +89,14 @@ class ClassDistribution:
     @property
     def flip_probability(self) -> Floats:
         """The chance that training again on the same rows, from another seed, changes the likeliest label."""
-        from widelimit.law.flips import _log_orthant  # It imports SciPy, which a regressor does without.
+        from widelimit.law.flips import win_chances  # It imports SciPy, which a regressor does without.
 
         classes = self.familiar.shape[1]
         best = np.argsort(-self.probabilities, axis=1, kind="stable")[:, : 1 + _MOST_RIVALS]
         logits = np.log(np.take_along_axis(self.familiar, best, axis=1) + 1e-300)
         variances = np.take_along_axis(self.own[:, :2].sum(axis=1), best, axis=1) * classes / (classes - 1)
         # These networks are themselves one draw, so a new draw differs from them by twice the variance.
-        covariance = 2 * (variances[:, :1, None] + variances[:, 1:, None] * np.eye(best.shape[1] - 1))
-        return -np.expm1(_log_orthant(logits[:, :1] - logits[:, 1:], covariance))
+        return 1 - win_chances(logits, 2 * variances[:, :, None] * np.eye(best.shape[1]))[:, 0]
 
     def sets(self, level: float) -> Mask:
         """The members of sets that hold a share `level` of each class, (rows, classes). None is empty."""

@@ -42,8 +42,8 @@ def errors_wander(rows: Rows, along: Floats, held: Indices, errors: Floats) -> b
     ordered -= ordered.mean(axis=0)
     lags = np.arange(1, 9)
     products = np.cumsum([np.mean(ordered[lag:] * ordered[:-lag]) for lag in lags]) / lags
-    alike = products > np.maximum(0.1, 4 / np.sqrt(lags * len(held))) * np.mean(ordered**2)
-    return bool(alike.any()) and not _sorted(rows.y[np.lexsort([rows.order, along])])
+    alike = products > np.maximum(0.2, 4 / np.sqrt(lags * len(held))) * np.mean(ordered**2)
+    return bool(alike.any()) and not _sorted(rows.y[np.lexsort([rows.order, along])], 0.7)
 
 
 def is_rough(series: Floats) -> bool:
@@ -67,7 +67,7 @@ def column_of(values: Floats, times: Floats) -> int:
     return int(rises.argmax()) if rises.max() >= min(3, len(np.unique(times[rows])) - 1) else -1
 
 
-def _sorted(values: Floats) -> bool:
+def _sorted(values: Floats, share: float = 0.4) -> bool:
     """Whether steps in one direction are far rarer than after a shuffle. Sorting within blocks counts."""
     steps, shuffled = np.diff(values), np.diff(np.random.default_rng(0).permutation(values))
-    return bool(min(np.sum(steps < 0), np.sum(steps > 0)) < 0.4 * np.sum(shuffled > 0))
+    return bool(min(np.sum(steps < 0), np.sum(steps > 0)) < share * np.sum(shuffled > 0))

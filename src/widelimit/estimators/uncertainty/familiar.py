@@ -10,7 +10,6 @@ from widelimit.estimators.uncertainty.additive import Additive, bernoulli, stude
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.distribution import SCORES, Distribution
 from widelimit.estimators.uncertainty.held_out import Answers, few_rows_factor
-from widelimit.estimators.uncertainty.rows import mean_and_error
 from widelimit.estimators.uncertainty.shape import Shape
 from widelimit.runtime.arrays import Floats, Indices, Mask
 from widelimit.tables.summaries import SEVERAL
@@ -115,8 +114,6 @@ class FamiliarErrors:
             described[between], _LEADING_FEATURES, likelihood, weights, part[between]
         )
         scores, odd = _without_odd(residuals / np.exp(held / 2))
-        if _biased(np.delete(plain / np.exp(held / 2), odd), np.delete(weights, odd)):
-            scores[::2] *= -1
         shape, others = Shape.fit(scores, means[between], held, weights, part[between])
         factors = few_rows_factor(SCORES, count * between.mean())
         shapes = [replace(each, table=each.table * factors) for each in (*others, shape)]
@@ -142,12 +139,6 @@ def _masses(logits: dict[int, Floats], rows: int) -> Floats:
     for side, logit in logits.items():
         masses[:, side] = (1 + np.tanh(np.clip(logit, -30, 12) / 2)) / 2
     return masses / np.maximum(masses.sum(axis=1, keepdims=True) * (1 + 1e-5), 1)
-
-
-def _biased(errors: Floats, weights: Floats) -> bool:
-    """Whether errors lie so far to one side that a law centred on the prediction must reach both ways."""
-    mean, error = mean_and_error(errors, weights)
-    return abs(mean) > 0.25 * errors.std() + 2 * error
 
 
 def _without_odd(scores: Floats) -> tuple[Floats, Indices]:

@@ -6,7 +6,6 @@ law. Cross-validated likelihood chooses how much, so few rows get a plain shape 
 
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import product
 from typing import Self
 
 import numpy as np
@@ -22,13 +21,11 @@ from widelimit.tables.summaries import blurred
 _EDGES = np.linspace(-6, 6, 401)
 _BINS = (_EDGES[1:] + _EDGES[:-1]) / 2
 _LAYOUTS = ((1, 1), (3, 1), (6, 1), (5, 3), (9, 4), (17, 5))
-_ROWS_PER_CELL = 40
-_BANDWIDTHS = (0.03, 0.06, 0.12, 0.24)
-_PRIOR_ROWS, _POOLED_ROWS = (20.0, 100.0, 500.0), (10.0, 40.0, 160.0)
-_DEGREES_OF_FREEDOM = np.array([3.0, 5.0, 10.0, 40.0])
+_BANDWIDTHS = (0.03, 0.07, 0.16)
+_ROWS_PER_CELL, _PRIOR_ROWS = 40, 100  # What the pooled histogram, and Student's law, count for.
+_STUDENT = np.cosh(_BINS) * (1 + np.sinh(_BINS) ** 2 / 8) ** -4.5  # With 8 degrees of freedom.
 # Power laws carry heavy tails on from the knot with 1.2% beyond it, if 15 errors there show their index.
 _TAIL, _FEWEST_IN_A_TAIL, _INDICES = int(np.searchsorted(SCORES, 2.25)), 15, (0.25, 0.6)
-_SCALES = np.exp(np.linspace(-1.5, 1.5, 121))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,36 +76,27 @@ class Shape:
         """The shape of `errors`, whose scale is about 1, and for each `part` the shape fitted without it."""
         weights = as_counts(weights)
         bins = np.clip(np.searchsorted(_EDGES, np.arcsinh(errors)) - 1, 0, len(_BINS) - 1)
-        parts = int(part.max()) + 1
-        smoothers = {width: _smoother(width) for width in _BANDWIDTHS}
-        best: tuple[float, Self, Floats, float] | None = None
-        for layout in _LAYOUTS:
-            if best and np.prod(layout) * _ROWS_PER_CELL > weights.sum():
+        parts, prior, rows = int(part.max()) + 1, _STUDENT / _STUDENT.sum(), _PRIOR_ROWS
+        fits: list[tuple[float, Self, Floats, float]] = []
+        for step, layout in enumerate(_LAYOUTS):
+            if step and np.prod(layout) * _ROWS_PER_CELL > weights.sum():
                 break
             grid = cls._grid(means, log_scales, layout)
             cells = grid._cells(means, log_scales) * weights[:, None]
             counts = np.array(
-                [np.bincount(part * len(_BINS) + bins, cell, (parts + 1) * len(_BINS)) for cell in cells.T]
+                [np.bincount(part * len(_BINS) + bins, it, (parts + 1) * len(_BINS)) for it in cells.T]
             )
             counts = counts.reshape(-1, parts + 1, len(_BINS)).swapaxes(0, 1)  # The last part is empty.
             others, filled = counts.sum(axis=0) - counts, np.nonzero(counts)
-            if best is None:
-                prior = _student(others[:, 0])
-                for (width, smoother), rows in product(smoothers.items(), _PRIOR_ROWS):
-                    masses = _blend(others @ smoother, (prior @ smoother)[:, None], rows)
-                    loss = -counts[filled] @ np.log(masses[filled])
-                    if best is None or loss < best[0]:
-                        best, pooled = (loss, grid, masses, width), masses
-                continue
-            for width, smoother in smoothers.items():
-                smooth = others @ smoother
-                for rows in _POOLED_ROWS:
-                    masses = _blend(smooth, pooled, rows)
-                    if (loss := -counts[filled] @ np.log(masses[filled])) < best[0] - 2:
-                        best = (loss, grid, masses, width)
-        assert best is not None
-        _, grid, masses, width = best
-        tails = _power_tails(errors)
+            for width in _BANDWIDTHS:
+                masses = (others @ _smoother(width) + rows * prior) / (
+                    others.sum(axis=2, keepdims=True) + rows
+                )
+                # Each finer grid must gain two more nats.
+                fits.append((2 * step - counts[filled] @ np.log(masses[filled]), grid, masses, width))
+            best = min(fits, key=lambda fit: fit[0])
+            prior, rows = (prior, rows) if step else (best[2], _ROWS_PER_CELL)
+        (_, grid, masses, width), tails = best, _power_tails(errors)
         *held, whole = (replace(grid, table=_with_tails(_quantiles(each, width), tails)) for each in masses)
         return whole, held
 
@@ -123,20 +111,6 @@ def _hats(values: Floats, places: Floats) -> Floats:
 def _smoother(width: float) -> Floats:
     bells = np.exp(-np.minimum(((_BINS[:, None] - _BINS) / width) ** 2 / 2, 60))
     return bells / bells.sum(axis=1, keepdims=True)
-
-
-def _blend(counts: Floats, prior: Floats, rows: float) -> Floats:
-    return (counts + rows * prior) / (counts.sum(axis=-1, keepdims=True) + rows)
-
-
-def _student(counts: Floats) -> Floats:
-    """For each histogram, the bin masses of the likeliest centred law of Student."""
-    degrees, ratios = _DEGREES_OF_FREEDOM[:, None, None], np.sinh(_BINS) / _SCALES[:, None]
-    logs = np.log(np.cosh(_BINS)) - (degrees + 1) / 2 * np.log1p(ratios**2 / degrees)
-    logs -= np.log(np.exp(logs).sum(axis=-1, keepdims=True))
-    # A few rows cannot show that the tails are heavy, and the variance would hang on the guess.
-    scores = (counts @ logs.reshape(-1, len(_BINS)).T) - np.repeat(6 / _DEGREES_OF_FREEDOM, len(_SCALES))
-    return np.exp(logs.reshape(-1, len(_BINS))[scores.argmax(axis=1)])
 
 
 def _quantiles(masses: Floats, width: float) -> Floats:

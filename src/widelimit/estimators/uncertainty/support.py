@@ -68,14 +68,14 @@ class Support:
         constant, sample = np.ptp(x, axis=0) == 0, _without_copies(x[spaced(len(x), _MOST_SAMPLED)])
         usual = without_strays(sample)
         # Where several rows lie far out they are no mistakes.
-        sample = blurred(np.where((usual != sample).sum(axis=0) < SEVERAL, usual, sample))
+        sample = blurred(exact := np.where((usual != sample).sum(axis=0) < SEVERAL, usual, sample))
         metric = np.maximum(relevance / (relevance.max() or 1), _LEAST_RELEVANCE) * ~constant
         metric /= np.sqrt(max(metric**2 @ usual.var(axis=0), 0.25))
         cluster = _clusters(sample * metric)
         means, sizes = _means(sample, cluster), np.bincount(cluster)[cluster]
         # A row has drawn its own centre towards it, which a new row will not have done.
-        gaps = np.linalg.norm((sample - means[cluster]) * metric, axis=1) * sizes / np.maximum(sizes - 1, 1)
-        radii = 1.5 * np.sqrt(_means(gaps[:, None] ** 2, cluster)[:, 0])
+        gaps = np.linalg.norm((exact - means[cluster]) * metric, axis=1) * sizes / np.maximum(sizes - 1, 1)
+        radii = 1.5 * np.array([np.median(gaps[cluster == each]) for each in range(len(means))])
         reach = np.minimum(np.quantile(gaps, [0.985, 0.995]), 4 * np.quantile(gaps, 0.9) + _MARGIN)
         there, halfway, middle = (
             predict(each).reshape(len(means), -1) for each in (means, means / 2, 0 * means)
@@ -143,18 +143,14 @@ def _means(points: Floats, cluster: Indices) -> Floats:
 
 
 def _clusters(points: Floats) -> Indices:
-    """k-means, less the clusters of so few rows, or of such near copies, that their mean would show a row."""
+    """k-means, less the clusters of so few rows that their mean would show a row."""
     centres = points[spaced(len(points), int(np.clip(len(points) // (2 * SEVERAL), 2, _MOST_CENTRES)))]
     for _ in range(_LLOYD_STEPS):
         centres = _means(points, np.unique(_nearest(points, centres), return_inverse=True)[1])
     while True:
         cluster = np.unique(_nearest(points, centres), return_inverse=True)[1]
         centres, sizes = _means(points, cluster), np.bincount(cluster)
-        radii = np.bincount(cluster, ((points - centres[cluster]) ** 2).sum(axis=1)) / sizes
-        norms = (centres**2).sum(axis=1)
-        apart = norms[:, None] + norms - 2 * centres @ centres.T + np.diag(np.full(len(centres), np.inf))
-        tight = radii < 1e-3 * apart.min(axis=1)
-        bad = np.flatnonzero((sizes < SEVERAL) | tight)
+        bad = np.flatnonzero(sizes < SEVERAL)
         if len(centres) == 1 or not len(bad):
             return cluster
         # Half at a time, so that the others can take in their rows.

@@ -88,11 +88,12 @@ def holds_units(rows: Sequence[Row], categories: Container[str]) -> bool:
     return len(first) > 1 and counts[True] > bool(counts[False])
 
 
-def is_data(cells: list[Any], header: list[str]) -> bool:
+def is_data(cells: list[Any], header: list[str], has_header: bool) -> bool:
     """Whether a row is neither a comment nor the header again, as in tables that were joined end to end."""
     if len(cells) != len(header):
         return cells[0][:2] not in ("#", "# ")
-    return cells[-1] != header[-1] or [str(cells[0]).lstrip("\ufeff"), *cells[1:]] != header
+    repeatable = has_header and (len(header) > 1 or not is_number(header[0]))  # A lone 0 may be data.
+    return not repeatable or cells[-1] != header[-1] or [str(cells[0]).lstrip("\ufeff"), *cells[1:]] != header
 
 
 def footer_length(rows: Sequence[Row], width: int, categories: Container[str]) -> int:
