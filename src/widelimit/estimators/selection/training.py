@@ -170,10 +170,14 @@ class Workers:
     ticks: float = 0.0
     planned: float = 0.0
 
-    def map(self, function: Callable[[Any], Any], jobs: Sequence[Any], steps: float) -> list[Any]:
+    def map(
+        self, function: Callable[[Any], Any], jobs: Sequence[Any], steps: float, python_share: float = 0.0
+    ) -> list[Any]:
         """The results of jobs that each take as long as `steps` of training."""
         results = []
-        for result in ordered_map(function, jobs, self.executor, n_jobs=self.n_jobs):
+        for result in ordered_map(
+            function, jobs, self.executor, n_jobs=self.n_jobs, python_share=python_share
+        ):
             results.append(result)
             self.spend(steps / max(self.planned, 2 * steps, 1))
             self.planned -= steps
@@ -187,10 +191,12 @@ class Workers:
     def train(self, task: Task, jobs: Sequence[Job]) -> list[Weights]:
         """One network for each job. They are the same on any executor."""
         states, legs = [task.start(job) for job in jobs], list(chunks(task.recipe.steps, _STEPS_OF_A_LEG))
+        # Python's part of a step takes as long as this many multiplications.
+        python_share = 1 / (1 + task.width * len(task.design.groups) * task.recipe.batch / 70_000)
         # A job on a cluster carries the table with it, so there it goes the whole way at once.
         for part in [legs] if self.executor else [[leg] for leg in legs]:
             work = list(zip(jobs, states, strict=True))
-            states = self.map(partial(task.run, part), work, part[-1].stop - part[0].start)
+            states = self.map(partial(task.run, part), work, part[-1].stop - part[0].start, python_share)
         if not all(np.isfinite(array).all() for state in states for array in state.weights):
             # Adam's steps are bounded, and so are the columns and targets; a smaller step would not help.
             raise DivergenceError(

@@ -49,18 +49,18 @@ class Bounds:
         """For standardised targets `y`. Held-out `answers` can refute a bound that the targets suggest."""
         centre, scale = float(scaling.centre), float(scaling.scale)
         zero, one, hundred = scaling(np.array([0.0, 1.0, 100.0]))
-        least, most, numbers = y.min(), y.max(), np.round(centre + scale * y)
+        least, most, numbers = y.min(), y.max(), np.round(centre + scale * y) + 0.0
         whole, found = bool(scale) and np.array_equal(scaling(numbers), y), [-np.inf, np.inf]
         if scale and least >= zero:
             capped = most == hundred and np.sum(y == hundred) >= max(SEVERAL, 0.02 * len(y))
             found = [0.0, 1.0 if most <= one else 100.0 if capped else np.inf]
         elif scale and most <= zero:
             found[1] = 0.0
-        few = whole and np.ptp(numbers) <= _MOST_STEPS
+        counts = np.unique(y, return_counts=True)[1]
+        few = whole and len(counts) <= _MOST_STEPS + 1
         if answers and not few and _refuted(answers, scaling(np.array(found))[np.isfinite(found)], whole):
             found = [-np.inf, np.inf]
         if few:
-            counts = np.bincount((numbers - numbers.min()).astype(np.intp))
             # Counts thin out towards their ends. A scale stops where several more rows would be expected.
             for side, (end, inner) in enumerate((counts[:2], counts[:-3:-1])):
                 if min(end, end**2 / max(inner, 1)) >= SEVERAL:
@@ -191,7 +191,7 @@ class Bounds:
 def _refuted(answers: "Answers", ends: Floats, counts: bool) -> bool:
     """Whether the target runs towards the `ends` along a clear trend, with no sign that they hold it back.
 
-    The signs are rows that sit on an end, rows that come nearer than their errors would allow, and errors
+    The signs are rows that sit on an end, come nearer than their errors would allow, or thin out; and errors
     that shrink on the way, as a count's do with the root of its size and an amount's with its size.
     """
     y, errors = answers.y, np.sort(sizes := np.abs(answers.y - answers.prediction))
@@ -199,6 +199,9 @@ def _refuted(answers: "Answers", ends: Floats, counts: bool) -> bool:
         return False
     gaps = np.abs(answers.prediction[:, None] - ends)
     if np.sum(1 - np.searchsorted(errors, gaps.min(axis=1)) / len(y)) / 2 >= 3:  # Rows expected beyond.
+        return False
+    ordered = np.sort(answers.prediction * np.sign(np.mean(y - ends[gaps.min(axis=0).argmin()])))
+    if ordered[len(y) // 10] - ordered[0] > 0.2 * np.ptp(ordered):  # The rows thin out on the way.
         return False
     logs = np.log(np.maximum(gaps, errors.mean() + 1e-12)).sum(axis=1)
     logs, sizes = logs - logs.mean(), np.minimum(sizes, errors[int(0.98 * len(y))])
