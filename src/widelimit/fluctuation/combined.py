@@ -16,7 +16,7 @@ from widelimit.problem.data import Table
 from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.errors import UnresolvedError
 
-_CHANCE = 4.0  # A mean square gap between theory and runs is put down to chance up to this many variances.
+_CHANCE = 3.0  # A mean square gap between theory and runs is put down to chance up to this many variances.
 _WORST_JACKKNIFE = 0.25  # Past this error, bootstrap runs give the variance from the data.
 
 
@@ -25,7 +25,7 @@ def _squared_error(stated: Floats, gaps: Floats, noise: Floats) -> Floats:
 
     A theory that is wrong is usually so at most queries, so they judge it together.
     """
-    excess = np.maximum(gaps**2 - _CHANCE * noise**2, 0).mean(axis=-1, keepdims=True)
+    excess = (gaps**2 - _CHANCE * noise**2).mean(axis=-1, keepdims=True)
     return np.maximum(stated**2, excess)
 
 

@@ -57,6 +57,11 @@ class Planner:
         reached = (2 * self.runs.seconds / _PATIENCE) ** 0.5
         return self.rtol or min(max(reached, _USUAL_ERROR), _SETTLED_ERROR)
 
+    @property
+    def _adjoint_seconds(self) -> float:
+        """The most that a first try of the adjoint may cost."""
+        return _ADJOINT_SHARE * min(self._plain_seconds, max(_runs_for(self._goal) * self.runs.seconds, _AFFORDABLE_SECONDS / 2))
+
     def _judged(self, error: Floats) -> float:
         """The error that must meet the goal: the worst, or by default a typical query's at the worst time."""
         if self.rtol:
@@ -83,7 +88,7 @@ class Planner:
             saved = _runs_for(max(self._goal, error / 2)) - _runs_for(error)
             spare = _SPARE_SECONDS if not self.rtol and _FINE_ERROR < error < _DOUBTFUL_ERROR else 0
             worthwhile = adjoint.next_seconds <= max(_ADJOINT_SHARE * saved * runs.seconds, spare)
-            unchecked = adjoint.needs_more_checks and error < _DOUBTFUL_ERROR
+            unchecked = adjoint.needs_more_checks and error <= self._goal  # Or else real runs will check it.
             if not (unchecked or worthwhile) or (adjoint.level and error > 0.8 * before):
                 return adjoint
             seconds = 2 * adjoint.next_seconds
@@ -159,7 +164,7 @@ class Planner:
             width, problem.parameters, 1 / 256
         ):
             raise UnresolvedError("It would miss a rare initial neuron that outweighs all the others.")
-        if CoarseAdjoint(problem, observables, 0).expected_seconds > _ADJOINT_SHARE * self._plain_seconds:
+        if CoarseAdjoint(problem, observables, 0).expected_seconds > self._adjoint_seconds:
             raise UnresolvedError("It would cost nearly as much as real runs.")
 
     def cheapest(self) -> Law:
@@ -167,7 +172,7 @@ class Planner:
         runs, adjoint, note = self.runs, None, "The adjoint is in doubt."
         try:
             self._require_promise()
-            adjoint = self._adjoint(_ADJOINT_SHARE * self._plain_seconds)
+            adjoint = self._adjoint(self._adjoint_seconds)
         except UnresolvedError as failure:
             note = f"The adjoint does not serve here. {failure}"
         doubtful = adjoint is None or self._judged(adjoint.estimate.error) > _DOUBTFUL_ERROR

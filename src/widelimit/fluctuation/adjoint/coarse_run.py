@@ -96,7 +96,7 @@ def _start(problem: Problem, coarseness: Coarseness, rng: np.random.Generator) -
     direction = rng.standard_normal(theta.shape, np.float32)
     direction /= np.linalg.norm(direction, axis=0)
     zero, one, ones = np.float32(0), np.float32(1), np.ones(particles, np.float32)
-    return settings, State._make([theta, 0 * theta, zero, one, zero, direction, direction, ones])
+    return settings, State._make([theta, 0 * theta, 0 * theta, zero, one, zero, direction, direction, ones])
 
 
 class CoarseRun:

@@ -48,6 +48,7 @@ class State(NamedTuple):
 
     theta: Array
     velocity: Array
+    restoring: Array  # The part of the velocity that comes from weight decay and from flattening.
     left: Array  # Real steps until the next stop.
     allowed: Array  # The most real steps to take at once.
     curvature: Array  # A running mean of its square.
@@ -120,10 +121,13 @@ def take_step(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws)
     kernel = features.kernel(features)
     weighted = kernel * jnp.outer(root, root)
     averaging = _averaging(weighted, step_size, length)
-    at_start = features.residual(y) + lag * features.push((state.velocity + decay * middle)[None])[0]
+    ahead, pulled = lag * features.push(jnp.stack([state.velocity, state.restoring]))
+    at_start = features.residual(y) + ahead
+    # A slow mode feels half of what the other forces do over the step, and a fast one keeps up with them.
+    driving = root * (at_start - 2 * pulled) + (root * pulled) @ averaging
     rows, labels = draws.batch * jnp.sqrt(noise_share / (batch_size * length))
     noise = at_start * (rows - root * (root @ rows)) + jnp.sqrt(label_variance) * labels
-    residual, kick = jnp.stack([root * at_start, noise]) @ averaging / jnp.maximum(root, _TINY)
+    residual, kick = jnp.stack([driving, noise]) @ averaging / jnp.maximum(root, _TINY)
 
     # The step has partly fitted its own nodes, which makes their residuals too small.
     squares = residual**2 / jnp.diag(averaging) + label_variance
@@ -134,8 +138,8 @@ def take_step(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws)
     margin = jnp.maximum(2 - step_size * jnp.linalg.norm(weighted), jnp.clip(4 / steps, 0.05, 2))
     temperature = missing * step_size / (margin * batch_size)
     squares += temperature * (weights @ squares) * jnp.diag(kernel)
-    flattening = features.sharpening(temperature / 2 * weights * squares)
-    velocity = features.force(weights, residual + kick) - flattening - decay * middle
+    restoring = -features.sharpening(temperature / 2 * weights * squares) - decay * middle
+    velocity = features.force(weights, residual + kick) + restoring
 
     moves = jnp.stack([state.direction, state.stiffest, state.velocity, velocity])
     bent, stiffest, turning, turning_now = features.curve(weights * residual, moves)
@@ -152,6 +156,7 @@ def take_step(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws)
     after = State(
         theta + duration * velocity,
         velocity,
+        restoring,
         state.left - length,
         allowed,
         curvature,

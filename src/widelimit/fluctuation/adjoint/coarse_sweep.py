@@ -33,6 +33,9 @@ def _undo(
         )
         entered = gradients if source is None else gradients + (duration + settings.step_size) / 2 * source
         frozen = features.push(entered) * root
+        if source is not None:  # A fast mode keeps up with the source, where a slow one sees half of it.
+            late = (duration - settings.step_size) / 2 * features.push(source) * root
+            frozen += late - late @ step.averaging
         response = frozen @ step.averaging  # G times the root of each node's weight.
         if table is not None:
             # The gradients' mean over the step is such that it gives this G at the nodes.
