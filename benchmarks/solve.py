@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from common import print_table, seconds_of
+from joblib import Memory
 from random_problems import Truth, checked, misses, with_smaller_step
 from scipy.stats import gmean
 
@@ -21,6 +22,7 @@ from widelimit.fluctuation.adjoint.coarse_sweep import CoarseCourse
 from widelimit.fluctuation.adjoint.covariance import answer
 from widelimit.fluctuation.cost import run_seconds
 from widelimit.fluctuation.observables import observe
+from widelimit.fluctuation.runs import PlainRuns
 
 HONESTY = "Variance within 3 errors", "Mean within 3 errors", "Off by half, stating under 10%"
 HEADER = "Problems", *HONESTY, "Stated error", "Real error", "Members", "Gain", "Least gain"
@@ -133,6 +135,36 @@ def teacher():
         yield seed, law.method, f"{np.median(gaps):.1%}", f"{gaps.max():.1%}", round(cost)
 
 
+def few_inputs(options):
+    """The worst query of five, and the worst covariance across three times, over five seeds."""
+    targets = {name: costly_problems.Target(name) for name in ("sine", "teacher", "bump", "ramp")}
+    rng = np.random.default_rng(0)
+    rows = rng.uniform(-1, 1, (400, 2))
+    table = wl.Table(rows, np.asarray(targets["bump"](rows.T)) + 0.1 * rng.normal(size=400))
+    for name, width, data, training in (
+        ("sin 2x", 256, wl.Population(lambda x: jnp.sin(2 * x[0]), noise=0.1), wl.SGD(0.05, 1000, 4)),
+        ("ramp, normal", 512, wl.Population(targets["ramp"], wl.Normal(), 0.2), wl.SGD(0.05, 400, 4, 0.01)),
+        ("teacher", 256, wl.Population(targets["teacher"], wl.Uniform(dim=2), 0.1), wl.SGD(0.1, 600, 8)),
+        ("bump, table", 256, table, wl.SGD(0.1, 800, 8)),
+        ("sine", 256, wl.Population(targets["sine"], wl.Uniform(dim=3), 0.2), wl.SGD(0.05, 600, 8)),
+    ):
+        problem, x = wl.Problem(wl.Network(width), data, training), data.draw(rng, 5)[0]
+        times = training.duration * np.array([0.2, 0.5, 1])
+        runs = Memory(options.cache, verbose=0).cache(_history, ignore=["problem"])(name, problem, x, times)
+        real = np.cov(runs.reshape(len(runs), -1).T)
+        noise = np.sqrt((real**2 + np.outer(real.diagonal(), real.diagonal())) / len(runs))
+        gaps = [wl.solve(problem, x, seed=seed).variance / real.diagonal()[-5:] - 1 for seed in range(5)]
+        laws = [wl.solve(problem, x, times=times, seed=seed) for seed in range(5)]
+        scores = [np.abs((law.covariance.reshape(real.shape) - real) / noise).max() for law in laws]
+        worst = np.abs(gaps).max(axis=1)
+        yield name, data.dim, f"{np.median(worst):.1%}", f"{worst.max():.1%}", np.median(scores), max(scores)
+
+
+def _history(name, problem, x, times):
+    problem = problem.pinned()
+    return PlainRuns(problem, observe(problem, x, times), seed=1).train(range(3000))
+
+
 def kernel():
     """The matrix products of the backward equation along a coarse run, against one large product's rate."""
     matrix, product = jnp.ones((512, 512)), jax.jit(jnp.matmul)
@@ -152,7 +184,7 @@ def kernel():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["costly", "small", "teacher", "kernel"])
+    parser.add_argument("part", choices=["costly", "small", "few", "teacher", "kernel"])
     parser.add_argument(
         "--file", type=Path, default=costly_problems.FILE, help="the costly problems' ensembles"
     )
@@ -160,10 +192,13 @@ if __name__ == "__main__":
     parser.add_argument(
         "--first", type=int, default=200, help="their first seed; choices were made on 0 to 199"
     )
-    parser.add_argument("--cache", help="a folder that keeps their ensembles")
+    parser.add_argument("--cache", help="a folder that keeps the ensembles of small and few")
     options = parser.parse_args()
     if options.part == "teacher":
         print_table(("Seed", "Method", "Median error of std", "Worst", "Cost in members"), teacher())
+    elif options.part == "few":
+        header = "Worst variance, median seed", "Worst seed", "Worst covariance in errors", "Worst seed"
+        print_table(("Target", "Inputs", *header), few_inputs(options))
     elif options.part == "kernel":
         print_table(("Inputs", "Gflop/s", "Share of the best"), kernel())
     else:

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from widelimit.estimate.blend import blend
-from widelimit.fluctuation.adjoint.coarse import CoarseAdjoint, Estimate
+from widelimit.fluctuation.adjoint.coarse import CoarseAdjoint
+from widelimit.fluctuation.adjoint.coarse_error import Estimate
 from widelimit.fluctuation.cost import USUAL_SECONDS
 from widelimit.fluctuation.runs import FEWEST_RUNS, PlainRuns, RunDetails
 from widelimit.law.law import Law
@@ -93,7 +94,10 @@ class _AdjointDetails(RunDetails):
 
     @cached_property
     def _data(self) -> tuple[Floats, Floats]:
-        """The infinitesimal jackknife, which is the first term of a series in parameters/rows."""
+        """The infinitesimal jackknife, which is the first term of a series in parameters/rows.
+
+        A bootstrap moves training further than the batches do, so the linear theory is less sure of it.
+        """
         problem = self.adjoint.problem
         assert isinstance(problem.data, Table)
         left_out = 4 * problem.parameters / problem.data.count
@@ -101,4 +105,4 @@ class _AdjointDetails(RunDetails):
             return super()._data
         each = self._influences**2 @ problem.data.weights
         noise = ratio(each.std(axis=0, ddof=1), each.mean(axis=0)) / len(each) ** 0.5
-        return each.mean(axis=0), np.hypot(np.maximum(noise, self.adjoint.estimate.error), left_out)
+        return each.mean(axis=0), np.hypot(np.maximum(noise, 2 * self.adjoint.estimate.error), left_out)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widelimit.fluctuation.adjoint.coarse import WIDTH_ERROR, CoarseAdjoint
+from widelimit.fluctuation.adjoint.coarse import MOST_PAIRS, CoarseAdjoint
+from widelimit.fluctuation.adjoint.coarse_error import WIDTH_ERROR
 from widelimit.fluctuation.combined import combined_law
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable
 from widelimit.fluctuation.runs import FEWEST_RUNS, PlainRuns
@@ -60,7 +61,9 @@ class Planner:
     @property
     def _adjoint_seconds(self) -> float:
         """The most that a first try of the adjoint may cost."""
-        return _ADJOINT_SHARE * min(self._plain_seconds, max(_runs_for(self._goal) * self.runs.seconds, _AFFORDABLE_SECONDS / 2))
+        return _ADJOINT_SHARE * min(
+            self._plain_seconds, max(_runs_for(self._goal) * self.runs.seconds, _AFFORDABLE_SECONDS / 2)
+        )
 
     def _judged(self, error: Floats) -> float:
         """The error that must meet the goal: the worst, or by default a typical query's at the worst time."""
@@ -119,8 +122,8 @@ class Planner:
         """The law by the `adjoint`, with the runs that check it and make up the precision that it lacks."""
         theory, wanted = adjoint.estimate, _MEAN_ERROR_PER_GOAL * (self.rtol or _SETTLED_ERROR)
         # A check is worth having if enough runs to tell anything cost no more than the theory did.
-        checks = min(int(adjoint.seconds / self.runs.seconds), 4 * FEWEST_RUNS)
-        mean_error = float(np.median(ratio(theory.mean_error, np.sqrt(theory.variance))))
+        checks = min(int(adjoint.seconds(len(adjoint.pairs)) / self.runs.seconds), 4 * FEWEST_RUNS)
+        mean_error = float(np.median(ratio(theory.mean_error, np.sqrt(theory.variance), np.inf)))
         for_mean = math.ceil(wanted**-2 - max(mean_error, wanted) ** -2)
         if for_mean:
             require_affordable(self.rtol)
@@ -164,7 +167,8 @@ class Planner:
             width, problem.parameters, 1 / 256
         ):
             raise UnresolvedError("It would miss a rare initial neuron that outweighs all the others.")
-        if CoarseAdjoint(problem, observables, 0).expected_seconds > self._adjoint_seconds:
+        untried = CoarseAdjoint(problem, observables, 0)
+        if untried.seconds(MOST_PAIRS if untried.needs_more_checks else 1) > self._adjoint_seconds:
             raise UnresolvedError("It would cost nearly as much as real runs.")
 
     def cheapest(self) -> Law:

@@ -64,7 +64,7 @@ def _advance(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws) 
         return (carry[0] < STEPS_PER_LEG) & (carry[2].left > 0)
 
     nodes, theta = draws.nodes.y.shape[1:], jnp.shape(state.theta)
-    shapes = (), theta, 2 * nodes, nodes, nodes, nodes, theta[1:]
+    shapes = (), theta, 2 * nodes, nodes, nodes, nodes, (), theta[1:]
     empty = Step(*(jnp.zeros((STEPS_PER_LEG, *shape)) for shape in shapes))
     return jax.lax.while_loop(unfinished, take, (0, fetch(0), state, empty))[2:]
 
@@ -146,3 +146,9 @@ class CoarseRun:
                 self.legs[stop].append(Leg(int(np.count_nonzero(steps.length)), given.nodes, steps))
                 self.taken += self.legs[stop][-1].taken
             self.thetas[stop] = np.asarray(state.theta)
+
+    @property
+    def feedback(self) -> float:
+        """The mean of `Step.feedback` over training."""
+        total = sum(leg.steps.length @ leg.steps.feedback for legs in self.legs.values() for leg in legs)
+        return float(total) / max(*self.thetas, 1)

@@ -66,6 +66,7 @@ class Step(NamedTuple):
     residual: Array  # Those means.
     noise: Array  # What a noisy run added to the residuals at its start, times the root of their weights.
     squares: Array  # The mean square of a real run's residual, at each node.
+    feedback: Array  # The share of that which the run's own jitter makes.
     damping: Array  # A rate for each particle; see `_saturation`.
 
 
@@ -138,6 +139,7 @@ def take_step(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws)
     margin = jnp.maximum(2 - step_size * jnp.linalg.norm(weighted), jnp.clip(4 / steps, 0.05, 2))
     temperature = missing * step_size / (margin * batch_size)
     squares += temperature * (weights @ squares) * jnp.diag(kernel)
+    feedback = temperature * jnp.trace(weighted)
     restoring = -features.sharpening(temperature / 2 * weights * squares) - decay * middle
     velocity = features.force(weights, residual + kick) + restoring
 
@@ -164,4 +166,4 @@ def take_step(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws)
         direction,
         amplification,
     )
-    return after, Step(length, middle, averaging, residual, noise, squares, damping)
+    return after, Step(length, middle, averaging, residual, noise, squares, feedback, damping)

@@ -68,6 +68,10 @@ class CoarseCourse:
     block: ClassVar[int] = 16
     precision: ClassVar[float] = 5e-4
 
+    @property
+    def rows(self) -> int:
+        return 0 if self.table is None else len(self.table.x)
+
     def _stops(self, *times: float) -> list[int]:
         return [round(time / self.run.problem.training.step_size) for time in times]
 
@@ -84,7 +88,7 @@ class CoarseCourse:
     ) -> Carried:
         run, count, size = self.run, len(probe.values), self.block
         blocks = list(chunks(count, size))
-        effects = np.zeros((size, 1 if self.table is None else len(self.table.x)), np.float32)
+        effects = np.zeros((size, self.rows), np.float32)
         states = [
             (pad(probe.values[part], size), pad(probe.gradients[part], size), effects) for part in blocks
         ]

@@ -42,6 +42,10 @@ class Course(Protocol):
     def precision(self) -> float:
         """How closely, in relative terms, a few test functions must span the others to replace them."""
 
+    @property
+    def rows(self) -> int:
+        """At how many rows it gives `Carried.row_effects`."""
+
     def average(self, start: float, end: float) -> Floats:
         """The particles averaged over these times, which may be equal."""
 
@@ -60,6 +64,11 @@ class Answer(NamedTuple):
     init_cumulant: Floats  # The fourth cumulants of the two parts, which are 0 for a normal law.
     sgd_cumulant: Floats
     row_effects: Floats
+
+    @classmethod
+    def stacked(cls, answers: Iterable["Answer"]) -> "Answer":
+        """Several answers, along a new first axis."""
+        return cls(*map(np.array, zip(*answers, strict=True)))
 
     @property
     def variance(self) -> Floats:
@@ -85,7 +94,7 @@ class _Bundle:
         self.mix = np.zeros((total, 0))
         self.noise = np.zeros((total, total) if joint else total)
         self.shift, self.fourths = np.zeros((2, total))
-        self.row_effects = np.zeros((total, 1))
+        self.row_effects = np.zeros((total, course.rows))
 
     def spread(self, covariance: Floats) -> Floats:
         """A covariance between the carried functions, as that of all: whole if `joint`, else its diagonal."""
@@ -118,7 +127,7 @@ class _Bundle:
         self.noise += self.spread(carried.noise)
         self.shift += self.mix @ carried.shift
         self.fourths += carried.fourths
-        self.row_effects = self.row_effects + self.mix @ carried.row_effects
+        self.row_effects += self.mix @ carried.row_effects
 
 
 def reading_times(problem: Problem, observables: Observables) -> Floats:
@@ -158,7 +167,9 @@ def _solve(problem: Problem, course: Course, observables: Observables, joint: bo
     if not joint:
         init, sgd = init.reshape(mean.shape), sgd.reshape(mean.shape)
     shift, *rest = (part.reshape(mean.shape) for part in (bundle.shift, *cumulants))
-    return Answer._make([mean - shift, init, sgd, *rest, bundle.row_effects.reshape(*mean.shape, -1)])
+    return Answer._make(
+        [mean - shift, init, sgd, *rest, bundle.row_effects.reshape(*mean.shape, course.rows)]
+    )
 
 
 def answer(problem: Problem, course: Course, observables: Observables) -> Answer:

@@ -49,6 +49,10 @@ class _FlowCourse:
     def precision(self) -> float:
         return self.path.tolerance / 5  # A variance is what is left after large cancellations.
 
+    @property
+    def rows(self) -> int:
+        return len(self.path.forces.rule.weights)
+
     def average(self, start: float, end: float) -> Floats:
         return self.path.average(start, end)
 
@@ -127,7 +131,7 @@ class _Replicates(Details):
 
     @cached_property
     def _each(self) -> Answer:
-        return Answer(*map(np.array, zip(*(one.answer for one in self.replicates), strict=True)))
+        return Answer.stacked(one.answer for one in self.replicates)
 
     def _mean(self, values: Floats) -> Floats:
         return self.asked(np.maximum(values.mean(axis=0), 0))
@@ -166,9 +170,10 @@ class _Replicates(Details):
         each, path, times = self._each, self.replicates[0].path, reading_times(self.problem, self.observables)
         # A network takes on a missed part of its target no faster than at its top rate.
         missed = self.rule_gaps[:, 0].mean() * np.minimum(path.top_rate * times[:, 1:], 1)
-        variance, stepping = each.variance.mean(axis=0), self.resolution.tolerance**2 * each.mean[0] ** 2
-        squares = self._squared_error(each.mean.var(axis=0, ddof=1)) + missed**2 + stepping / 25
-        arrays = each.mean.mean(axis=0), np.maximum(variance, 0), self.error, np.sqrt(squares)
+        stepping = self.resolution.tolerance / 5 * np.abs(each.mean[0]).max(axis=1, keepdims=True)
+        squares = self._squared_error(each.mean.var(axis=0, ddof=1)) + missed**2 + stepping**2
+        variance = np.maximum(each.variance.mean(axis=0), 0)
+        arrays = each.mean.mean(axis=0), variance, self.error, np.sqrt(squares)
         mean, variance, error, mean_error = map(self.asked, arrays)
         return Law(self.problem, mean, variance, error, mean_error, "adjoint", self)
 
@@ -203,10 +208,8 @@ class _Replicates(Details):
                 problem, double = replace(problem, data=faint), self.resolution._replace(double=True)
                 paths = [_path(problem, self.seed, double, number) for number in range(len(paths))]
             total = sum(answer(problem, _FlowCourse(path), self.observables).row_effects for path in paths)
-        shape = *self.observables.shape, len(table.y)
-        return np.broadcast_to(
-            np.asarray(total)[..., : shape[-1]], (*np.shape(total)[:2], shape[-1])
-        ).reshape(shape) / (len(paths) * table.count)
+        effects = np.asarray(total)[..., : len(table.y)] / (len(paths) * table.count)
+        return effects.reshape(*self.observables.shape, -1)
 
 
 def solve_limit(problem: Problem, observables: Observables, seed: int, rtol: float | None) -> Law:
