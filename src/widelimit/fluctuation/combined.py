@@ -17,7 +17,7 @@ from widelimit.problem.data import Table
 from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.errors import UnresolvedError
 
-_CHANCE = 3.0  # A mean square gap between theory and runs is put down to chance up to this many variances.
+_CHANCE = 4.0  # A mean square gap between theory and runs is put down to chance up to this many variances.
 _WORST_JACKKNIFE = 0.25  # Past this error, bootstrap runs give the variance from the data.
 
 
@@ -36,7 +36,7 @@ def _blended(theory: Estimate, samples: Floats) -> Estimate:
         sample = Moments.of(samples)
         # Runs that all missed a rare event agree with each other, but the theory knows of its kurtosis.
         noise = np.maximum(sample.error, np.sqrt(np.maximum(theory.kurtosis, 2) / count))
-        gaps = np.log(np.clip(ratio(sample.variance, variance, 1.0), 1e-3, 1e3))
+        gaps = 3 * (np.cbrt(ratio(sample.variance, variance, 1.0)) - 1)  # Unlike the ratio, it is not skewed.
         misfit = np.minimum(_squared_error(error, gaps, noise), 1e3)
         both = blend(*(array.ravel() for array in (variance, sample.variance, 2 / noise**2, misfit)))
         variance, error = (array.reshape(variance.shape) for array in both[:2])
@@ -105,4 +105,4 @@ class _AdjointDetails(RunDetails):
             return super()._data
         each = self._influences**2 @ problem.data.weights
         noise = ratio(each.std(axis=0, ddof=1), each.mean(axis=0)) / len(each) ** 0.5
-        return each.mean(axis=0), np.hypot(np.maximum(noise, 2 * self.adjoint.estimate.error), left_out)
+        return each.mean(axis=0), np.hypot(np.maximum(noise, 1.5 * self.adjoint.estimate.error), left_out)

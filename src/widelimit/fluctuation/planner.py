@@ -22,7 +22,8 @@ from widelimit.runtime.errors import UnresolvedError
 # Without `rtol`, a solve aims at the first error. From the adjoint it settles for what runs would reach in
 # _PATIENCE seconds, up to the second. Past the third, the adjoint is in doubt.
 _USUAL_ERROR, _SETTLED_ERROR, _DOUBTFUL_ERROR, _PATIENCE = 0.1, 0.3, 0.5, 0.5
-_FINE_ERROR, _SPARE_SECONDS = 0.06, 0.1  # The adjoint is refined to this error, if that takes no longer.
+# The adjoint is refined to this error, or to a third of the error that will do, if that takes no longer.
+_FINE_ERROR, _SPARE_SECONDS = 0.06, 0.15
 _ADJOINT_SHARE = 0.5  # The most that it may cost, as a share of the runs that it would replace.
 _MEAN_ERROR_PER_GOAL = 6.0  # The mean is brought within this many deviations, times the wanted error.
 _AFFORDABLE_SECONDS = 4.0  # Runs that end within this are preferred to the tangent method's coarser answer.
@@ -66,10 +67,12 @@ class Planner:
         )
 
     def _judged(self, error: Floats) -> float:
-        """The error that must meet the goal: the worst, or by default a typical query's at the worst time."""
+        """What must meet the goal: the worst, or by default its root mean square at the worst time."""
         if self.rtol:
             return float(error.max())
-        return float(np.median(error, axis=None if self.runs.observables.times is None else 1).max())
+        return float(
+            np.sqrt(np.mean(error**2, axis=None if self.runs.observables.times is None else 1)).max()
+        )
 
     def _adjoint(self, seconds: float) -> CoarseAdjoint:
         """The adjoint, begun within so many `seconds`, and refined while that is cheaper than runs."""
@@ -89,7 +92,10 @@ class Planner:
             before, error = error, self._judged(adjoint.estimate.error)
             # Four times the work can at best halve the error, which saves so many runs.
             saved = _runs_for(max(self._goal, error / 2)) - _runs_for(error)
-            spare = _SPARE_SECONDS if not self.rtol and _FINE_ERROR < error < _DOUBTFUL_ERROR else 0
+            rough = not self.rtol and min(_FINE_ERROR, self._goal / 3) < error < _DOUBTFUL_ERROR
+            spare = _SPARE_SECONDS * (
+                rough and len(adjoint.pairs) < MOST_PAIRS
+            )  # A level would compile anew.
             worthwhile = adjoint.next_seconds <= max(_ADJOINT_SHARE * saved * runs.seconds, spare)
             unchecked = adjoint.needs_more_checks and error <= self._goal  # Or else real runs will check it.
             if not (unchecked or worthwhile) or (adjoint.level and error > 0.8 * before):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from widelimit.fluctuation.adjoint.coarse_error import Estimate, Pair, estimate
+from widelimit.fluctuation.adjoint.coarse_error import Estimate, Pair, estimate, parts
 from widelimit.fluctuation.adjoint.coarse_run import Coarseness, CoarseRun
 from widelimit.fluctuation.adjoint.coarse_sweep import CoarseCourse
 from widelimit.fluctuation.adjoint.covariance import Answer, answer, covariance, reading_times
@@ -137,8 +137,8 @@ class CoarseAdjoint:
 
     def init_share(self) -> Floats:
         """The share of the variance that comes from the initial weights."""
-        parts = np.mean([(pair.answer.init, pair.answer.variance) for pair in self.pairs], axis=0)
-        return self._asked(ratio(*parts))
+        init, sgd = parts(self.pairs)
+        return self._asked(ratio(init, init + sgd))
 
     def covariance(self, variance: Floats) -> Floats:
         """The covariance between the queries, scaled to have this `variance`. The runs are solved again."""
@@ -158,13 +158,13 @@ class CoarseAdjoint:
         if count < 2:
             raise UnresolvedError("The table is too long.")
         rule, size = table.rule(), min(bucket(len(table.y)), _MOST_ROWS_PER_SWEEP)
-        parts = [
+        rules = [
             Rule(rule.x[part], rule.target[part], rule.weights[part], 0)
             for part in chunks(len(table.y), size)
         ]
 
         def effects(course: CoarseCourse) -> Floats:
-            courses = (replace(course, table=part.padded(size, np.float32)) for part in parts)
+            courses = (replace(course, table=part.padded(size, np.float32)) for part in rules)
             each = [answer(self.problem, one, self.observables).row_effects for one in courses]
             return self._asked(np.concatenate(each, axis=2)[..., : len(table.y)])
 

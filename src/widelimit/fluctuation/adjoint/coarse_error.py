@@ -45,15 +45,31 @@ def _measured(answers: Floats, gaps: Floats) -> Floats:
     return _pooled(scatter + (_GAP_SHARE * gaps.mean(axis=0)) ** 2)
 
 
+def parts(pairs: Sequence[Pair]) -> tuple[Floats, Floats]:
+    """The variance from the initial weights, and from training.
+
+    A particle near a saddle makes a run far too high, and never too low, so these are geometric means. It
+    harms the initial part most, which is also lowered where its gap to the checks is large.
+    """
+    answers, checks = (
+        Answer.stacked(pair.answer for pair in pairs),
+        np.array([pair.check.init for pair in pairs]),
+    )
+    with np.errstate(divide="ignore"):
+        init, sgd = (np.exp(np.log(np.maximum(part, 0)).mean(axis=0)) for part in (answers.init, answers.sgd))
+    gaps = np.log(np.clip(ratio(checks, answers.init, 1.0), 1 / np.e, np.e))
+    return init / (1 + 2 * _pooled((gaps**2).mean(axis=0)) ** 2), sgd
+
+
 def estimate(pairs: Sequence[Pair], width: int, steps: Floats) -> Estimate:
     """Arrays are (times, queries), after so many real `steps` (times, 1). An explosion has error inf."""
     answers = Answer.stacked(pair.answer for pair in pairs)
     checks = Answer.stacked(pair.check for pair in pairs)
     with np.errstate(all="ignore"):
-        mean, variance = answers.mean.mean(axis=0), np.maximum(answers.variance.mean(axis=0), 0)
-        std, gaps = np.sqrt(variance), np.log(ratio(checks.variance, variance, 1.0))
-        neurons = ratio(answers.init_cumulant.mean(axis=0), variance**2)
-        kurtosis = neurons + ratio(answers.sgd_cumulant.mean(axis=0), variance**2)
+        mean, variance = answers.mean.mean(axis=0), np.add(*parts(pairs))
+        std, gaps = np.sqrt(variance), np.log(ratio(checks.variance, answers.variance, 1.0))
+        neurons = np.median(ratio(answers.init_cumulant, answers.variance**2), axis=0)
+        kurtosis = neurons + ratio(answers.sgd_cumulant, answers.variance**2).mean(axis=0)
         terms = [
             # Noise that moves a check by a share ε leaves terms of second order, of about ε².
             _pooled((gaps**2).mean(axis=0)),
@@ -64,7 +80,7 @@ def estimate(pairs: Sequence[Pair], width: int, steps: Floats) -> Estimate:
             np.minimum(ratio((np.finfo(np.float32).eps * mean) ** 2 * steps / width, variance), 9),
         ]
         left_out = np.sqrt(sum(term**2 for term in terms) + _LEAST_ERROR**2)
-        error = np.sqrt(_measured(ratio(answers.variance, variance), gaps) + left_out**2)
+        error = np.sqrt(_measured(np.log(ratio(answers.variance, variance, 1.0)), gaps) + left_out**2)
         # A term that changes the variance by a share ε² shifts the mean by about ε deviations.
         shift = np.sqrt(_measured(ratio(answers.mean, std), ratio(checks.mean - mean, std)) + left_out / 2)
         error[~np.isfinite(error + shift + variance)] = np.inf
