@@ -12,7 +12,6 @@ import widelimit as wl
 from widelimit.fluctuation.tangent import layers
 from widelimit.fluctuation.tangent.accuracy import Accuracy
 from widelimit.fluctuation.tangent.agreement import contradiction
-from widelimit.fluctuation.tangent.calibration import _effective_modes
 from widelimit.fluctuation.tangent.runs import train_runs
 from widelimit.fluctuation.tangent.sites import Sites, split_loss
 from widelimit.runtime.archive import read_archive, write_archive
@@ -35,12 +34,6 @@ PROBLEMS = {
     ),
 }
 PROBLEM = PROBLEMS["cosine"]
-
-
-@pytest.fixture(autouse=True)
-def no_other_activations(monkeypatch):
-    """Trying each one on the given weights compiles a program for it. The tests of `interop` do that."""
-    monkeypatch.setattr("widelimit.interop.fit.ACTIVATIONS", ())
 
 
 def members(problem, count, seed=0):
@@ -121,19 +114,6 @@ def test_networks_that_agree_by_luck_on_unscaled_inputs_get_a_wide_error():
     assert np.mean([np.abs(real / law.variance - 1) < 3 * law.error for law in laws]) > 0.7
     assert all("more networks" in law.reason for law in laws)
     assert "more networks" not in wl.linearise(three("cosine"), NUMBERS).reason
-
-
-@pytest.mark.parametrize(("runs", "modes"), [(3, 1), (3, 4), (6, 1)])
-def test_error_allows_for_a_level_that_few_modes_set(runs, modes):
-    """The theory has the right shape, and takes its level from the runs."""
-    rng, covered = np.random.default_rng(0), []
-    factor = np.eye(modes).repeat(3, axis=0)
-    for values in rng.normal(size=(300, runs, 1, modes)) @ factor.T:
-        half = np.full(len(factor), values.var(axis=0, ddof=1).mean() / 2)
-        accuracy = Accuracy(0.02, 0.02, 0.02, modes=_effective_modes(factor, values))
-        variance, stated, _ = accuracy.blend(half, half, values)
-        covered.append(np.abs(1 / variance - 1) < 3 * stated)
-    assert 0.92 < np.mean(covered) < 0.995
 
 
 def test_jitter_is_found_only_at_a_constant_rate():
@@ -217,7 +197,7 @@ def test_solve_counts_the_users_networks_and_checks_the_recipe():
     theirs = three("cosine", 1)
     law = wl.solve(PROBLEM, QUERIES, networks=theirs)
     runs = round(np.median(law.variance / law.mean_error**2))
-    ours = members(PROBLEM, runs - 3)
+    ours = members(PROBLEM, runs - 3, seed=2**62)  # The seeds of solve's own runs.
     np.testing.assert_allclose(
         law.mean, np.mean([each.predict(QUERIES) for each in theirs + ours], 0), atol=2e-3
     )

@@ -61,7 +61,9 @@ def test_counts_are_the_least_that_suffice(law):
 def test_present_spread_needs_present_settings_at_every_time(law):
     init = np.outer([2, 1], law.init_variance)
     timed = replace(
-        law, variance=init + law.sgd_variance, details=SimpleNamespace(init_variance=lambda: init)
+        law,
+        variance=init + law.sgd_variance,
+        details=SimpleNamespace(init_variance=lambda: init, evidence=None),
     )
     np.testing.assert_array_equal(timed.width_for(np.sqrt(law.variance)), np.outer([128, 64], np.ones(30)))
     np.testing.assert_array_equal(timed.networks_for(np.sqrt(timed.variance)), np.ones((2, 30)))

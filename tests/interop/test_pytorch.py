@@ -1,3 +1,5 @@
+"""`linearise` on PyTorch modules, against the modules' own outputs, autograd and real retrainings."""
+
 import copy
 import pickle
 
@@ -5,46 +7,41 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.interop.networks import read_networks, runs_of
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
-copy_module = pytest.importorskip("widelimit.interop.pytorch").copy_module
 
 FAR = 5 * np.random.default_rng(1).normal(size=(50, 4))
 
 
-@pytest.fixture(scope="session")
-def fitted():
-    def fit(build, X, y, loss=torch.nn.functional.mse_loss, seeds=(0, 1), steps=120):
-        models, X, y = [], torch.tensor(X, dtype=torch.float32), torch.tensor(y)
-        y = y.float() if y.is_floating_point() else y
-        for seed in seeds:
-            torch.manual_seed(seed)
-            models.append(model := build())
-            optimiser = torch.optim.Adam(model.parameters(), 0.02)
-            for _ in range(steps):
-                optimiser.zero_grad()
-                loss(model(X).squeeze(-1), y).backward()
-                optimiser.step()
-        return models
-
-    return fit
+def fitted(build, X, y, loss=F.mse_loss, seeds=(0, 1), steps=60, rate=0.02):
+    models, X, y = [], torch.tensor(X, dtype=torch.float32), torch.tensor(y)
+    y = y.float() if y.is_floating_point() else y
+    for seed in seeds:
+        torch.manual_seed(seed)
+        models.append(model := build())
+        optimiser = torch.optim.Adam([each for each in model.parameters() if each.requires_grad], rate)
+        for _ in range(steps):
+            optimiser.zero_grad()
+            loss(model(X).squeeze(-1), y).backward()
+            optimiser.step()
+    return models
 
 
-def plain(activation=nn.ReLU, width=128, outputs=1):
+def plain(activation=nn.ReLU, width=32, outputs=1):
     return nn.Sequential(nn.Linear(4, width), activation(), nn.Linear(width, outputs))
 
 
-def own_outputs(model, x):
+def own_outputs(models, x):
     with torch.no_grad():
-        return copy.deepcopy(model).eval()(torch.tensor(x, dtype=torch.float32)).squeeze(-1).numpy()
+        x = torch.tensor(x).to(next(models[0].parameters()).dtype)
+        return np.array([copy.deepcopy(model).eval()(x).squeeze(-1).double().numpy() for model in models])
 
 
 class Written(nn.Module):
     def __init__(self, forward):
         super().__init__()
-        self.a, self.b, self.c, self._forward = nn.Linear(4, 8), nn.Linear(8, 8), nn.Linear(8, 1), forward
+        self.a, self.b, self.c, self._forward = nn.Linear(4, 32), nn.Linear(32, 32), nn.Linear(32, 1), forward
 
     def forward(self, x):
         return self._forward(self, x)
@@ -52,86 +49,133 @@ class Written(nn.Module):
 
 def normalised():
     layers = nn.BatchNorm1d(4), nn.Linear(4, 32), nn.BatchNorm1d(32), nn.ReLU(inplace=True), nn.Dropout(0.1)
-    return nn.Sequential(
-        *layers, nn.BatchNorm1d(32), nn.Linear(32, 8, bias=False), nn.Tanh(), nn.Linear(8, 1)
+    return nn.Sequential(*layers, nn.Linear(32, 8, bias=False), nn.Tanh(), nn.Linear(8, 1))
+
+
+@pytest.mark.parametrize(
+    ("build", "ours"),
+    [
+        (lambda: plain(lambda: nn.LeakyReLU(0.3)), True),
+        (lambda: plain(nn.ReLU6), True),
+        (lambda: Written(lambda m, x: m.c(torch.tanh(m.b(F.relu(m.a(x)))))[:, 0]), True),
+        (lambda: plain(lambda: nn.Softplus(3)), False),
+        (lambda: plain(lambda: nn.LayerNorm(32)), False),
+        (lambda: Written(lambda m, x: m.c((h := F.relu(m.a(x))) + F.relu(m.b(h)))), False),
+        (lambda: Written(lambda m, x: m.c(F.relu(m.b(F.relu(m.a(x.flip(1))))))), False),
+        (lambda: Written(lambda m, x: 0.5 * m.c(F.relu(m.b(F.relu(m.a(x)))))), False),
+        (lambda: nn.Linear(4, 1), False),
+        (normalised, False),
+    ],
+)
+def test_the_mean_is_the_modules_own_far_from_the_rows(build, ours, table):
+    models = fitted(build, table.X, table.y, steps=25)
+    form = wl.linearise(models, table)
+    np.testing.assert_allclose(form.law(FAR).mean, own_outputs(models, FAR).mean(axis=0), atol=1e-4)
+    assert isinstance(form.network, wl.TrainedMLP) == ours
+
+
+def test_hooks_give_the_gradient_of_every_linear_weight(table):
+    from widelimit.runs.derivatives import ModuleNetwork
+    from widelimit.runs.pytorch import ModuleRun
+
+    model = Written(lambda m, x: m.c((h := F.layer_norm(m.a(x), [32])) + m.b(h).relu_()))
+    found = ModuleNetwork(ModuleRun(model), (4,)).layers_at(table.X[:5], np.ones((5, 1, 1)))
+    model(torch.tensor(table.X[3:4]).float()).backward()
+    for layer, inputs, signals in zip((model.a, model.b, model.c), found.inputs, found.signals, strict=True):
+        real = np.c_[layer.weight.grad, layer.bias.grad]
+        np.testing.assert_allclose(np.outer(signals[3], inputs[3]), real, atol=1e-5)
+
+
+def test_a_convolutional_network_has_the_law_of_its_retrainings():
+    from sklearn.datasets import load_digits
+
+    X, y = load_digits(return_X_y=True)
+    X = X.reshape(-1, 1, 8, 8) / 16
+
+    def build():
+        return nn.Sequential(nn.Conv2d(1, 8, 3, 2, 1), nn.ReLU(), nn.Flatten(), nn.Linear(128, 10))
+
+    models = fitted(build, X[:300], y[:300], F.cross_entropy, range(27), steps=30)
+    law, real = (
+        wl.linearise(models[:3], wl.Table(X[:300], y[:300])).law(X[300:700]),
+        own_outputs(models[3:], X[300:700]),
     )
+    variance = (real - real.mean(axis=2, keepdims=True)).var(axis=0, ddof=1)
+    assert np.median(np.abs(np.sqrt(law.variance / variance) - 1)) < 0.2  # Three plain runs give 0.36.
+    assert np.mean(np.abs(variance / law.variance - 1) < 3 * law.error) > 0.9
+    churn = np.mean(real[1:].argmax(axis=2) != real[:-1].argmax(axis=2))
+    assert law.churn == pytest.approx(churn, abs=3 * law.churn_error)
+    assert law.influence.shape == (400, 10, 300)
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda: plain(nn.GELU),
-        lambda: plain(lambda: nn.GELU("tanh")),
-        lambda: plain(lambda: nn.LeakyReLU(0.3)),
-        lambda: plain(lambda: nn.Softplus(3)),
-        lambda: plain(lambda: nn.ELU(0.5)),
-        lambda: plain(nn.ReLU6),
-        lambda: plain(nn.SiLU, outputs=3),
-        lambda: Written(lambda m, x: m.c(torch.tanh(m.b(F.relu(m.a(x.view(x.size(0), -1))))))[:, 0]),
-        lambda: Written(lambda m, x: 3 - 2 * m.c(m.b(((x - 1) / 4 @ m.a.weight.T + m.a.bias).sigmoid()))),
-    ],
-)
-def test_our_copy_gives_the_modules_outputs_far_from_the_rows(build, table):
-    model = build()
-    ours = copy_module(model, table.X[:20])
-    outputs = ours.network.predict(ours.transform(FAR) if ours.transform else FAR)
-    np.testing.assert_allclose(outputs, own_outputs(model, FAR), atol=2e-5)
-
-
-def test_normalisation_is_folded_in_and_the_modules_are_left_as_they_were(table, fitted):
+def test_modules_are_read_in_place_and_left_as_they_were(table):
     X = table.X * [1, 100, 0.1, 5] + 20
-    models = fitted(normalised, X, table.y, steps=40) + fitted(normalised, X, table.y, seeds=[2], steps=45)
-    before = [copy.deepcopy(model.state_dict()) for model in models]
-    users = pickle.loads(pickle.dumps(read_networks(models, wl.Table(X, table.y))))
-    assert users.departure
-    for model, network, state in zip(models, users.networks, before, strict=True):
-        assert all(part.training for part in model.modules())
-        assert all(torch.equal(value, model.state_dict()[name]) for name, value in state.items())
-        np.testing.assert_allclose(network.predict(users.rows("x", X)), own_outputs(model, X), atol=2e-3)
+    models = fitted(normalised, X, table.y, seeds=range(3))
+    before, state = [copy.deepcopy(model.state_dict()) for model in models], torch.get_rng_state()
+    form = wl.linearise(models, wl.Table(X, table.y))
+    law = form.law(X)
+    assert torch.equal(state, torch.get_rng_state())
+    for model, weights in zip(models, before, strict=True):
+        assert all(part.training and not part._forward_hooks for part in model.modules())
+        assert all(each.grad is None or each.grad.any() for each in model.parameters())
+        assert all(torch.equal(value, model.state_dict()[name]) for name, value in weights.items())
+    stored = wl.TangentForm.from_arrays(form.to_arrays(), form.problem)
+    for other in (stored, pickle.loads(pickle.dumps(form))):
+        np.testing.assert_allclose(other.law(X).variance, law.variance, rtol=1e-3)
+    # Behind the normalisation, a column's units mean nothing.
+    scaled = fitted(normalised, X * [1, 1, 1000, 1], table.y, seeds=range(3))
+    again = wl.linearise(scaled, wl.Table(X * [1, 1, 1000, 1], table.y)).law(X * [1, 1, 1000, 1])
+    assert np.median(again.std / law.std) == pytest.approx(1, abs=0.1)
+    half = [copy.deepcopy(model).bfloat16() for model in fitted(normalised, table.X + 3, table.y)]
+    mean = wl.linearise(half, wl.Table(table.X + 3, table.y)).law(table.X + 3).mean
+    np.testing.assert_allclose(mean, own_outputs(half, table.X + 3).mean(axis=0), atol=0.02)
+    with torch.no_grad():
+        models[1][-1].bias += 1
+    with pytest.raises(ValueError, match="modules have changed"):
+        form.law(X)
 
 
-@pytest.mark.parametrize(
-    ("model", "message"),
-    [
-        (plain(lambda: nn.LayerNorm(128)), "calls layer_norm"),
-        (plain(nn.PReLU), "calls prelu"),
-        (Written(lambda m, x: m.c((h := F.relu(m.a(x))) + m.b(h))), "skip connection"),
-        (Written(lambda m, x: m.c(F.dropout(F.relu(m.a(x))))), "dropout stays on"),
-        (Written(lambda m, x: m.c(1 / F.relu(m.a(x)))), "Network 0 cannot be used"),
-        (Written(lambda m, x: m.c(F.relu(m.a(x[:, [1, 0, 2, 3]])))), "our copy of it is off"),
-        (nn.Sequential(plain(), nn.Softplus()), "ends in the activation softplus"),
-        (nn.Linear(4, 1), "no hidden layer"),
-        (nn.Sequential(nn.Linear(5, 3), nn.ReLU(), nn.Linear(3, 1)), "rows of 4 inputs"),
-        (plain().state_dict(), "got OrderedDict"),
-    ],
-)
-def test_what_we_cannot_read_is_named(model, message, table):
-    with pytest.raises(ValueError, match=message):
-        read_networks([model], table)
+def test_a_train_override_is_undone_and_compiled_modules_are_not_compiled(table):
+    class Freezing(nn.Sequential):
+        def train(self, mode=True):
+            self[0].requires_grad_(mode)
+            return super().train(mode)
+
+    models = fitted(lambda: Freezing(*plain(nn.SELU)), table.X, table.y)
+    models[1].compile(backend=lambda *_: pytest.fail("It was compiled."))
+    pickle.dumps(wl.linearise([torch.compile(models[0]), models[1]], table))
+    assert all(model.training and model[0].weight.requires_grad for model in models)
 
 
-@pytest.fixture(scope="module")
-def pair(table, fitted):
-    return fitted(plain, table.X, table.y)
+def test_the_spread_of_one_output_does_not_follow_the_units_of_another(table):
+    y = np.c_[table.y, table.X[:, 3] ** 2]
+    models, laws = fitted(lambda: plain(outputs=2), table.X, y, seeds=range(3)), []
+    for unit in (1, 1000):
+        scaled = copy.deepcopy(models)
+        for layer in (model[-1] for model in scaled):
+            layer.weight.data[1] *= unit
+            layer.bias.data[1] *= unit
+        laws.append(wl.linearise(scaled, wl.Table(table.X, y * [1, unit])).law(FAR / 5))
+    np.testing.assert_allclose(np.median(laws[1].std / laws[0].std, axis=0), [1, 1000], rtol=0.1)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda X, y: (X[:, [3, 1, 2, 0]], y), "columns 0 and 3 of X swapped"),
-        (lambda X, y: (X[:, [0, 1, 3, 2]], y), "columns 2 and 3 of X swapped"),
-        (lambda X, y: (X, 16 * y + 35), "Scale y as it was"),
-        (lambda X, y: (X, 2 * y), "Scale y as it was"),
-        (lambda X, y: (X, y + 0.7), "Scale y as it was"),
-        (lambda X, y: (30 * X + 100, y), "scaled alike"),
-        (lambda X, y: (X, y[::-1]), "a constant's is"),
-    ],
-)
-def test_networks_that_do_not_fit_the_table_are_refused(change, message, table, pair):
-    assert read_networks(pair, table).problem.loss == "squared"
-    for training in (None, wl.Adam(0.02, 120, 200)):
+def test_each_network_must_have_learnt_the_table_and_be_its_own(table):
+    pair = fitted(plain, table.X, table.y)
+    for models, data, message in [
+        ([*pair, plain()], table, "Network 2 does not fit"),
+        (pair, wl.Table(table.X, 16 * table.y + 35), "Network 0 does not fit"),
+        (pair, wl.Table(table.X, table.y[::-1]), "a constant's is"),
+        ([*pair, copy.deepcopy(pair[0])], table, "0 and 2 give the same"),
+        ([*pair, plain(width=64)], table, "one architecture"),
+        ([*pair, normalised()], table, "one architecture"),
+        (pair, wl.Table(table.X[:, :3], table.y), "cannot be run on these rows"),
+        ([plain(outputs=2), plain(outputs=2)], table, "2 outputs"),
+        ([pair[0].state_dict()], table, "OrderedDict"),
+    ]:
         with pytest.raises(ValueError, match=message):
-            read_networks(pair, wl.Table(*change(table.X, table.y)), training)
+            wl.linearise(models, data)
+    with pytest.raises(ValueError, match="not the problem's"):
+        wl.solve(wl.Problem(wl.MLP((32,), "tanh"), table, wl.Adam(0.02, 60, 200)), FAR, networks=pair)
 
 
 @pytest.mark.filterwarnings("error")
@@ -142,54 +186,42 @@ def test_tensors_make_a_table(table):
         wl.Table(X.requires_grad_(), y)
 
 
-def test_weights_with_the_wrong_activation_are_refused(table, pair):
-    networks = [wl.TrainedMLP(network.layers, "tanh") for network in read_networks(pair, table).networks]
-    with pytest.raises(ValueError, match="relu"):
-        read_networks(networks, table)
-    with pytest.raises(ValueError, match=r"architecture is .*relu.* the problem's is .*tanh"):
-        runs_of(wl.Problem(wl.MLP((128,), "tanh"), table, wl.Adam(0.02, 120, 200)), pair)
-
-
-def test_only_retrainings_of_one_architecture_are_taken(table, pair, fitted):
-    for other, message in [
-        (copy.deepcopy(pair[0]), "0 and 2 are copies"),
-        (*fitted(plain, table.X, table.y, seeds=[1], steps=100), "1 and 2 have nearly the same weights"),
-        (plain(width=64), "one architecture"),
-        (plain(nn.Tanh), "one architecture"),
+def test_the_loss_is_worked_out(table):
+    labels, shares = (table.y > 0) * 1.0, 1 / (1 + np.exp(-table.y))
+    for build, y, loss, found in [
+        (plain, labels, F.binary_cross_entropy_with_logits, "cross_entropy"),
+        (lambda: plain().append(nn.Sigmoid()), labels, F.binary_cross_entropy, "cross_entropy"),
+        (plain, labels, F.mse_loss, "squared"),
+        (lambda: plain().append(nn.Sigmoid()), shares, F.mse_loss, "squared"),
+        (
+            lambda: plain(outputs=2).append(nn.Softmax(1)),
+            labels.astype(int),
+            F.cross_entropy,
+            "cross_entropy",
+        ),
     ]:
-        with pytest.raises(ValueError, match=message):
-            read_networks([*pair, other], table)
+        form = wl.linearise(fitted(build, table.X, y, loss, steps=40), wl.Table(table.X, y))
+        assert form.problem.loss == found
+        assert isinstance(form.network, wl.TrainedMLP) == (y is not shares)
 
 
-def test_the_loss_is_worked_out_and_a_wrong_one_refused(table, fitted):
-    labels = (table.y > 0) * 1.0
-    data = wl.Table(table.X, labels)
-    logits = fitted(plain, table.X, labels, F.binary_cross_entropy_with_logits, steps=40)
-    numbers = fitted(plain, table.X, labels, steps=40)
-    shares = fitted(lambda: plain().append(nn.Sigmoid()), table.X, labels, F.binary_cross_entropy, steps=40)
-    for models, right, wrong in [
-        (logits, "cross_entropy", "squared"),
-        (shares, "cross_entropy", "squared"),
-        (numbers, "squared", "cross_entropy"),
-    ]:
-        assert read_networks(models, data).problem.loss == right
-        with pytest.raises(ValueError, match=f"loss='{right}'"):
-            read_networks(models, data, loss=wrong)
-
-
-def test_classifiers_are_refused_for_other_rows_but_not_for_class_weights(table, fitted):
+def test_class_weights_are_neither_refused_nor_read_as_counts(table):
     labels = np.digitize(table.y + np.random.default_rng(0).normal(size=200), [1.2, 2])
-    loss = nn.CrossEntropyLoss(torch.tensor(200 / np.bincount(labels)).float())
-    models = fitted(lambda: plain(outputs=3), table.X, labels, loss, steps=15)
-    assert read_networks(models, wl.Table(table.X, labels)).problem.classifies
-    for X, y in [(table.X, labels[::-1]), (30 * table.X + 100, labels)]:
-        with pytest.raises(ValueError, match="do not fit"):
-            read_networks(models, wl.Table(X, y))
+    weights = 200 / np.bincount(labels)
+    models = fitted(
+        lambda: plain(outputs=3),
+        table.X,
+        labels,
+        nn.CrossEntropyLoss(torch.tensor(weights).float()),
+        steps=15,
+    )
+    laws = [wl.linearise(models, wl.Table(table.X, labels, k * weights[labels])).law(FAR) for k in (1, 0.01)]
+    np.testing.assert_allclose(laws[0].data_variance, laws[1].data_variance, rtol=1e-2)
 
 
-def test_a_class_that_the_table_lacks_keeps_its_logit(table, fitted):
+def test_a_class_that_the_table_lacks_keeps_its_logit(table):
     labels = np.where(table.y > 0, 3, table.X[:, 3] > 0)
     models = fitted(lambda: plain(outputs=4).append(nn.LogSoftmax(1)), table.X, labels, F.nll_loss, steps=40)
-    problem = read_networks(models, wl.Table(table.X, labels)).problem
-    assert (problem.outputs, list(problem.classes)) == (4, [0, 1, 2, 3])
-    np.testing.assert_array_equal(problem.data.y, labels)
+    form = wl.linearise(models, wl.Table(table.X, labels))
+    assert isinstance(form.network, wl.TrainedMLP) and list(form.problem.classes) == [0, 1, 2, 3]
+    np.testing.assert_array_equal(form.law(FAR).labels, own_outputs(models, FAR).mean(axis=0).argmax(axis=1))

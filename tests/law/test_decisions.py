@@ -113,7 +113,7 @@ def test_bad_comparisons_are_refused(change, message, recipe):
 def test_changes_finds_planted_labels_and_not_another_seeds(classes, recipe):
     known, listed, found = recipe(outputs=classes), [], []
     steady = np.flatnonzero((known.runs(200, 999).argmax(axis=2) == known.mean.argmax(axis=1)).all(axis=0))[
-        :20
+        :40
     ]
     for seed in range(8):
         *old, new = known.runs(4, seed)
@@ -149,7 +149,7 @@ def test_a_broken_run_is_named_and_left_out(form, recipe):
     given = (lambda runs: runs.argmax(axis=2)) if form == "labels" else np.asarray
     assert not any(wl.stability(given(known.runs(4, seed)), outputs=form).outlying_runs for seed in range(25))
     runs = known.runs(4, 0)
-    runs[2] = 0.1 * runs[2] + 0.5 * np.random.default_rng(0).normal(size=runs[2].shape)
+    runs[2] = 0.3 * runs[2] + 0.5 * np.random.default_rng(7).normal(size=runs[2].shape)
     with pytest.warns(UserWarning, match="Run 2 looks broken"):
         law = wl.stability(given(runs), outputs=form)
     assert list(law.outlying_runs) == [2] and "Run 2" in str(law)

@@ -20,6 +20,8 @@ from widelimit.runtime.arrays import Floats, evenly, ratio
 _PRIOR_SHARE, _PRIOR_ENTRIES = 0.8, 50
 # The regression's least squared relative error, and what one output adds, whose signs say less than many do.
 _USUAL_MISFIT, _LONE_MISFIT = 0.06, 0.16
+_THEORY_PRIOR = 20.0  # The tangent theory's shape is this many times as sure as the other signs' slopes.
+_TIE = 0.01
 _MOST_ROWS, _MOST_ENTRIES, _CHECKED_ENTRIES, _STEPS = 4096, 2**17, 1024, 4
 
 
@@ -70,7 +72,9 @@ class Fit:
         variance = levels * shape
         standard = ratio(deviations(rows.values), np.sqrt(variance))
         modes = SharedModes.of(standard, signs.coordinates(rows.mean))
-        usual = _USUAL_MISFIT + _LONE_MISFIT / max(outputs - classifies, 1) / (1 + (leverage is not None))
+        usual = _USUAL_MISFIT + _LONE_MISFIT / max(outputs - classifies, 1) / (
+            1 + (leverage is not None) + 3 * ("theory" in found)
+        )
         misfit = fitted_misfit(
             variance.ravel()[some],
             sample.ravel()[some],
@@ -85,15 +89,18 @@ class Fit:
         found = self.signs.at(rows)
         return self.levels * np.exp(sum(slope * found[name] for name, slope in self.slopes.items()))
 
-    def at(self, rows: Rows) -> Blend:
-        """The regression blended with the runs, in flat arrays."""
+    def at(self, rows: Rows, doubt: Floats | float = 0.0) -> Blend:
+        """The regression blended with the runs, in flat arrays. `doubt` is a further relative error of it."""
         values, fit = rows.values.reshape(*rows.values.shape[:2], -1), self.variance(rows).ravel()
         freedom = degrees_of_freedom(values, self.kurtosis)
-        found = blend(fit, sample_variance(values), freedom, np.asarray(self.misfit))
+        # Runs that tie exactly, as clipped or rounded outputs do, have not shown that the next one will.
+        found = blend(
+            fit, np.maximum(sample_variance(values), _TIE * fit), freedom, np.asarray(self.misfit + doubt**2)
+        )
         # The level came from these same runs, so blending with them cannot mend it.
         return found._replace(error=np.hypot(found.error, found.trust * self.modes.level_error))
 
-    def scaled(self, factors: Floats) -> Self:
+    def scaled(self, factors: Floats | float) -> Self:
         return replace(self, levels=self.levels * factors)
 
 
@@ -111,6 +118,7 @@ def _regress(sample: Floats, signs: dict[str, Floats], freedom: float, axis: int
     penalty = (
         _PRIOR_SHARE * (0.125 + 1 / sample.shape[1]) + _PRIOR_ENTRIES / sample.size
     ) * 2 / freedom * np.diagonal(gram) + 1e-9
+    penalty *= _THEORY_PRIOR if "theory" in signs else 1
     slopes = prior.copy()
     for _ in range(_STEPS):
         roots = np.sqrt(sample) * np.exp(-slopes @ design / 2).reshape(sample.shape)

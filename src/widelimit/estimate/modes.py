@@ -51,8 +51,9 @@ class SharedModes:
 
         gram = samples.T @ samples if outputs < len(samples) else samples @ samples.T
         freedom = (runs - 1) * max(ratio(np.trace(gram) ** 2, np.square(gram).sum()).item(), 1)
-        # Three errors reach each mode's 95% bound, which with two degrees of freedom is 19 times its size.
-        smooth = np.linalg.norm(shares) * (upper_bound(freedom) - 1) / 3
+        # With two degrees of freedom, a mode's 95% bound is 19 times its size. Three errors reach that for
+        # the whole variance, and half way for the smooth modes, which are only a part of it.
+        smooth = np.linalg.norm(shares) * (upper_bound(freedom) - 1) / 6
         rough = (upper_bound((runs - 1) * _mode_count(standard[::iterates])) - 1) / 3
         error = np.hypot(max(smooth, rough), _RUN_LEVEL_ERROR * np.sqrt(2 / (runs - 1)))
         excess = np.maximum(shares - (1 - shares.sum()) / max(rows - len(shares), 1), 0)

@@ -21,14 +21,14 @@ _RIDGE = 0.03  # In mean squares of a feature.
 _FLOOR = 0.3  # Added before a logarithm, as a share of the mean, to a distance that can be 0.
 
 # The prior slopes, fitted by `benchmarks/deep.py slopes`: from outputs alone, with neurons, and with the
-# tangent theory as well.
+# tangent theory.
 SLOPES = {
     "size": (0.0, 0.0, 0.0),
     "square": (0.0, 0.0, 0.0),
-    "curvature": (0.33, 0.33, 0.1),
+    "curvature": (0.33, 0.33, 0.0),
     "isolation": (0.14, 0.0, 0.0),
-    "neurons": (0.0, 0.55, 0.25),
-    "theory": (0.0, 0.0, 0.6),
+    "neurons": (0.0, 0.55, 0.0),
+    "theory": (0.0, 0.0, 1.0),
 }
 
 

@@ -20,6 +20,7 @@ from widelimit.law.predictions import (
     Form,
     Predictions,
     as_array,
+    in_order,
     named_classes,
     same,
     split_runs,
@@ -82,7 +83,7 @@ def stability(
         readings = _with_features(readings, features)
     targets = trained[0].targets if targets is None and trained else targets
     form, classes = _form(stated, readings, trained, targets)
-    given = Predictions.of([each.outputs for each in readings], form, classes)
+    given = _predictions(readings, form, classes)
     neurons = [each.neurons for each in readings]
     del readings
     if (
@@ -96,7 +97,7 @@ def stability(
         )
     given.require_distinct()
     if trained and targets is not None:
-        own = Predictions.of([each.outputs for each in trained], form, classes)
+        own = _predictions(trained, form, classes)
         if failed := no_better_than_a_constant(own, targets):
             raise refusal("Run", failed)
     return law_of(given, neurons, [each.neurons for each in trained])
@@ -186,6 +187,16 @@ def _read(runs: Any, queries: Any, train: Any, form: Form | None) -> tuple[list[
     return readings, trained
 
 
+def _predictions(readings: list[Reading], form: Form, classes: NDArray[Any] | None) -> Predictions:
+    arrays = [
+        each.outputs
+        if form == "labels"
+        else in_order(f"run {number}", each.outputs, each.classes, readings[0].classes)
+        for number, each in enumerate(readings)
+    ]
+    return Predictions.of(arrays, form, classes)
+
+
 def _with_features(readings: list[Reading], features: Iterable[Any]) -> list[Reading]:
     found = []
     for number, each in enumerate(features):
@@ -211,13 +222,8 @@ def _form(
     # An estimator was asked for the stated form, and says what it gave.
     form = first.form if first.classes is not None and first.form else stated or first.form
     if form is None and targets is not None:
-        form = form_shown_by(targets, (trained or readings)[0].outputs)
+        form = form_shown_by(targets, (trained or readings)[0].outputs, aligned=bool(trained))
     form, classes = stated_form(form, first.outputs), first.classes
-    for number, each in enumerate(readings):
-        if form != "labels" and not same(each.classes, classes):
-            raise ValueError(
-                f"Run {number} has the classes or columns {each.classes}, but run 0 has {classes}."
-            )
     if classes is None and form != "values" and targets is not None and holds_text(targets):
         classes = class_numbers("train's y", targets)[0]
     return form, classes

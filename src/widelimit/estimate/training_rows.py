@@ -15,8 +15,11 @@ CHECKED_ROWS = 1024
 _SWEEPS = 20
 
 
-def form_shown_by(targets: NDArray[Any], outputs: NDArray[Any]) -> Form | None:
-    """What (rows, ...) `outputs` must be, to have been trained on such `targets`; None if that is open."""
+def form_shown_by(targets: NDArray[Any], outputs: NDArray[Any], *, aligned: bool = False) -> Form | None:
+    """What (rows, ...) `outputs` must be, to have been trained on such `targets`; None if that is open.
+
+    They are `aligned` if they belong to the same rows.
+    """
     outputs, text = outputs.reshape(len(outputs), -1), holds_text(targets)
     if outputs.dtype.kind != "f":
         return None
@@ -29,16 +32,14 @@ def form_shown_by(targets: NDArray[Any], outputs: NDArray[Any]) -> Form | None:
         return None
     if not text and not np.isin(targets, (0, 1)).all():
         return "values"
-    if outputs.shape[1] > 1:
-        return None
-    # Targets of 0 and 1 suit a squared loss too, which leaves outputs near them.
-    return (
-        "probabilities"
-        if chances
-        else None
-        if np.quantile(outputs, 0.05) > -0.75 and np.quantile(outputs, 0.95) < 1.75
-        else "logits"
-    )
+    if outputs.shape[1] > 1 or not (chances or aligned):
+        return "values" if aligned and not chances and _near(outputs, targets) else None
+    # Targets of 0 and 1 suit a squared loss too, which leaves the outputs near them.
+    return "probabilities" if chances else "values" if not text and _near(outputs, targets) else "logits"
+
+
+def _near(outputs: Floats, targets: NDArray[Any]) -> bool:
+    return bool(np.mean((outputs - targets) ** 2) < 0.9 * targets.var(axis=0).mean())
 
 
 def _class_losses(logits: Floats, y: Indices) -> tuple[float, float, bool]:

@@ -109,7 +109,7 @@ def solve(
         law = solve_tangent(
             problem,
             observables.queries,
-            seed=seed,
+            seed=runs_seed,
             rtol=rtol,
             executor=executor,
             progress=progress,

@@ -1,30 +1,45 @@
-"""The one way in for users' trained networks: copied, compared with each other, and held to their table."""
+"""Users' trained networks with their table, as a `Problem`.
 
-import sys
-from collections.abc import Callable, Iterator, Sequence, ValuesView
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import combinations
-from typing import Any
+A network that is one of ours becomes a `TrainedMLP`, so that its recipe can be replayed. Any other stays
+where it is, and is called there.
+"""
+
+from collections.abc import Iterator, Sequence, ValuesView
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from widelimit.dynamics.members import train
 from widelimit.dynamics.network import Trained, TrainedMLP, TrainedNetwork
-from widelimit.interop.copy import ModelCopy
-from widelimit.interop.fit import ROWS, Fit, fits_as_numbers
+from widelimit.estimate.training_rows import CHECKED_ROWS, form_shown_by, no_better_than_a_constant, refusal
 from widelimit.law.labels import class_numbers, holds_text
-from widelimit.problem.data import Data, Population, Table, require_data
+from widelimit.law.predictions import Form, Predictions
+from widelimit.problem.data import Data, Table, require_data
 from widelimit.problem.networks import MLP, Network
 from widelimit.problem.recipes import Recipe
 from widelimit.problem.spec import LossName, Problem
+from widelimit.runs.protocol import Differentiable, is_estimator, is_from, is_module
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.checks import Columns, input_rows
 from widelimit.runtime.errors import DivergenceError
 
-_CHECKED_ROWS = 64
+if TYPE_CHECKING:
+    from widelimit.interop.scikit_learn import Preprocessing
+
+AnyNetwork = Trained | Differentiable
+
+_FEW_ROWS = 32
 _MOST_STEPS_TO_CONFIRM = 10**6
+
+
+@dataclass(frozen=True)
+class InPlace(MLP):
+    """The architecture of `networks` that we cannot train. Only the width of their last layer is known."""
+
+    networks: tuple[Differentiable, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,218 +48,275 @@ class UserNetworks:
 
     Attributes:
         problem: Their architecture, table, loss and recipe, which is None if unknown.
-        networks: Our copies.
-        departure: Why runs of `problem` would not follow their law, such as "dropout"; empty if they might.
-        transform: From the user's inputs to those of `problem` and `networks`, if these differ.
+        networks: They take the rows of that table.
+        departure: Why runs of `problem` would not follow their law; empty if they might.
+        transform: From the user's rows to those of `problem`, if these differ.
     """
 
     problem: Problem
-    networks: tuple[Trained, ...]
-    departure: str
-    transform: Callable[[Floats], Floats] | None
-    _inputs: int
-    _columns: Columns
+    networks: tuple[AnyNetwork, ...]
+    departure: str = ""
+    transform: "Preprocessing | None" = None
+    _columns: Columns = ()
+    _seen: tuple[Floats, Floats] | None = None
 
-    def rows(self, name: str, x: ArrayLike) -> Floats:
+    def rows(self, name: str, x: Any) -> Floats:
         """The user's argument `name`, checked, as the inputs of `networks`."""
-        rows = input_rows(name, x, self._inputs, self._columns)
-        return rows if self.transform is None else input_rows(name, self.transform(rows))
-
-
-def _is_from(library: str, base: str, model: Any) -> bool:
-    """A library that is not loaded has made no model, so it is not imported to ask."""
-    return library in sys.modules and isinstance(model, getattr(sys.modules[library], base))
+        if self._seen is not None:
+            rows, outputs = self._seen
+            if not np.allclose(
+                [each.predict(rows) for each in self.networks], outputs, atol=1e-3 * outputs.std()
+            ):
+                raise ValueError(
+                    "The modules have changed since linearise, which reads them in place; call it again."
+                )
+        data = self.problem.data
+        return input_rows(name, self.transform(name, x) if self.transform else x, data.dim, self._columns)
 
 
 def as_list(models: Any) -> list[Any]:
     """One model or several. A `Sequential` or a `Pipeline` can be iterated over, but is one."""
     several = isinstance(models, list | tuple | Iterator | ValuesView)
-    return list(models) if several or _is_from("torch.nn", "ModuleList", models) else [models]
+    return list(models) if several or is_from("torch.nn", "ModuleList", models) else [models]
 
 
-def _copy(number: int, model: Any, x: Floats) -> ModelCopy:
+@contextmanager
+def _blaming(number: int) -> Iterator[None]:
     try:
-        if isinstance(model, Trained):
-            if model.inputs not in (None, x.shape[1]):
-                raise ValueError(f"it takes {model.inputs} inputs, but data has {x.shape[1]}")
-            if isinstance(model, TrainedNetwork):
-                model = TrainedNetwork(model.weights, model.neuron, x.shape[1], columns=model.columns)
-            return ModelCopy(model, columns=model.columns)
-        if _is_from("torch.nn", "Module", model):
-            from widelimit.interop.pytorch import copy_module
-
-            return copy_module(model, x)
-        if _is_from("sklearn.base", "BaseEstimator", model):
-            from widelimit.interop.scikit_learn import copy_estimator
-
-            return copy_estimator(model, x)
+        yield
     except ValueError as error:
-        raise ValueError(f"Network {number} cannot be used: {str(error).rstrip('.')}.") from None
-    raise ValueError(
-        "Each network must be a PyTorch module, a scikit-learn MLP, a TrainedMLP or a "
-        f"TrainedNetwork(weights, neuron); got {type(model).__name__}."
+        raise ValueError(f"Network {number} cannot be used: {str(error).rstrip('.')}.") from error
+
+
+def _sample(data: Data) -> tuple[Floats, NDArray[Any]]:
+    """Some rows and their labels, in full precision."""
+    rng = np.random.default_rng(0)
+    if not isinstance(data, Table):
+        x, y = data.draw(rng, CHECKED_ROWS)
+        return x.astype(np.float64), y.astype(np.float64)
+    rows = rng.permutation(np.flatnonzero(data.weights))[:CHECKED_ROWS]
+    return data.X[rows], data.labels[rows]
+
+
+def _as_table(data: Data, kind: str) -> Table:
+    if not isinstance(data, Table):
+        raise ValueError(f"{kind} need the Table that they were fitted on.")
+    return data
+
+
+def _one_architecture(networks: Sequence[Trained]) -> MLP | Network:
+    first, *_ = each = [
+        n.architecture if isinstance(n, TrainedMLP) else Network(n.width, n.neuron) for n in networks
+    ]
+    for number, other in enumerate(each):
+        if other != first:
+            raise ValueError(
+                f"The networks must share one architecture, but network {number} differs from network 0: "
+                f"{other} and {first}."
+            )
+    return first
+
+
+def _problem(
+    network: MLP | Network, data: Data, training: Recipe | None, loss: LossName, classes: Any = None
+) -> Problem:
+    """With the networks' own classes, some of which the table may lack."""
+    outputs = (network if isinstance(network, MLP) else network.neuron).outputs or 1
+    if loss == "cross_entropy" and isinstance(data, Table):
+        labels = data.labels
+        if classes is None and data.classes is None and np.isin(data.y, np.arange(max(outputs, 2))).all():
+            classes = np.arange(max(outputs, 2))
+        if classes is not None and classes.dtype.kind in "OU" and data.classes is None:
+            labels = classes[class_numbers("y", data.y, classes.astype(np.float64))[1]]  # "7" was read as 7.
+        if classes is not None:
+            data = data.with_labels(labels, classes)
+    return Problem(network, data, training, loss).pinned()
+
+
+def _shown_loss(outputs: Floats, y: NDArray[Any]) -> LossName:
+    classifies = holds_text(y) or form_shown_by(y, outputs, aligned=True) in ("logits", "probabilities")
+    return "cross_entropy" if classifies else "squared"
+
+
+def _of_ours(models: list[Any], data: Data, training: Recipe | None, loss: LossName | None) -> UserNetworks:
+    networks, (x, y) = [], _sample(data)
+    for number, model in enumerate(models):
+        with _blaming(number):
+            if model.inputs not in (None, data.dim):
+                raise ValueError(f"it takes {model.inputs} inputs, but data has {data.dim}")
+            if data.columns and model.columns not in ((), data.columns):
+                raise ValueError(f"it takes the columns {model.columns}, but X has {data.columns}")
+        plain = isinstance(model, TrainedMLP)
+        networks.append(
+            model if plain else TrainedNetwork(model.weights, model.neuron, data.dim, columns=model.columns)
+        )
+    architecture, outputs = _one_architecture(networks), networks[0].predict(x)
+    if loss is None:  # The papers' networks regress, even on targets of 0 and 1.
+        loss = (
+            "squared"
+            if isinstance(architecture, Network) and outputs.ndim == 1 and not holds_text(y)
+            else _shown_loss(outputs, y)
+        )
+    return UserNetworks(
+        _problem(architecture, data, training, loss),
+        tuple(networks),
+        _columns=data.columns or models[0].columns,
     )
 
 
-def _architecture(network: Trained) -> MLP | Network:
-    return network.architecture if isinstance(network, TrainedMLP) else Network(network.width, network.neuron)
+def _of_estimators(models: list[Any], data: Data, loss: LossName | None) -> UserNetworks:
+    from widelimit.interop import scikit_learn
+
+    table, networks, inputs = _as_table(data, "scikit-learn's networks"), [], []
+    transforms = [scikit_learn.Preprocessing(model) for model in models]
+    for number, (model, transform) in enumerate(zip(models, transforms, strict=True)):
+        with _blaming(number):
+            networks.append(scikit_learn.read_weights(model))
+            inputs.append(input_rows("X", transform("X", table.given), networks[-1].inputs))
+    networks = [_on_inputs(inputs[0], *each) for each in zip(inputs, networks, strict=True)]
+    shape, classes = _one_architecture(networks), getattr(models[0], "classes_", None)
+    own: LossName = "squared" if classes is None else "cross_entropy"
+    if loss not in (None, own):
+        raise ValueError(f"loss={loss!r} was given, but the networks are built for loss={own!r}.")
+    assert isinstance(shape, MLP)
+    table = Table(inputs[0], table.labels, table.weights, classes=table.classes).with_relative_weights()
+    training = scikit_learn.read_recipe(
+        models, len(table.epoch)
+    )  # Its own record outranks the user's memory.
+    problem = _problem(
+        scikit_learn.GlorotMLP(shape.hidden, shape.activation, outputs=shape.outputs),
+        table,
+        training,
+        own,
+        classes,
+    )
+    departure = next(filter(None, map(scikit_learn.departure, models)), "")
+    return UserNetworks(problem, tuple(networks), departure, transforms[0])
 
 
-def _on_first_inputs(copies: Sequence[ModelCopy], x: Floats) -> list[Trained]:
-    """Each model scales its inputs by its own statistics; fold what differs from the first's into weights."""
-    if (transform := copies[0].transform) is None:
-        return [copy.network for copy in copies]
-    first = transform(x)
-    networks: list[Trained] = []
-    centred = first - first.mean(axis=0)
-    for copy in copies:
-        assert copy.transform is not None and isinstance(copy.network, TrainedMLP)
-        own, variance = copy.transform(x), np.mean(centred**2, axis=0)
-        scale = np.divide(
-            np.mean(centred * own, axis=0), variance, out=np.ones_like(variance), where=variance > 1e-20
+def _on_inputs(first: Floats, own: Floats, network: TrainedMLP) -> TrainedMLP:
+    """Each pipeline may scale its inputs by its own statistics; fold the difference into the weights."""
+    if np.array_equal(first, own):
+        return network
+    varies = np.ptp(first, axis=0) > 0
+    scale = np.where(varies, own.std(axis=0) / np.where(varies, first.std(axis=0), 1), 1)
+    shift = np.mean(own - scale * first, axis=0)
+    if np.abs(first * scale + shift - own).max() > 1e-6 * np.abs(own).max():
+        raise ValueError(
+            "The pipelines transform their inputs differently; stability takes them as they are."
         )
-        shift = np.mean(own - scale * first, axis=0)
-        if np.abs(first * scale + shift - own).max() > 1e-4 * np.abs(own).max():
-            raise ValueError("The networks transform their inputs differently; fit one transform for all.")
-        (weight, bias), *rest = copy.network.layers
-        layers = [(scale[:, None] * weight, shift @ weight + bias), *rest]
-        networks.append(TrainedMLP(layers, copy.network.architecture.activation))
-    return networks
+    (weight, bias), *rest = network.layers
+    return TrainedMLP(
+        [(scale[:, None] * weight, shift @ weight + bias), *rest], network.architecture.activation
+    )
 
 
-def _require_retrainings(networks: Sequence[Trained], x: Floats) -> None:
-    """Networks that share their start differ far less than those of other seeds."""
-    outputs = [network.predict(x) for network in networks]
-    neurons = [n.layers[0].weight.T if isinstance(n, TrainedMLP) else n.weights for n in networks]
-    neurons = [each - each.mean(axis=0) for each in neurons]
-    chance = max(0.5, 5 / len(neurons[0]) ** 0.5)  # Independent neurons correlate by up to 1/√width.
-    for (a, first), (b, second) in combinations(enumerate(neurons), 2):
-        if np.abs(outputs[a] - outputs[b]).max() <= 1e-7 * np.abs(outputs[a]).max():
-            raise ValueError(f"Networks {a} and {b} are copies of one network; train each with its own seed.")
-        if np.vdot(first, second) > chance * np.linalg.norm(first) * np.linalg.norm(second):
-            raise ValueError(
-                f"Networks {a} and {b} have nearly the same weights, as copies or stages of one run have, "
-                "and runs from one start; build and train each with its own seed."
+def _of_modules(
+    models: list[Any],
+    data: Data,
+    training: Recipe | None,
+    loss: LossName | None,
+    stated: MLP | Network | None,
+) -> UserNetworks:
+    from widelimit.interop.pytorch import as_mlp
+    from widelimit.runs.derivatives import ModuleNetwork
+    from widelimit.runs.pytorch import ModuleRun
+
+    if isinstance(data, Table):
+        data = data.with_relative_weights()  # PyTorch divides a weighted loss by the sum of the weights.
+    (x, y), shape = _sample(data), data.row_shape if isinstance(data, Table) else (data.dim,)
+    embeds = any("Embedding" in type(part).__name__ for part in models[0].modules())
+    networks = [ModuleNetwork(ModuleRun(model), shape, embeds and not (x % 1).any()) for model in models]
+    with _blaming(0):
+        outputs = networks[0].predict(x)
+    loss = loss or _shown_loss(outputs, y)
+    if loss == "cross_entropy" and form_shown_by(np.arange(len(x)) % 2, outputs) == "probabilities":
+        networks = [replace(network, chances=True) for network in networks]
+    few, ours, widths = x[:_FEW_ROWS], [], []
+    for number, network in enumerate(networks):
+        with _blaming(number):
+            ours.append(as_mlp(network, few, stated.activations if isinstance(stated, MLP) else ()))
+            found = (
+                network.layers_at(few, np.ones((len(few), 1, outputs[0].size))) if ours[-1] is None else None
             )
+            widths.append(found and [each.shape[1] for each in (*found.inputs, *found.signals)])
+            if widths[-1] != widths[0]:
+                raise ValueError("its layers differ from network 0's, and all must share one architecture")
+    if plain := [each for each in ours if each is not None]:
+        return UserNetworks(
+            _problem(_one_architecture(plain), data, training, loss), tuple(plain), _columns=data.columns
+        )
+    assert found is not None
+    architecture = InPlace(
+        [max(each.shape[1] for each in found.inputs[-2:])], networks=tuple(networks), outputs=outputs[0].size
+    )
+    seen = few[:4], np.array([network.predict(few[:4]) for network in networks])
+    departure = "anything but linear layers and the usual activations, all of them trained"
+    return UserNetworks(
+        _problem(architecture, data, training, loss), tuple(networks), departure, None, data.columns, seen
+    )
 
 
-def _require_same_columns(names: Sequence[Columns]) -> None:
-    for place, each in enumerate(zip(*filter(None, names), strict=True)):
-        if len(distinct := list(dict.fromkeys(each))) > 1:
-            raise ValueError(
-                f"X and the networks must have the same columns in the same order, but column {place} is "
-                f"named both {distinct[0]!r} and {distinct[1]!r}."
-            )
+def _require_fit(users: UserNetworks) -> None:
+    problem, (x, y) = users.problem, _sample(users.problem.data)
 
+    def at_rows(networks: Sequence[AnyNetwork]) -> Predictions:
+        form: Form = "logits" if problem.classifies else "values"
+        return Predictions.of(
+            [each.predict(x) for each in networks], form, problem.output_kind.classes, "Network"
+        )
 
-def _shown_loss(copy: ModelCopy, data: Data) -> LossName:
-    """The loss that a network and its targets point to."""
-    if copy.loss or isinstance(data, Population) or data.y.ndim > 1:
-        return copy.loss or "squared"
-    rows, y = data.draw(np.random.default_rng(0), ROWS)
-    outputs = copy.network.predict(copy.transform(rows) if copy.transform else rows)
-    if outputs.ndim > 1 or (data.classes is not None and holds_text(data.classes)):
-        return "cross_entropy"
-    binary = np.isin(data.labels, (0, 1)).all() and isinstance(copy.network, TrainedMLP)
-    return "cross_entropy" if binary and not fits_as_numbers(outputs, y) else "squared"
-
-
-def _with_classes(data: Table, copy: ModelCopy, outputs: int) -> Table:
-    """The table with the networks' own classes, some of which it may lack."""
-    classes = copy.classes
-    if classes is None and data.classes is None and np.isin(data.y, np.arange(max(outputs, 2))).all():
-        classes = np.arange(max(outputs, 2))
-    if classes is None:
-        return data
-    if data.classes is None and classes.dtype.kind in "OU" and not holds_text(classes):
-        # Labels such as "7" were read as numbers.
-        positions = class_numbers("y", data.y, classes.astype(np.float64))[1]
-        return Table(data.X, classes[positions], data.weights, classes=classes)
-    return Table(data.X, data.labels, data.weights, classes=classes)
-
-
-def _require_fit(users: UserNetworks, recorded_loss: float | None, *, by_hand: bool) -> None:
-    problem = users.problem
-    fit = Fit(problem, users.networks)
-    if recorded_loss is not None and fit.resembles(recorded_loss):
-        return
-    if not (fault := fit.fault(by_hand=by_hand)):
+    (runs := at_rows(users.networks)).require_distinct("Network")
+    if not (failed := no_better_than_a_constant(runs, y)):
         return
     # Brief training also leaves a poor fit. A run of the stated recipe tells the two apart.
-    if recorded_loss is None and problem.training and problem.schedule.steps <= _MOST_STEPS_TO_CONFIRM:
+    trainable = problem.training and not isinstance(problem.network, InPlace)
+    if trainable and problem.schedule.steps <= _MOST_STEPS_TO_CONFIRM:
         with suppress(DivergenceError):
-            if fit.resembles(fit.loss_of(train(problem))):
+            if no_better_than_a_constant(at_rows([train(problem)]), y):
                 return
-    raise ValueError(f"The networks do not fit this data: {fault}.")
+    raise refusal("Network", failed)
 
 
 def read_networks(
-    models: Any, data: Data, training: Recipe | None = None, loss: LossName | None = None
+    models: Any,
+    data: Data,
+    training: Recipe | None = None,
+    loss: LossName | None = None,
+    stated: MLP | Network | None = None,
 ) -> UserNetworks:
     """One or several models of the user's, trained on `data`. Their loss is worked out if it is not given.
 
     Raises:
-        ValueError: They have layers that we do not know, are not retrainings of one architecture, or do not
-            fit the data.
+        ValueError: They are copies, differ in their architecture, or do no better than a constant on `data`.
     """
     if not (models := as_list(models)):
         raise ValueError("networks is empty; give two or more, trained alike from different seeds.")
     require_data(data)
-    x = data.draw(np.random.default_rng(0), _CHECKED_ROWS)[0].astype(np.float64)
-    first, *_ = copies = [_copy(number, model, x) for number, model in enumerate(models)]
-    network = _architecture(first.network)
-    for number, copy in enumerate(copies):
-        other = _architecture(copy.network)
-        if other != network or (copy.transform is None, copy.loss) != (first.transform is None, first.loss):
-            raise ValueError(
-                f"The networks must share one architecture, but network {number} differs from network 0: "
-                f"{other} and {network}."
-            )
-    if loss and first.loss and loss != first.loss:
-        raise ValueError(f"loss={loss!r} was given, but the networks are built for loss={first.loss!r}.")
-    _require_same_columns([data.columns, *(copy.columns for copy in copies)])
-    loss, inputs, columns = loss or _shown_loss(first, data), data.dim, data.columns or first.columns
-    networks = _on_first_inputs(copies, x)
-    _require_retrainings(networks, first.transform(x) if first.transform else x)
-
-    if first.transform is not None:
-        if not isinstance(data, Table):
-            raise ValueError("Networks that scale their own inputs need a Table.")
-        data = Table(first.transform(data.X), data.labels, data.weights, classes=data.classes)
-    if loss == "cross_entropy" and isinstance(data, Table):
-        data = _with_classes(
-            data, first, (network if isinstance(network, MLP) else network.neuron).outputs or 1
+    if all(isinstance(model, Trained) for model in models):
+        users = _of_ours(models, data, training, loss)
+    elif all(map(is_module, models)):
+        users = _of_modules(models, data, training, loss, stated)
+    elif all(map(is_estimator, models)):
+        users = _of_estimators(models, data, loss)
+    else:
+        raise ValueError(
+            "The networks must all be PyTorch modules, scikit-learn MLPs, TrainedMLPs or "
+            f"TrainedNetwork(weights, neuron)s; got {sorted({type(each).__name__ for each in models})}."
         )
-    recorded_loss = None
-    if all(_is_from("sklearn.base", "BaseEstimator", model) for model in models):
-        from widelimit.interop import scikit_learn
-
-        assert isinstance(network, MLP)
-        if not isinstance(data, Table):
-            raise ValueError("scikit-learn's networks need the Table that they were fitted on.")
-        network = scikit_learn.GlorotMLP(network.hidden, network.activation, outputs=network.outputs)
-        # Its own record outranks the user's memory.
-        training = scikit_learn.read_recipe(models, rows := len(data.epoch))
-        recorded_loss = scikit_learn.recorded_loss(models, rows)
-    departure = next((copy.departure for copy in copies if copy.departure), "")
-    problem = Problem(network, data, training, loss).pinned()
-    users = UserNetworks(problem, tuple(networks), departure, first.transform, inputs, columns)
-    _require_fit(users, recorded_loss, by_hand=isinstance(models[0], Trained))
+    _require_fit(users)
     return users
 
 
 def runs_of(problem: Problem, models: Any) -> tuple[Trained, ...]:
     """The user's `models`, which must be able to stand as runs of `problem`."""
-    users = read_networks(models, problem.data, problem.training, problem.loss)
+    users = read_networks(models, problem.data, problem.training, problem.loss, problem.network)
     theirs, ours = users.problem.network, problem.network
     if isinstance(theirs, MLP) and type(theirs) is not MLP:
         raise ValueError(
-            "scikit-learn starts from other weights than an MLP does; give its models to linearise."
+            f"The networks are not the problem's {ours}: they have other layers, or scikit-learn's initial "
+            "weights. Give them to linearise or to stability."
         )
     if theirs != (replace(ours, init=None) if isinstance(ours, Network) else ours):
         raise ValueError(f"The networks' architecture is {theirs}, but the problem's is {ours}.")
-    if users.departure:
-        raise ValueError(
-            f"The networks have {users.departure}, which the problem does not describe; use linearise."
-        )
-    return users.networks
+    return tuple(each for each in users.networks if isinstance(each, Trained))

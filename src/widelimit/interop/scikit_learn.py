@@ -1,23 +1,24 @@
-"""Reading scikit-learn's `MLPRegressor` and `MLPClassifier`, alone or at the end of a `Pipeline`."""
+"""The weights and the recipe of scikit-learn's `MLPRegressor` and `MLPClassifier`."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import Pipeline
 
 from widelimit.dynamics.network import TrainedMLP
-from widelimit.interop.copy import ModelCopy, require_same_outputs
-from widelimit.problem.losses import CrossEntropy
 from widelimit.problem.networks import MLP, Layer
-from widelimit.problem.recipes import Adam, Momentum
+from widelimit.problem.recipes import Adam, Momentum, Schedule
+from widelimit.runs.scikit_learn import last_step, transformed
 from widelimit.runtime.arrays import Floats
-from widelimit.runtime.checks import Columns
+from widelimit.runtime.checks import column_names
+
+if TYPE_CHECKING:
+    import optax
 
 # The settings that may differ between retrainings of one recipe.
 _FREE = {"random_state", "verbose", "warm_start"}
@@ -36,60 +37,64 @@ class GlorotMLP(MLP):
         return tuple(Layer(draw[:-1], draw[-1]) for draw in draws)
 
 
-def _last_step(model: Any) -> Any:
-    return model[-1] if isinstance(model, Pipeline) else model
+@dataclass(frozen=True)
+class PenalisedAdam(Adam):
+    """Its `weight_decay` is added to the weights' gradient, so it erases those that no row pulls on."""
+
+    @staticmethod
+    def optimiser(schedule: Schedule) -> "optax.GradientTransformation":
+        import optax
+
+        decay = optax.add_decayed_weights(
+            schedule.decay, lambda layers: type(layers)(Layer(True, False) for _ in layers)
+        )
+        return optax.chain(decay, optax.adam(schedule))
 
 
-def _on_array(method: Callable[[Any], Any], columns: Columns, x: Floats) -> Floats:
-    """A model that was fitted on a data frame may pick its `columns` by name."""
-    result = method(pd.DataFrame(x, columns=columns) if columns else x)
-    return np.asarray(result.toarray() if issparse(result) else result, np.float64)
+class Preprocessing:
+    """The steps of a pipeline before its network, as they are now: the user may fit the pipeline again."""
+
+    def __init__(self, model: Any) -> None:
+        self.has_steps = model is not last_step(model)
+        self._model, self._columns = copy.deepcopy(model), list(getattr(model, "feature_names_in_", ()))
+
+    def __call__(self, name: str, rows: Any) -> Floats:
+        if given := column_names(rows) if self._columns else ():
+            if missing := [column for column in self._columns if column not in given]:
+                raise ValueError(f"{name} lacks the column {missing[0]!r}, which the training rows have.")
+            rows = pd.DataFrame({column: np.asarray(rows[column]) for column in self._columns})
+        else:
+            rows = pd.DataFrame(np.array(rows), columns=self._columns) if self._columns else np.array(rows)
+        found = transformed(self._model, rows)
+        return np.asarray(found.toarray() if issparse(found) else found, np.float64)
 
 
-def copy_estimator(model: Any, x: Floats) -> ModelCopy:
-    """A fitted MLP, checked on rows `x`."""
-    mlp = _last_step(model)
+def read_weights(model: Any) -> TrainedMLP:
+    """Of a fitted MLP, alone or at the end of a pipeline."""
+    mlp = last_step(model)
     if not isinstance(mlp, MLPRegressor | MLPClassifier):
-        raise ValueError(f"it is a {type(mlp).__name__}, not an MLPRegressor or an MLPClassifier")
-    if not hasattr(mlp, "coefs_"):
-        raise ValueError("it has not been fitted")
-    if len(mlp.coefs_) < 2:
-        raise ValueError("it has no hidden layer")
-    classifies = isinstance(mlp, MLPClassifier)
+        raise ValueError(f"it is a {type(mlp).__name__}, which has no layers; stability takes any estimator")
+    if len(getattr(mlp, "coefs_", ())) < 2:
+        raise ValueError("it has not been fitted, or has no hidden layer")
     if mlp.out_activation_ == "exp" or (mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1):
-        raise ValueError(f"its loss is {'multi-label' if classifies else 'Poisson'}, which we do not know")
-    if model.n_features_in_ != x.shape[1]:
-        raise ValueError(f"it takes {model.n_features_in_} inputs, but X has {x.shape[1]}")
+        raise ValueError("its loss is multi-label or Poisson; give its predictions to stability")
     layers = list(zip(mlp.coefs_, mlp.intercepts_, strict=True))
-    network = TrainedMLP(layers, "sigmoid" if mlp.activation == "logistic" else mlp.activation)
-    columns, has_steps = tuple(getattr(model, "feature_names_in_", ())), model is not mlp and len(model) > 1
-    transform = partial(_on_array, model[:-1].transform, columns) if has_steps else None
-    ours = network.predict(transform(x) if transform else x)
-    if classifies:
-        ours = np.exp(CrossEntropy().log_probabilities(ours))
-    theirs = _on_array(model.predict_proba if classifies else model.predict, columns, x)
-    require_same_outputs(ours, theirs, float(np.finfo(np.float32).eps))
-    loss, classes = ("cross_entropy", mlp.classes_) if classifies else ("squared", None)
-    return ModelCopy(network, transform, _departure(mlp), loss, classes, columns)  # type: ignore[arg-type]
+    return TrainedMLP(layers, "sigmoid" if mlp.activation == "logistic" else mlp.activation)
 
 
-def _departure(mlp: Any) -> str:
+def departure(model: Any) -> str:
+    """What makes its training differ from the recipe that `read_recipe` gives, if anything."""
+    mlp = last_step(model)
     if mlp.solver != "adam" or (mlp.beta_1, mlp.beta_2, mlp.epsilon) != (0.9, 0.999, 1e-8):
         return f"scikit-learn's {mlp.solver} settings"
     if mlp.early_stopping or mlp.n_iter_ != mlp.max_iter:
         return "a stopping rule"
-    if mlp.alpha > MLPRegressor().alpha:
-        return "scikit-learn's penalty alpha"
     return "" if mlp.shuffle else "unshuffled rows"
-
-
-def _batch_size(mlp: Any, rows: int) -> int:
-    return min(200 if mlp.batch_size == "auto" else mlp.batch_size, rows)
 
 
 def read_recipe(models: Sequence[Any], rows: int) -> Adam | Momentum | None:
     """The nearest recipe of ours, on a table of this many rows; None if there is none."""
-    first, *others = map(_last_step, models)
+    first, *others = map(last_step, models)
     settings = first.get_params()
     for other in others:
         for name, value in other.get_params().items():
@@ -100,32 +105,14 @@ def read_recipe(models: Sequence[Any], rows: int) -> Adam | Momentum | None:
                 )
     if first.solver == "lbfgs" or (first.solver == "sgd" and first.learning_rate != "constant"):
         return None
-    size = _batch_size(first, rows)
+    size = min(200 if first.batch_size == "auto" else first.batch_size, rows)
     # t_ counts the rows seen, over all calls of partial_fit too.
     epochs = max(round(np.mean([mlp.t_ for mlp in (first, *others)]) / rows), 1)
+    # Its squared loss is half of PyTorch's, and is summed over the outputs.
+    scale = first.n_outputs_ / 2 if isinstance(first, MLPRegressor) else 1.0
+    decay = first.alpha / size / scale
     if first.solver == "adam":
-        return Adam(first.learning_rate_init, epochs, size)
-    # Its squared loss is half of PyTorch's, and what counts in the long run is rate/(1 − momentum).
-    scale = 0.5 if isinstance(first, MLPRegressor) else 1.0
+        return PenalisedAdam(first.learning_rate_init, epochs, size, decay)
+    # What counts in the long run is rate/(1 − momentum).
     rate = first.learning_rate_init * scale * (1 - Momentum.momentum) / max(1 - first.momentum, 1e-3)
-    return Momentum(rate, epochs, size, first.alpha / size / scale)
-
-
-def _last_loss(mlp: Any, rows: int) -> float:
-    """That of the last epoch, without the penalty, under which a poor fit could hide."""
-    loss, size = mlp.loss_, rows
-    if mlp.solver != "lbfgs":
-        size = _batch_size(mlp, rows)
-        if mlp.early_stopping:  # The weights are an earlier epoch's, at most n_iter_no_change + 1 back.
-            loss = max(mlp.loss_curve_[-mlp.n_iter_no_change - 2 :])
-    # Each batch adds the whole penalty to the epoch's sum.
-    return loss - mlp.alpha / 2 * sum(np.sum(weight**2) for weight in mlp.coefs_) * -(-rows // size) / rows
-
-
-def recorded_loss(models: Sequence[Any], rows: int) -> float | None:
-    """The mean loss that the models reached on a table of this many rows, in PyTorch's units."""
-    steps = [_last_step(model) for model in models]
-    if not all(hasattr(mlp, "loss_") for mlp in steps):
-        return None
-    loss = float(np.mean([_last_loss(mlp, rows) for mlp in steps]))
-    return loss * (2 if isinstance(steps[0], MLPRegressor) else 1)
+    return Momentum(rate, epochs, size, decay)

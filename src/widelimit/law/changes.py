@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import binom, poch, stdtr
+from scipy.special import binom, ndtri, poch, stdtr
 
 from widelimit.law.law import Law
 from widelimit.law.metrics import checked_targets
@@ -98,37 +98,36 @@ def _discoveries(p_values: Floats) -> Mask:
     return p_values <= passing.max(initial=-1)
 
 
-def _tail(shift: Floats, variance: Floats, error: Floats) -> Floats:
-    """That of Student's t, since the variance is known only to a relative `error`."""
-    return stdtr(
-        np.clip(ratio(2 + 0 * error, error**2, np.inf), _LEAST_FREEDOM, 1e6),
-        -ratio(shift, np.sqrt(variance), 1e30) * (shift > 0),
-    )
+def _tail(shift: Floats, variance: Floats, error: Floats, level_error: float) -> Floats:
+    """The chance of a `shift` this large in one direction, by Student's t, since the variance has an `error`.
+
+    A mode that rows share moves them all at once. So where the typical row moved more than expected, that
+    is taken for luck, as far as `level_error` makes it plausible.
+    """
+    sizes = ratio(shift, np.sqrt(variance), 1e30) * (shift != 0)
+    typical = np.clip(np.median(np.abs(sizes), axis=0) / ndtri(0.75), 1, 1 + 2 * level_error)
+    return stdtr(np.clip(ratio(2 + 0 * error, error**2, np.inf), _LEAST_FREEDOM, 1e6), -sizes / typical)
 
 
 def _of_logits(law: Law, new: Predictions, after: Indices) -> Floats:
-    """The chance that the old label's lead over the new one falls this far."""
+    """The chance that the old label's lead over the new one, or else over the runner-up, falls this far."""
     logits, rows = law.labelling.calibrated, np.arange(len(after))
-    old, now = (
-        each if each.shape[1] > 1 else np.c_[-each, each] / 2
-        for each in (law.mean.reshape(len(after), -1), new.values.mean(axis=0))
-    )
+    means = law.mean.reshape(len(after), -1), new.values.mean(axis=0)
+    old, now = (each if each.shape[1] > 1 else np.c_[-each, each] / 2 for each in means)
     before = logits.order[:, 0]
-    fall = old[rows, before] - old[rows, after] - (now[rows, before] - now[rows, after])
-    ranked, leads = logits.order == after[:, None], logits.lead_variances
-    variance, error, mean_error = (
-        each.reshape(len(after), -1)[rows, before * (law.mean.ndim > 1)]
-        for each in (law.variance, law.error, law.mean_error)
+    rival = np.where(after == before, logits.order[:, 1], after)
+    fall = old[rows, before] - old[rows, rival] - (now[rows, before] - now[rows, rival])
+    arrays = law.variance, law.error, law.mean_error
+    variance, error, mean_error = (each[rows, before] if each.ndim > 1 else each for each in arrays)
+    ranked, leads = logits.order == rival[:, None], logits.lead_variances
+    leading, lead = ranked.any(axis=1), (leads * ranked).sum(axis=1)
+    if not leading.all():
+        lead = np.where(leading, lead, np.maximum(leads[:, -1], variance + law.variance[rows, rival]))
+    # Any nearer class could have been the new label too.
+    rivals = np.where(leading, ranked.argmax(axis=1), old.shape[1] - 1)
+    return rivals * _tail(
+        fall, lead * (1 / len(new) + ratio(mean_error**2, variance)), error, law.level_error
     )
-    far = (
-        leads[:, -1]
-        if ranked.shape[1] == old.shape[1]
-        else np.maximum(leads[:, -1], variance + law.variance[rows, after])
-    )
-    lead = np.where(ranked.any(axis=1), (leads * ranked).sum(axis=1), far)
-    # Any of the other classes could have been the new label; the nearest was the likeliest.
-    rivals = np.where(ranked.any(axis=1), ranked.argmax(axis=1), old.shape[1] - 1).clip(1)
-    return rivals * _tail(fall, lead * (1 / len(new) + ratio(mean_error**2, variance)), error)
 
 
 def _of_votes(law: Law, new: Predictions, after: Indices) -> Floats:
@@ -156,7 +155,7 @@ def changes(law: Law, new: Any, y: ArrayLike | None = None, *, outputs: Form | N
     old, note = law.as_runs(law.mean[None]), ""
     runs = read_predictions(new, outputs, len(law.mean), old, "new run")
     if (
-        (runs.form == "labels") != (old.form == "labels")
+        (runs.form == "labels" != old.form)
         or (runs.kind.classes is None) != (old.kind.classes is None)
         or (old.form != "labels" and runs.kind.count != old.kind.count)
     ):
@@ -164,7 +163,9 @@ def changes(law: Law, new: Any, y: ArrayLike | None = None, *, outputs: Form | N
     real = old if law.details.evidence is None else law.details.evidence.sound
     if runs.kind.classes is None:
         before, after = law.mean, runs.values.mean(axis=0).reshape(law.mean.shape)
-        tails = _tail(np.abs(after - before), law.variance / len(runs) + law.mean_error**2, law.error)
+        tails = _tail(
+            np.abs(after - before), law.variance / len(runs) + law.mean_error**2, law.error, law.level_error
+        )
         p_values = 2 * runs.kind.count * tails.reshape(len(before), -1).min(axis=1)
         expected = float(np.sqrt(2 * law.variance.mean()))
         squares = np.square(runs.values - old.values).mean() + np.mean(law.variance - law.mean_error**2)

@@ -12,10 +12,11 @@ import numpy as np
 
 from widelimit.law.details import Evidence
 from widelimit.law.flips import LeadingLogits, flips_of_votes
-from widelimit.runtime.arrays import Floats, Indices, ratio
+from widelimit.runtime.arrays import Floats, Indices, evenly, ratio
 
 _MODEL_WORTH = 3.0  # The normal law's churn counts as this many disagreements that were really seen.
 _UNSEEN_RUN_ERROR = 0.12  # The relative error from two runs, which cannot show how much pairs differ.
+_SAMPLED_ROWS = 8192
 
 
 class Churn(NamedTuple):
@@ -30,12 +31,12 @@ def disagreements(votes: Indices) -> Floats:
     return (len(votes) - sizes[groups].reshape(votes.shape)) / (len(votes) - 1)
 
 
-def counted_churn(seen: Floats, expected: Floats | None) -> Churn:
+def counted_churn(seen: Floats, expected: Floats) -> Churn:
     """From the runs' `disagreements`, helped by a normal law's `expected` ones where those are few."""
     runs, rows = seen.shape
     counted = float(seen.mean())
     value, events = counted, counted * rows * runs / 2
-    if expected is not None and (model := float(expected.mean())) > 0:
+    if (model := float(expected.mean())) > 0:
         worth = _MODEL_WORTH / (model * rows * runs / 2)
         value, events = (counted + worth * model) / (1 + worth), events + _MODEL_WORTH
     # A count of rare events is Poisson; where none was seen, the next run may still bring one.
@@ -63,6 +64,17 @@ class Labelling:
         assert self.logits is not None
         return self.logits.flips()
 
+    def _expected(self, rows: Indices | slice) -> Floats:
+        """The normal law's disagreements at enough of these queries to give their mean."""
+        some = np.arange(len(self.mean))[rows]
+        if self.logits is None:
+            return np.zeros(1)
+        return (
+            self._normal[1][some]
+            if len(self.mean) <= _SAMPLED_ROWS
+            else self.logits.at(some[evenly(len(some), _SAMPLED_ROWS)]).flips()[1]
+        )
+
     @cached_property
     def _seen(self) -> Floats:
         assert self.evidence is not None
@@ -71,8 +83,7 @@ class Labelling:
     def churn(self, rows: Indices | slice = slice(None)) -> Churn:
         """Among these queries."""
         if self.evidence is not None:
-            expected = None if self.logits is None else self._normal[1][rows]
-            return counted_churn(self._seen[:, rows], expected)
+            return counted_churn(self._seen[:, rows], self._expected(rows))
         assert self.logits is not None
         expected, doubt = self._normal[1][rows], self.logits.doubt[rows, 0]
         # A row's chance follows its spread, and is off in its own way as far as its mean is.
@@ -84,9 +95,13 @@ class Labelling:
     def calibrated(self) -> LeadingLogits:
         """The logits, at the width that gives `churn`. The two are nearly in proportion."""
         assert self.logits is not None
-        if self.evidence is None or not (normal := self._normal[1].mean()):
+        if self.evidence is None or not (expected := self._expected(slice(None))).any():
             return self.logits
-        return self.logits.widened(self.churn().value / normal)
+        return self.logits.widened(self.overall.value / expected.mean())
+
+    @cached_property
+    def overall(self) -> Churn:
+        return self.churn()
 
     @cached_property
     def _calibrated_flips(self) -> tuple[Floats, Floats]:
@@ -95,11 +110,11 @@ class Labelling:
     @property
     def flip_probability(self) -> Floats:
         if self.logits is None:
-            return flips_of_votes(self.mean, len(self._seen), max(self.churn().value, self.churn().error))
+            return flips_of_votes(self.mean, len(self._seen), max(self.overall))
         return self._calibrated_flips[0]
 
     def averaged(self, networks: int) -> Floats:
         """At each query, the chance that two means of so many networks disagree."""
         single = self._calibrated_flips[1]
         found = single if networks == 1 else self.calibrated.flips(networks)[1]
-        return found * (self.churn().value / single.mean() if single.any() else 0)
+        return found * (self.overall.value / single.mean() if single.any() else 0)

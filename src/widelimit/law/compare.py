@@ -89,7 +89,7 @@ def _side(given: Predictions | Law, metric: Metric, y: ArrayLike) -> Side:
 def _summed(*parts: tuple[float, float]) -> tuple[float, float]:
     """The sum of some variances, each with its degrees of freedom, and Satterthwaite's for the sum."""
     total = sum(variance for variance, _ in parts)
-    if not total > 0:
+    if not 0 < total < math.inf:
         return math.inf, 1.0
     return total, 1 / sum((variance / total) ** 2 / freedom for variance, freedom in parts if variance)
 
@@ -200,7 +200,7 @@ class Comparison:
         seen = f"B's {self.metric} is {self.b.mean:.4g} and A's is {self.a.mean:.4g}"
         if math.isinf(self._noise()[0]):
             return f"There is too little evidence to tell: {seen}, but nothing shows how far seeds move it."
-        seen += f", a difference of {self.difference:+.3g} ({self.level:.0%} interval over seeds "
+        seen += f", a difference of {self.difference:+.3g} ({100 * self.level:g}% interval over seeds "
         seen += f"{self.interval}, p = {self.p_value:.2g})"
         if not self.winner:
             return f"There is too little evidence to tell A from B: {seen}."
@@ -218,7 +218,7 @@ class Comparison:
         if math.isinf(self._noise()[0]):
             lines.append("Train at least two more runs of each.")
         elif math.isinf(self.runs_needed):
-            lines.append("No number of runs would show so small a difference.")
+            lines.append("If the difference is really this small, no number of runs would show it.")
         elif self.runs_needed:
             lines.append(
                 f"If the difference is really this large, {self.runs_needed:,} more runs of each would "

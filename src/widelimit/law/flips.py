@@ -1,11 +1,11 @@
 """How often a retraining changes the label, from a normal law of the logits."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import betainc, log_ndtr, ndtri, softmax
+from scipy.special import betainc, log_ndtr, ndtr, ndtri, softmax
 
 from widelimit.runtime.arrays import Floats, Indices, chunks
 
@@ -17,7 +17,7 @@ _WEIGHTS = np.repeat([1 / 6, 2 / 3, 1 / 6], 24) / 24
 _ROWS_AT_ONCE = 256
 _CLASSES = 5  # The others at a query almost never win.
 _SURE = 30.0  # Standard deviations past which nothing flips.
-_CONTENDING = 8.0  # Standard deviations behind the leader, past which a class is left out.
+_CONTENDING = 6.0  # Standard deviations behind the leader, past which a class is left out.
 _TINY = 1e-150
 
 
@@ -37,9 +37,19 @@ def _log_orthant(mean: Floats, covariance: Floats) -> Floats:
 
 def win_chances(mean: Floats, covariance: Floats) -> Floats:
     """That each of a few normal logits is the largest: (queries, classes)."""
+    if mean.shape[1] == 2:
+        variance = covariance[:, 0, 0] + covariance[:, 1, 1] - 2 * covariance[:, 0, 1]
+        return ndtr((mean - mean[:, ::-1]) / np.sqrt(np.maximum(variance, _TINY))[:, None])
     unit = np.eye(mean.shape[1])
+    flat = covariance.reshape(len(mean), unit.size)
     leads = [np.delete(unit[winner] - unit, winner, axis=0) for winner in range(len(unit))]
-    return softmax([_log_orthant(mean @ lead.T, lead @ covariance @ lead.T) for lead in leads], axis=0).T
+    return softmax(
+        [
+            _log_orthant(mean @ lead.T, (flat @ np.kron(lead, lead).T).reshape(-1, len(lead), len(lead)))
+            for lead in leads
+        ],
+        axis=0,
+    ).T
 
 
 def drawn_correlations(draws: Iterable[Floats], order: Indices) -> Floats:
@@ -100,6 +110,10 @@ class LeadingLogits:
         """That of the top logit's lead over each of the few."""
         each = np.einsum("qcc->qc", self.covariance)
         return np.maximum(each[:, :1] + each - 2 * self.covariance[:, 0], 0)
+
+    def at(self, rows: Indices) -> Self:
+        """At some of the queries."""
+        return type(self)(*(getattr(self, each.name)[rows] for each in fields(self)))
 
     def widened(self, factor: float) -> Self:
         """With standard deviations that are this many times as large."""

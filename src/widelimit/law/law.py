@@ -310,7 +310,9 @@ class Law(Generic[AnyProblem]):
             else:
                 found = dict(zip(("churn", "churn_error"), self.labelling.churn(rows), strict=True))
             if scorer is not None:
-                spread = self._spread(scorer.at(rows), rows, 1)
+                # A slice of one class has no AUC.
+                ranked = metric != "auc" or np.ptp(scorer.y[rows])
+                spread = self._spread(scorer.at(rows), rows, 1) if ranked else Spread(*[np.nan] * 4)
                 found |= {f"metric_{name}": value for name, value in asdict(spread).items()}
             table.append({"rows": len(rows)} | found)
         frame = pd.DataFrame(table, pd.Index(distinct, name="slice"))

@@ -1,7 +1,7 @@
 """Test metrics, with each row's share in them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -36,12 +36,12 @@ def _rmse(y: Floats, outputs: Floats) -> Score:
     return Score(square**0.5, ratio(effects, np.asarray(2 * square**0.5)))
 
 
-def _f1(y: Indices, votes: Indices, classes: int) -> Score:
-    """That of the second of two classes; of more, the mean over those that occur."""
-    size = max(classes, y.max() + 1)
+def _f1(y: Indices, votes: Indices, classes: NDArray[Any]) -> Score:
+    """That of the larger of two labels; of more, the mean over those that occur."""
+    size = len(classes)
     totals = np.bincount(y, minlength=size) + np.bincount(votes, minlength=size)
     scores = ratio(2.0 * np.bincount(y[votes == y], minlength=size), totals)
-    counted = np.arange(2) == 1 if size == 2 else totals > 0
+    counted = np.arange(2) == np.argmax(classes) if size == 2 else totals > 0
     steps = ratio(counted / counted.sum(), totals)
     effects = steps[y] * (2 * (votes == y) - scores[y]) - steps[votes] * scores[votes]
     return Score(scores[counted].mean(), effects)
@@ -64,16 +64,29 @@ def _auc(y: Indices, logits: Floats) -> Score:
     return Score(*(np.mean(each, axis=0) for each in zip(*found, strict=True)))
 
 
-_SCORES: dict[str, Callable[[Any, Predictions, int], Score]] = {
-    "accuracy": lambda y, runs, run: _mean(1.0 * (runs.votes[run] == y)),
-    "f1": lambda y, runs, run: _f1(y, runs.votes[run], max(runs.kind.count, 2)),
-    "log_loss": lambda y, runs, run: _mean(-_log_chances(runs.values[run])[np.arange(len(y)), y]),
-    "auc": lambda y, runs, run: _auc(y, runs.values[run]),
-    "rmse": lambda y, runs, run: _rmse(y, runs.values[run]),
-    "mae": lambda y, runs, run: _mean(np.mean(np.abs(runs.values[run] - y), axis=1)),
+_SCORES: dict[str, Callable[["Scorer", Predictions, int], Score]] = {
+    "accuracy": lambda truth, runs, run: _mean(1.0 * (runs.votes[run] == truth.y)),
+    "f1": lambda truth, runs, run: _f1(truth.y, runs.votes[run], truth.classes),
+    "log_loss": lambda truth, runs, run: _mean(
+        -_log_chances(runs.values[run])[np.arange(len(truth.y)), truth.y]
+    ),
+    "auc": lambda truth, runs, run: _auc(truth.y, runs.values[run]),
+    "rmse": lambda truth, runs, run: _rmse(truth.y, runs.values[run]),
+    "mae": lambda truth, runs, run: _mean(np.mean(np.abs(runs.values[run] - truth.y), axis=1)),
 }
 OF_LABELS, _OF_CHANCES, _OF_NUMBERS = ("accuracy", "f1"), ("log_loss", "auc"), ("rmse", "mae")
 LOSSES = ("log_loss", *_OF_NUMBERS)
+
+
+def _all_classes(y: ArrayLike, runs: Predictions) -> NDArray[Any]:
+    """Where runs gave labels, a class of `y` may be one that none of them predicts."""
+    classes = runs.kind.require_classes("A label")
+    if runs.form != "labels":
+        return classes
+    own = class_numbers("y", as_array(y))[0]
+    if (own.dtype.kind in "OUS") != (classes.dtype.kind in "OUS"):
+        raise ValueError(f"y holds labels such as {own[0]!r}, but the runs predict {classes[0]!r}.")
+    return np.r_[classes, np.setdiff1d(own, classes)]
 
 
 def checked_targets(y: ArrayLike, runs: Predictions) -> NDArray[Any]:
@@ -82,12 +95,7 @@ def checked_targets(y: ArrayLike, runs: Predictions) -> NDArray[Any]:
     if classes is None:
         targets = finite_array("y", as_array(y))
     else:
-        if runs.form == "labels":  # A class may be one that no run predicts.
-            own = class_numbers("y", as_array(y))[0]
-            if (own.dtype.kind in "OUS") != (classes.dtype.kind in "OUS"):
-                raise ValueError(f"y holds labels such as {own[0]!r}, but the runs predict {classes[0]!r}.")
-            classes = np.r_[classes, np.setdiff1d(own, classes)]
-        targets, shape = class_numbers("y", as_array(y), classes)[1], shape[:1]
+        targets, shape = class_numbers("y", as_array(y), _all_classes(y, runs))[1], shape[:1]
     if targets.shape[:1] != shape[:1] or targets.size != np.prod(shape):
         raise ValueError(
             f"y must hold the target of each query, of shape {shape[: 1 + (shape[-1] > 1)]}; "
@@ -102,6 +110,7 @@ class Scorer:
 
     metric: Metric
     y: Any
+    classes: NDArray[Any] = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def of(cls, metric: Metric, y: ArrayLike, runs: Predictions) -> Self:
@@ -116,16 +125,19 @@ class Scorer:
                 f"For {runs.form}, metric must be {', '.join(map(repr, named))} or a function; "
                 f"got {metric!r}."
             )
-        return cls(metric, checked_targets(y, runs))
+        targets = checked_targets(y, runs)
+        return (
+            cls(metric, targets) if runs.kind.classes is None else cls(metric, targets, _all_classes(y, runs))
+        )
 
     def at(self, rows: Indices) -> Self:
         """For some of the rows."""
-        return type(self)(self.metric, as_array(self.y)[rows])
+        return replace(self, y=as_array(self.y)[rows])
 
     def values(self, runs: Predictions) -> Floats:
         """The metric of each run."""
         if not callable(self.metric):
-            return np.array([_SCORES[self.metric](self.y, runs, run).value for run in range(len(runs))])
+            return np.array([_SCORES[self.metric](self, runs, run).value for run in range(len(runs))])
         found = np.array([float(self.metric(self.y, runs.as_given(run))) for run in range(len(runs))])
         if not np.isfinite(found).all():
             raise ValueError(f"metric gave {found[~np.isfinite(found)][0]}; it must give a finite number.")
@@ -134,5 +146,5 @@ class Scorer:
     def shares(self, runs: Predictions) -> Floats:
         """Of a named metric: (runs, rows), where each run's rows sum to its score."""
         assert not callable(self.metric)
-        scores = (_SCORES[self.metric](self.y, runs, run) for run in range(len(runs)))
+        scores = (_SCORES[self.metric](self, runs, run) for run in range(len(runs)))
         return np.array([effects + (value - effects.sum()) / len(effects) for value, effects in scores])

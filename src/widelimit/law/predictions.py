@@ -91,13 +91,17 @@ class Predictions:
             _copy_numbers(f"{name} {number}", run, values[number], form)
         if form == "values":
             return cls(values, Outputs(count), form)
-        if form == "probabilities":
-            _to_logits(values)
-        if count > 1:
-            values -= values.mean(axis=2, keepdims=True)
         named = np.arange(max(count, 2)) if classes is None else np.asarray(classes)
         if len(named) != max(count, 2):
             raise ValueError(f"The runs have {count} outputs, but there are {len(named)} classes.")
+        if form == "probabilities":
+            if not any(((run > 0) & (run < 1)).any() for run in values):  # As one tree gives: just labels.
+                votes = values.argmax(axis=2) if count > 1 else values[..., 0].astype(np.intp)
+                return cls._of_labels(list(named[votes]), named, name)
+            against = log_chances(1 - values) if count == 1 else 0
+            values = np.subtract(log_chances(values), against, out=values)
+        if count > 1:
+            values -= values.mean(axis=2, keepdims=True)
         return cls(values, Outputs(count, named), form)
 
     @classmethod
@@ -200,15 +204,36 @@ def read_predictions(
     if not arrays or any(run.shape[:1] != (rows,) for run in arrays):
         shapes = getattr(given, "shape", [run.shape for run in arrays[:8]])
         raise ValueError(f"The {name}s must have shape (runs, {rows}[, outputs]); got {shapes}.")
-    form, classes = stated_form(outputs or (like.form if like else None), arrays[0]), named_classes(runs[0])
+    # Runs that count as labels may have given probabilities of 0 and 1.
+    wide = like is not None and like.form == "labels" and arrays[0].size > rows
+    form = stated_form(outputs or ("probabilities" if wide else like.form if like else None), arrays[0])
+    classes = named_classes(runs[0])
     known = like.kind.classes if like and like.form != "values" else None
     if form != "labels" and classes is not None:
-        others = [named_classes(run) for run in runs] + (
-            [] if known is None or not holds_text(known) else [known]
-        )
-        if not all(same(each, classes) for each in others):
-            raise ValueError(f"The {name}s must all have the same columns, in the same order.")
+        # Other runs' classes are only positions if they are 0, 1, ..., and then these keep their own order.
+        if known is not None and (not same(known, np.arange(len(known))) or set(known) == set(classes)):
+            classes = known
+        arrays = [
+            in_order(f"{name} {number}", *each, classes)
+            for number, each in enumerate(zip(arrays, map(named_classes, runs), strict=True))
+        ]
     return Predictions.of(arrays, form, classes if known is None else known, name)
+
+
+def in_order(
+    name: str, outputs: NDArray[Any], own: NDArray[Any] | None, wanted: NDArray[Any] | None
+) -> NDArray[Any]:
+    """Outputs whose columns are named `own`, with those columns in the `wanted` order."""
+    if same(own, wanted):
+        return outputs
+    if (
+        own is None
+        or wanted is None
+        or sorted(map(str, own)) != sorted(map(str, wanted))
+        or outputs.shape[1:] != own.shape
+    ):
+        raise ValueError(f"{name} has the classes or columns {own}, but the other runs have {wanted}.")
+    return outputs[:, [list(map(str, own)).index(str(each)) for each in wanted]]
 
 
 def stated_form(outputs: str | None, run: NDArray[Any]) -> Form:
@@ -254,13 +279,9 @@ def _copy_numbers(name: str, run: NDArray[Any], into: Floats, form: Form) -> Non
         raise ValueError(f"The rows of {name} sum to 1, so they are no logits; say outputs='probabilities'.")
 
 
-def _to_logits(values: Floats) -> None:
-    """In place. An exact 0 stands for half of the least chance that these runs can resolve."""
-
-    def logarithm(chances: Floats) -> Floats:
-        least = max(chances.min(initial=1, where=chances > 0) / 2, np.finfo(chances.dtype).tiny)
-        return np.log(np.maximum(chances, least, out=chances), out=chances)
-
-    against = logarithm(1 - values) if values.shape[2] == 1 else 0
-    logarithm(values)
-    values -= against
+def log_chances(chances: Floats) -> Floats:
+    """In place. An exact 0 stands for half of the least chance that these runs usually resolve."""
+    if (zero := chances <= 0).any():
+        some = chances.ravel()[evenly(chances.size, 2**20)]
+        chances[zero] = max(np.quantile(np.r_[some[some > 0], 1], 0.01, method="lower") / 2, 1e-37)
+    return np.log(chances, out=chances)

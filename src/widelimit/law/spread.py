@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import chdtri, ndtri, poch, stdtrit
 
 from widelimit.law.metrics import OF_LABELS, Scorer
@@ -49,9 +50,9 @@ class Spread:
         return f"{self.mean:.4g} ± {self.std:.2g} ({errors})"
 
 
-def upper_bound(freedom: float) -> float:
+def upper_bound(freedom: ArrayLike) -> Floats:
     """The factor by which a variance exceeds its chi-square estimate once in twenty times."""
-    return float(freedom / chdtri(freedom, 0.95))
+    return np.asarray(freedom / chdtri(freedom, 0.95))
 
 
 def _clusters(runs: Predictions, y: Floats) -> Indices:
@@ -117,7 +118,7 @@ class Scores(NamedTuple):
             shares.sum(axis=1), independent, _design_effect(shares, _clusters(runs, scorer.y)), of_labels
         )
 
-    def variance(self) -> tuple[float, float]:
+    def variance(self, least_worth: float = 0.0) -> tuple[float, float]:
         """The metric's variance over seeds, and the degrees of freedom of that estimate."""
         own, variance = len(self.values) - 1, float(self.values.var(ddof=1))
         if np.isinf(self.effect):
@@ -125,10 +126,13 @@ class Scores(NamedTuple):
         excess, worth = _LABEL_PRIOR if self.of_labels else _SMOOTH_PRIOR
         prior = excess * self.effect**_EFFECT_POWER * self.independent
         worth /= 1 + (self.effect / _HALVING_EFFECT) ** 2
-        return (worth * prior + own * variance) / (worth + own), worth + own
+        weight = max(worth, least_worth)
+        return (weight * prior + own * variance) / (weight + own), worth + own
 
     def spread(self) -> Spread:
-        variance, freedom = self.variance()
+        # A shared mode skews the scores, so that a few of them usually vary less than all do. A test may not
+        # lean on the prior then, but an estimate still gains from it.
+        variance, freedom = self.variance(least_worth=1.5)
         std = float(np.sqrt(variance * freedom / 2) / poch(freedom / 2, 0.5))  # Unbiased.
         # The truth can lie far above the estimate, and three errors should reach that far.
         error = max(std / np.sqrt(2 * freedom), (np.sqrt(variance * upper_bound(freedom)) - std) / 3)

@@ -18,9 +18,19 @@ SMOOTH: dict[str, Callable[[Array], Array]] = {
     "gelu": partial(jax.nn.gelu, approximate=False),
     "erf": jax.lax.erf,
     "silu": jax.nn.silu,
+    "mish": jax.nn.mish,
+    "sin": jnp.sin,
     "identity": jax.nn.identity,
 }
-ACTIVATIONS = SMOOTH | {"relu": jax.nn.relu, "leaky_relu": jax.nn.leaky_relu, "elu": jax.nn.elu}
+ACTIVATIONS = SMOOTH | {
+    "relu": jax.nn.relu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "elu": jax.nn.elu,
+    "selu": jax.nn.selu,
+    "relu6": jax.nn.relu6,
+    "hardswish": jax.nn.hard_swish,
+    "softsign": jax.nn.soft_sign,
+}
 
 
 def checked_activation(activation: Activation) -> Activation:

@@ -1,5 +1,6 @@
 """Where training rows come from: a finite table, or a population that never repeats."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -54,7 +55,8 @@ class Table:
     """A finite set of rows to train on. Nothing is rescaled.
 
     Args:
-        X: Inputs, of shape (rows, inputs). If it is a data frame, frames of queries are read by its names.
+        X: Inputs, of shape (rows, inputs), or (rows, ...) for a module that takes images or sequences. If it
+            is a data frame, frames of queries are read by its names.
         y: Targets, of shape (rows,) or (rows, outputs). For `loss="cross_entropy"`, one label for each row:
             whole numbers, booleans or text.
         weights: Counts, of shape (rows,): weight 2 is a duplicated row, and weight 0 a dropped one.
@@ -67,6 +69,8 @@ class Table:
     weights: Floats
     classes: NDArray[Any] | None
     columns: Columns = ()
+    row_shape: tuple[int, ...] = ()
+    _text: Any = None
 
     def __init__(
         self,
@@ -92,6 +96,26 @@ class Table:
         if targets.ndim != 2 or len(targets) != len(rows) or targets.shape[1] < 2:
             targets = _column("y", targets, len(rows))
         settle(self, X=rows, y=targets, weights=counts, classes=classes, columns=column_names(X))
+        text = hasattr(X, "iloc") and np.asarray(X).dtype == object
+        settle(self, row_shape=tuple(np.shape(X)[1:]) or (1,), _text=copy.deepcopy(X) if text else None)
+
+    @property
+    def given(self) -> Any:
+        """`X` for a pipeline: with its names, and with codes such as "7" still text."""
+        if self._text is not None or not self.columns:
+            return self.X if self._text is None else self._text
+        import pandas as pd
+
+        return pd.DataFrame(self.X, columns=self.columns)
+
+    def with_labels(self, labels: ArrayLike, classes: ArrayLike) -> "Table":
+        """The same rows, with these labels among these classes."""
+        known, numbers = class_numbers("y", labels, classes)
+        return self._with(y=finite_array("y", numbers), classes=known)
+
+    def with_relative_weights(self) -> "Table":
+        """With weights that weigh the rows and do not count them, so that their scale means nothing."""
+        return self._with(weights=self.weights / self.weights[self.weights > 0].mean())
 
     def _with(self, **changes: Any) -> "Table":
         """A copy that shares its arrays with this one."""

@@ -1,7 +1,7 @@
 """What the estimate asks of a run, whatever made it."""
 
 import sys
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -48,6 +48,15 @@ class Layers(NamedTuple):
     inputs: list[Floats]
     signals: list[Floats]
     shares: list[Floats]
+
+
+@runtime_checkable
+class Differentiable(Protocol):
+    """A network of any architecture that takes flat rows of numbers, and shows its derivatives."""
+
+    def predict(self, x: Floats) -> Floats: ...
+
+    def layers_at(self, x: Floats, directions: Floats) -> Layers: ...
 
 
 def is_from(library: str, base: str, thing: object) -> bool:

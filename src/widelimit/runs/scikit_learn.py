@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.extmath import safe_sparse_dot
 
-from widelimit.law.predictions import Form
+from widelimit.law.predictions import Form, log_chances
 from widelimit.runs.protocol import NEURONS, Reading
 from widelimit.runs.rows import count_rows, take_rows
 from widelimit.runtime.arrays import Floats, chunks
@@ -74,8 +74,7 @@ class EstimatorRun:
             getattr(last_step(self.model), "out_activation_", "") == "logistic" and found.shape[1:] != (2,)
         ):
             raise ValueError("it has several targets with classes; give each one's predictions alone")
-        if method == "predict_proba" and found.shape[1] == 2:
+        if method == "predict_proba" and found.shape[1] == 2 and (found % 1).any():
             # One logit, from both columns, since the smaller chance has the more digits.
-            least = max(found.min(initial=1, where=found > 0) / 2, 1e-300)
-            found, form = np.diff(np.log(np.maximum(found, least, dtype=np.float64)), axis=1), "logits"
+            found, form = np.diff(log_chances(found.astype(np.float64)), axis=1), "logits"
         return Reading(found, np.vstack(neurons) if neurons else None, form, classes)

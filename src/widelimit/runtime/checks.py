@@ -57,7 +57,10 @@ def finite_array(name: str, values: ArrayLike) -> Floats:
 
 def column_names(values: Any) -> Columns:
     """Those of a data frame, if they are distinct texts."""
-    names = tuple(getattr(values, "columns", ()))
+    # An Arrow table's `columns` are its arrays.
+    names = tuple(
+        values.column_names if hasattr(type(values), "column_names") else getattr(values, "columns", ())
+    )
     return names if all(isinstance(name, str) for name in names) and len(set(names)) == len(names) else ()
 
 
@@ -69,8 +72,10 @@ def input_rows(name: str, values: Any, inputs: int | None = None, columns: Colum
     if (given := set(column_names(values))) & set(columns):
         if missing := [column for column in columns if column not in given]:
             raise ValueError(f"{name} lacks the column {missing[0]!r}, which the training rows have.")
-        values = values[list(columns)]
+        values = np.column_stack([np.asarray(values[column]) for column in columns])
     array = finite_array(name, values)
+    if array.ndim > 2 and array.size:  # Images or sequences.
+        array = array.reshape(len(array), -1)
     if array.ndim == 1 and inputs in (None, 1):
         array = array[:, None]
     if array.ndim != 2 or array.shape[1] == 0 or inputs not in (None, array.shape[1]):

@@ -1,12 +1,12 @@
-"""How far the scaled theory can be trusted."""
+"""How far the scaled theory can be trusted, under known dynamics."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import chdtri
 
 from widelimit.estimate.blend import TINY, Blend, blend, fitted_misfit
 from widelimit.estimate.samples import degrees_of_freedom, sample_variance
+from widelimit.law.spread import upper_bound
 from widelimit.runtime.arrays import Floats
 
 # Relative errors of the variance, fitted by the `constants` of benchmarks/tables.py and networks.py.
@@ -14,10 +14,8 @@ from widelimit.runtime.arrays import Floats
 # there is one network, and that of the jitter.
 _LEVEL_ERROR, _LOW_RANK_ERROR, _OWN_NEURONS_ERROR, _JITTER_ERROR = 0.15, 0.7, 0.8, 0.25
 _SHAPE_ERROR = 0.15  # From one query to the next.
-_LOGIT_ERROR = 0.25  # What classes add to that, since confident logits grow at a rate of each run's own.
-_REMOTE_ERROR = 0.5  # Far from the rows, where no probe checks the theory.
+REMOTE_ERROR = 0.5  # Far from the rows, where no probe checks the theory.
 USELESS_WIDTH, _USELESS_SITES = 12, 6  # With so few neurons or sites, the error reaches 100%.
-_CONFIDENCE = 0.95  # That the true level lies below three stated errors, however few modes set it.
 
 
 class Accuracy(NamedTuple):
@@ -28,7 +26,7 @@ class Accuracy(NamedTuple):
         slow: That of the slow part's level.
         fast: That of the jitter's level.
         kurtosis: The usual excess kurtosis of the runs.
-        modes: How many independent modes share the variance, if the runs alone set its level.
+        modes: How many independent modes share the variance, in a stored form of version 2.
     """
 
     shape: float
@@ -38,9 +36,7 @@ class Accuracy(NamedTuple):
     modes: float = np.inf
 
     @classmethod
-    def usual(
-        cls, width: int, sites: int, fullness: float, own_leverage: float = 0.0, *, classes: bool = False
-    ) -> Self:
+    def usual(cls, width: int, sites: int, fullness: float, own_leverage: float = 0.0) -> Self:
         """Before any run has checked the theory. The levels' errors are those of known dynamics.
 
         `own_leverage` is the rows' mean leverage if there is one network, whose neurons are then all inside
@@ -48,7 +44,6 @@ class Accuracy(NamedTuple):
         """
         level = _LEVEL_ERROR + _LOW_RANK_ERROR * fullness**3 + _OWN_NEURONS_ERROR * own_leverage
         shape = _SHAPE_ERROR**2 + (USELESS_WIDTH / width) ** 2 + (_USELESS_SITES / sites) ** 2
-        shape += classes * _LOGIT_ERROR**2
         return cls(shape, level**2, _JITTER_ERROR**2)
 
     def checked(self, theory: Floats, values: Floats, independent: float) -> Self:
@@ -61,12 +56,10 @@ class Accuracy(NamedTuple):
     def blend(self, slow: Floats, fast: Floats, values: Floats, remoteness: Floats | float = 0.0) -> Blend:
         """Blend the two parts of the theory's variance with that of the runs' `values`."""
         share = (slow + TINY) / (slow + fast + TINY)
-        misfit = self.shape + share * self.slow + (1 - share) * self.fast + (_REMOTE_ERROR * remoteness) ** 2
+        misfit = self.shape + share * self.slow + (1 - share) * self.fast + (REMOTE_ERROR * remoteness) ** 2
         freedom = degrees_of_freedom(values, self.kurtosis)
         blended = blend(slow + fast, sample_variance(values), freedom, misfit)
         if np.isinf(self.modes):
             return blended
-        # The level came from these same runs, so pooling with them cannot mend it. It is a chi-square, and
-        # with few degrees of freedom the truth can lie far above it: 19 times, for three runs and one mode.
-        highest = self.modes * freedom / chdtri(self.modes * freedom, _CONFIDENCE)
+        highest = upper_bound(self.modes * freedom)
         return blended._replace(error=np.maximum(blended.error, (highest - 1) / 3))

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtrit
 
-from widelimit.dynamics.network import Trained, TrainedMLP
+from widelimit.dynamics.network import TrainedMLP, TrainedNetwork
 from widelimit.estimate.blend import TINY
 from widelimit.fluctuation.tangent.probes import probe_rows
 from widelimit.fluctuation.tangent.runs import predict_run
+from widelimit.interop.networks import AnyNetwork
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
 
@@ -19,14 +20,16 @@ _LEAST_NORM_RATIO, _LEAST_DISTANCE_RATIO = 1.04, 1.4
 _ROWS = 256
 
 
-def _norms(network: Trained) -> list[float]:
-    arrays = (
-        [layer.weight for layer in network.layers] if isinstance(network, TrainedMLP) else [network.weights]
-    )
-    return [float(np.linalg.norm(array)) for array in arrays]
+def _norms(network: AnyNetwork) -> list[float]:
+    if isinstance(network, TrainedMLP):
+        return [float(np.linalg.norm(layer.weight)) for layer in network.layers]
+    assert isinstance(network, TrainedNetwork)
+    return [float(np.linalg.norm(network.weights))]
 
 
-def _distances(problem: Problem, theirs: Sequence[Trained], ours: Sequence[Trained], x: Floats) -> Floats:
+def _distances(
+    problem: Problem, theirs: Sequence[AnyNetwork], ours: Sequence[AnyNetwork], x: Floats
+) -> Floats:
     """Each network's typical distance from the mean of our other runs, in units of their spread."""
     values = predict_run(problem, (*theirs, *ours), x).reshape(len(theirs) + len(ours), -1)
     own, count = values[len(theirs) :], len(ours)
@@ -35,7 +38,7 @@ def _distances(problem: Problem, theirs: Sequence[Trained], ours: Sequence[Train
     return np.mean(gaps / (gaps.mean(axis=0) + TINY), axis=1)
 
 
-def contradiction(problem: Problem, theirs: Sequence[Trained], ours: Sequence[Trained]) -> str:
+def contradiction(problem: Problem, theirs: Sequence[AnyNetwork], ours: Sequence[AnyNetwork]) -> str:
     """How `theirs` differ from `ours`, which are real runs of `problem`; empty if chance explains it."""
     rows = problem.data.draw(np.random.default_rng(0), _ROWS)[0]
     traits = {

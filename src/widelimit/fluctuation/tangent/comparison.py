@@ -13,8 +13,7 @@ from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.runtime.arrays import Floats
 
 _HELD_SITES, _MOST_LEADING_MODES = 384, 20
-# Where a few networks alone set the level, the noise of fewer probes would show in it.
-_PROBES, _PROBES_FOR_FEW, _FEW_RUNS = 192, 512, 5
+_PROBES, PROBES_FOR_FEW = 192, 512  # Where a few networks alone set the level, more probes lower its noise.
 COMPARED_SITES = _HELD_SITES + _PROBES
 
 
@@ -35,8 +34,9 @@ class Comparison:
 
     def __init__(self, theory: Theory, runs: Sequence[Run], given: Floats | None = None) -> None:
         self.theory, problem, sites = theory, theory.problem, theory.sites
-        few = theory.dynamics is None and len(runs) <= _FEW_RUNS
-        probes = probe_rows(problem.data, _PROBES_FOR_FEW if few else _PROBES, given)
+        probes = probe_rows(
+            problem.data, PROBES_FOR_FEW if theory.dynamics is None and len(runs) <= 5 else _PROBES, given
+        )
         turns = np.arange(len(probes))
         directions = output_directions(problem, len(probes))[turns, turns % problem.outputs]
         columns, plain, contributions = theory.cloud.at(probes, directions[:, None])
@@ -57,8 +57,6 @@ class Comparison:
             np.float32
         )
         self._values: list[Floats] = []
-        self._expected: dict[float, ModeVariances] = {}
-        self._last_slow = np.nan, self._contributions
         for run in runs:
             self.add(run)
 
@@ -74,13 +72,8 @@ class Comparison:
 
     def slow(self, ridge: float) -> Floats:
         """What training leaves of each source, as a factor of the slow part's covariance."""
-        if ridge != self._last_slow[0]:
-            damped = self.theory.smoother(ridge).damped
-            self._last_slow = (
-                ridge,
-                self._contributions - damped(self._features).T @ damped(self.theory.projections),
-            )
-        return self._last_slow[1]
+        damped = self.theory.smoother(ridge).damped
+        return self._contributions - damped(self._features).T @ damped(self.theory.projections)
 
     def fast(self, ridge: float) -> Floats:
         """A factor of the jitter's covariance."""
@@ -93,11 +86,6 @@ class Comparison:
 
     def expected(self, ridge: float) -> ModeVariances:
         """From the neurons, the displacements and the jitter, one row each, before any scale."""
-        if ridge not in self._expected:
-            factors = (
-                *np.hsplit(self.slow(ridge), [np.count_nonzero(self.theory.cloud.is_neuron)]),
-                self.fast(ridge),
-            )
-            parts = zip(*map(self.split, factors), strict=True)
-            self._expected[ridge] = ModeVariances(*(np.array(list(map(squares, part))) for part in parts))
-        return self._expected[ridge]
+        sources = np.hsplit(self.slow(ridge), [np.count_nonzero(self.theory.cloud.is_neuron)])
+        parts = zip(*map(self.split, (*sources, self.fast(ridge))), strict=True)
+        return ModeVariances(*(np.array(list(map(squares, part))) for part in parts))

@@ -7,18 +7,21 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widelimit.dynamics.network import Trained
-from widelimit.estimate.blend import TINY, Blend
+from widelimit.estimate.blend import TINY
 from widelimit.estimate.samples import deviations
-from widelimit.fluctuation.tangent.accuracy import Accuracy
+from widelimit.estimate.signs import Rows
+from widelimit.fluctuation.tangent.accuracy import REMOTE_ERROR, Accuracy
 from widelimit.fluctuation.tangent.calibration import Calibration
+from widelimit.fluctuation.tangent.probed import Probed
 from widelimit.fluctuation.tangent.probes import remoteness
 from widelimit.fluctuation.tangent.response import Factors, Response, output_directions, squares
 from widelimit.fluctuation.tangent.runs import Run, predict_run
 from widelimit.fluctuation.tangent.storage import read_parts, write_parts
 from widelimit.fluctuation.tangent.theory import Theory
-from widelimit.interop.networks import UserNetworks
+from widelimit.interop.networks import AnyNetwork, UserNetworks
+from widelimit.law.details import Evidence
 from widelimit.law.law import Details, Law
+from widelimit.law.predictions import Predictions
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
@@ -32,6 +35,7 @@ _DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 0.7, 0.2
 # With classes, on the leverage squared: a boundary that rests on a few rows jumps when one of them is gone.
 _DATA_BOUNDARY_ERROR = 5.0
 _SITES_AT_ONCE = 1024
+_NO_PROBES = np.zeros(0)
 
 
 class Variances(NamedTuple):
@@ -56,23 +60,34 @@ class TangentForm:
     problem: Problem
     runs: Sequence[Run]
     response: Response
-    accuracy: Accuracy
+    accuracy: Accuracy | Probed
     inherited: float = 1.0
     reason: str = ""
     users: UserNetworks | None = None
 
     @classmethod
-    def of(cls, theory: Theory, runs: Sequence[Run], fit: Calibration, reason: str = "") -> Self:
-        """The `theory` of some `runs`, at the scales that they gave it."""
+    def of(
+        cls,
+        theory: Theory,
+        runs: Sequence[Run],
+        fit: Calibration,
+        probes: Floats = _NO_PROBES,
+        values: Sequence[Floats] = (),
+    ) -> Self:
+        """The `theory` of some `runs`, at the scales that they gave it.
+
+        Without known dynamics, it also needs `probes`, and all runs' `values` there.
+        """
         response = Response.of(theory, runs[0][0], fit.ridge, fit.data_ridge, fit.scales, fit.fast)
+        accuracy = fit.accuracy or Probed.of(theory.problem, response, probes, values)
         inherited = 1.0 if theory.dynamics is None else theory.dynamics.inherited
-        return cls(theory.problem, runs, response, fit.accuracy, inherited, reason)
+        return cls(theory.problem, runs, response, accuracy, inherited)
 
     def __repr__(self) -> str:
         return f"TangentForm({self.network}, {self.problem.data}, rank={len(self.response.resampling)})"
 
     @property
-    def network(self) -> Trained:
+    def network(self) -> AnyNetwork:
         """The first of the networks."""
         return self.runs[0][0]
 
@@ -105,9 +120,9 @@ class TangentForm:
 
     def to_arrays(self) -> dict[str, Floats]:
         """Everything but the problem, as plain arrays for a file. The landmarks are training inputs."""
-        if self.users and self.users.transform:
+        if self.users and self.users.transform and self.users.transform.has_steps:
             raise ValueError(
-                "These networks scale their own inputs, which arrays cannot hold; pickle the form."
+                "These pipelines transform their inputs, which arrays cannot hold; pickle the form."
             )
         return write_parts(self.runs, self.response, self.accuracy, self.inherited)
 
@@ -118,50 +133,66 @@ class TangentForm:
 
 
 class FormAtQueries(Details):
-    """A form at fixed queries, blended with its runs. It works a few queries at a time, in flat memory.
+    """A form at fixed queries, blended with its runs. The theory is read a few queries at a time.
 
     `predictions` (runs, iterates, queries, outputs) are those of more runs than the form has kept.
     """
 
     def __init__(self, form: TangentForm, x: Floats, predictions: Floats | None = None) -> None:
-        self._form, self._x, self._predictions = form, x, predictions
-        self._shape = (len(x), form.problem.outputs) if form.problem.outputs > 1 else (len(x),)
-        self._runs = len(form.runs if predictions is None else predictions)
-        self._remoteness, parts = np.repeat(remoteness(form.problem.data, x), form.problem.outputs), []
-        for sites, factors, values in self._chunks():
-            slow, fast, data = map(squares, factors)
-            blend = form.accuracy.blend(slow, fast, values, self._remoteness[sites])
-            parts.append([values[:, 0].mean(axis=0), slow, fast, data, *blend])
-        self._mean, self._slow, self._fast, self._data, *rest = np.hstack(parts)
-        self._blend = Blend(*rest)
+        self._form, self._x, problem = form, x, form.problem
+        self._shape = (len(x), problem.outputs) if problem.outputs > 1 else (len(x),)
+        if predictions is None:
+            predictions = np.array([predict_run(problem, run, x) for run in form.runs])
+        self._values = predictions.reshape(*predictions.shape[:2], -1)
+        self._remoteness = np.repeat(remoteness(problem.data, x), problem.outputs)
+        self._slow, self._fast, self._data = np.hstack(
+            [list(map(squares, each)) for _, each in self._chunks()]
+        )
+        if isinstance(form.accuracy, Accuracy):
+            self._blend = form.accuracy.blend(self._slow, self._fast, self._values, self._remoteness)
+            return
+        rows = Rows(predictions, theory=(self._slow + self._fast).reshape(len(x), -1))
+        self._blend, level_error = form.accuracy.at(rows, REMOTE_ERROR * self._remoteness)
+        runs = Predictions(
+            predictions[:, 0], problem.output_kind, "logits" if problem.classifies else "values"
+        )
+        self.evidence = Evidence(runs, {}, runs, level_error)
 
-    def _chunks(self) -> Iterator[tuple[slice, Factors, Floats]]:
-        """Some of the sites, the theory there, and the runs' values (runs, iterates, sites)."""
-        form, problem = self._form, self._form.problem
+    def _chunks(self) -> Iterator[tuple[slice, Factors]]:
+        """Some of the sites, and the theory there."""
+        problem = self._form.problem
         for part in chunks(len(self._x), max(_SITES_AT_ONCE // problem.outputs, 1)):
-            x = self._x[part]
             with single_blas_thread():
-                factors = form.response.at(x, output_directions(problem, len(x)))
-            if self._predictions is None:
-                values = np.array([predict_run(problem, run, x) for run in form.runs])
-            else:
-                values = self._predictions[:, :, part]
-            sites = slice(part.start * problem.outputs, part.stop * problem.outputs)
-            yield sites, factors, values.reshape(*values.shape[:2], -1)
+                factors = self._form.response.at(
+                    self._x[part], output_directions(problem, part.stop - part.start)
+                )
+            yield slice(part.start * problem.outputs, part.stop * problem.outputs), factors
 
     def _blended_factors(self, *, data: bool = False) -> Iterator[Floats]:
         """A factor of the covariance, a few queries at a time."""
         growth = data * self._form.response.bootstrap_growth
-        for sites, (slow, fast, rows), values in self._chunks():
-            trust, sample = self._blend.trust[sites, None], deviations(values).reshape(-1, len(slow)).T
-            parts = [slow * np.sqrt(trust + growth), fast * np.sqrt(trust), sample * np.sqrt(1 - trust)]
+        for sites, (slow, fast, rows) in self._chunks():
+            seen = deviations(self._values[:, :, sites]).reshape(-1, len(slow)).T * np.sqrt(
+                1 - self._blend.trust[sites, None]
+            )
+            # The theory gives the correlations, at whatever size the blend leaves for it.
+            left = np.maximum(self._blend.variance[sites] - squares(seen), 0)
+            share = (left / (self._slow + self._fast + TINY)[sites])[:, None]
+            parts = [slow * np.sqrt(share + growth), fast * np.sqrt(share), seen]
             yield np.hstack([*parts, rows] if data else parts)
 
     def law(self) -> Law:
         variance, error = (array.reshape(self._shape) for array in self._blend[:2])
-        mean, form = self._mean.reshape(self._shape), self._form
+        mean, form = self._values[:, 0].mean(axis=0).reshape(self._shape), self._form
         return Law(
-            form.problem, mean, variance, error, np.sqrt(variance / self._runs), "tangent", self, form.reason
+            form.problem,
+            mean,
+            variance,
+            error,
+            np.sqrt(variance / len(self._values)),
+            "tangent",
+            self,
+            form.reason,
         )
 
     def init_variance(self) -> Floats:
@@ -170,7 +201,7 @@ class FormAtQueries(Details):
         return (share * self._blend.variance).reshape(self._shape)
 
     def covariance(self, *, data: bool = False) -> Floats:
-        require_memory(24 * self._mean.size**2, "The covariance", "ask for fewer queries")
+        require_memory(24 * len(self._slow) ** 2, "The covariance", "ask for fewer queries")
         factor = np.vstack(list(self._blended_factors(data=data)))
         return (factor @ factor.T).reshape(self._shape * 2)
 

@@ -14,7 +14,9 @@ from widelimit.fluctuation.tangent.cloud import Dynamics
 from widelimit.fluctuation.tangent.comparison import Comparison
 from widelimit.fluctuation.tangent.effort import affordable_runs, usual_rank
 from widelimit.fluctuation.tangent.form import TangentForm
-from widelimit.fluctuation.tangent.runs import Run, nearby_steps, train_runs
+from widelimit.fluctuation.tangent.probed import Probed, probe_count
+from widelimit.fluctuation.tangent.probes import probe_rows
+from widelimit.fluctuation.tangent.runs import Run, nearby_steps, predict_run, train_runs
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.interop.networks import UserNetworks, as_list, read_networks
 from widelimit.numerics.threads import single_blas_thread
@@ -28,18 +30,19 @@ from widelimit.runtime.errors import DivergenceError
 _REPLAY_SHARE = 0.6  # Of the time of one run in PyTorch.
 _REPLAY_SEED = 2**40 + 1  # Not one that the user's own networks from `train` are likely to have.
 _WORST_LEVEL = 5.0  # Stated dynamics that miss a level by more than this factor are not believed.
-_LEAST_FREEDOM = 6  # A level with fewer degrees of freedom has an error of 90% or more.
+_ROUGH_LEVEL = 0.9  # The error of the level past which the reason asks for more networks.
 
 
 def _form(
     problem: Problem, runs: Sequence[Run], rank: int, dynamics: Dynamics | None, probes: Floats | None
 ) -> TangentForm:
     theory = Theory.of(problem, runs, rank, dynamics)
-    if len(runs) == 1:
-        return TangentForm.of(theory, runs, unchecked(theory))
-    fit = calibrate(Comparison(theory, runs, probes))
+    fit = unchecked(theory) if len(runs) == 1 else calibrate(Comparison(theory, runs, probes))
+    if dynamics is None:
+        rows = probe_rows(problem.data, probe_count(problem), probes)
+        return TangentForm.of(theory, runs, fit, rows, [predict_run(problem, run, rows) for run in runs])
     levels = np.array([fit.scales[0] ** 2, fit.fast])
-    if dynamics is not None and not (1 / _WORST_LEVEL < levels.min() <= levels.max() < _WORST_LEVEL):
+    if not 1 / _WORST_LEVEL < levels.min() <= levels.max() < _WORST_LEVEL:
         return _form(replace(problem, training=None), runs, rank, None, probes)
     return TangentForm.of(theory, runs, fit)
 
@@ -50,7 +53,7 @@ def _replays(users: UserNetworks, rank: int, *, stated: bool) -> tuple[list[Run]
     if problem.training is None:
         return [], "there are no training settings"
     if users.departure:
-        return [], f"the settings do not describe {users.departure}"
+        return [], f"we cannot replay {users.departure}"
     count = affordable_runs(problem, rank, _REPLAY_SHARE)
     if count < FEWEST_TO_CHECK and len(networks) > 1:
         return [], "checking the settings would cost more than another run"
@@ -82,8 +85,8 @@ def linearise(
     """How much the predictions of networks that you have trained would change with another seed.
 
     Args:
-        network: A list of networks, trained alike from different seeds: PyTorch modules, scikit-learn MLPs,
-            `TrainedMLP`s or `TrainedNetwork`s. Three are usual. One is enough only with `training`.
+        network: A list of networks, trained alike from different seeds: any PyTorch modules, scikit-learn
+            MLPs, `TrainedMLP`s or `TrainedNetwork`s. Three are usual. One needs `training`.
         data: What they were trained on, scaled as they saw it.
         training: How they were trained, if `Adam`, `Momentum` or `SGD` describes it; scikit-learn's models
             say so themselves. The recipe is then replayed for part of the time of one run in PyTorch, and
@@ -100,8 +103,8 @@ def linearise(
         The form, whose `law(x)` answers at any queries.
 
     Raises:
-        ValueError: The networks do not fit `data`, are not retrainings of one architecture, or have layers
-            that are not known; or there is one network, and nothing to set the level of its spread.
+        ValueError: The networks are copies, differ in architecture, or do no better than a constant on
+            `data`; or there is one network, and nothing to set the level of its spread.
 
     Example:
         ```python
@@ -129,6 +132,6 @@ def linearise(
         reason += f" and {len(replays)} replays of the recipe."
     else:
         reason += f" alone, since {why}." if why else "."
-    if form.accuracy.modes * (len(runs) - 1) < _LEAST_FREEDOM:
+    if isinstance(form.accuracy, Probed) and form.accuracy.fit.modes.level_error > _ROUGH_LEVEL:
         reason += " A few modes carry the spread, so only more networks can tell its size well."
     return replace(form, reason=reason, users=users)

@@ -7,7 +7,7 @@ product, the kernel is a sum over layers of (inputs·inputsᵀ) ∘ (signals·si
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,13 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from widelimit.dynamics.network import Trained, TrainedMLP
+from widelimit.dynamics.network import TrainedMLP, TrainedNetwork
 from widelimit.fluctuation.tangent.cloud import JITTER_RANK, KERNEL_NETWORKS, Tangents
 from widelimit.fluctuation.tangent.sites import Sites
+from widelimit.interop.networks import AnyNetwork
 from widelimit.problem.activations import Activation, as_function
 from widelimit.problem.neurons import Dense
+from widelimit.runs.protocol import Layers
 from widelimit.runtime.arrays import Floats, chunks, pad
 from widelimit.runtime.compilation import as_dtype, compiled, precision
 
@@ -47,22 +49,18 @@ def _activate(activation: Activation, argument: Floats) -> Floats:
     return result.reshape(2, *argument.shape)
 
 
-def _as_layers(network: Trained) -> TrainedMLP:
-    if isinstance(network, TrainedMLP):
-        return network
+def _as_layers(network: TrainedNetwork) -> TrainedMLP:
     assert isinstance(network.neuron, Dense)
     amplitudes, hidden = np.split(network.weights, [network.neuron.outputs], axis=1)
     top = amplitudes / network.width, np.zeros(network.neuron.outputs)
     return TrainedMLP([(hidden[:, :-1].T, hidden[:, -1]), top], network.neuron.activation)
 
 
-class _Pass(NamedTuple):
-    inputs: list[Floats]  # Of each layer, with a 1 for the bias: (rows, inputs + 1).
-    signals: list[Floats]  # The derivatives in each layer's outputs: (sites, outputs).
-    shares: list[Floats]  # What each hidden neuron adds to the output, to first order: (sites, neurons).
-
-
-def _backpropagate(network: TrainedMLP, x: Floats, directions: Floats) -> _Pass:
+def _backpropagate(network: AnyNetwork, x: Floats, directions: Floats) -> Layers:
+    if isinstance(network, TrainedNetwork):
+        network = _as_layers(network)
+    if not isinstance(network, TrainedMLP):
+        return network.layers_at(x, directions)
     layers = as_dtype(network.layers, np.float32)
     values, slopes = [x.astype(np.float32)], []
     for (weight, bias), activation in zip(layers, network.architecture.activations, strict=False):
@@ -75,7 +73,7 @@ def _backpropagate(network: TrainedMLP, x: Floats, directions: Floats) -> _Pass:
         gradient = np.dot(signals[0], weight.T).reshape(len(x), -1, len(weight))
         shares.insert(0, (gradient * value[:, None]).reshape(-1, len(weight)))
         signals.insert(0, (gradient * slope[:, None]).reshape(-1, len(weight)))
-    return _Pass([np.hstack([value, np.ones((len(x), 1), np.float32)]) for value in values], signals, shares)
+    return Layers([np.hstack([value, np.ones((len(x), 1), np.float32)]) for value in values], signals, shares)
 
 
 def _rates(inputs: Floats, signals: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -103,14 +101,14 @@ class LayerCloud:
         directions: Their directions.
     """
 
-    networks: Sequence[Trained]
+    networks: Sequence[AnyNetwork]
     inputs: Floats
     signals: Floats
     landmarks: Floats
     directions: Floats
 
     @classmethod
-    def of(cls, networks: Sequence[Trained], landmarks: Sites) -> Self:
+    def of(cls, networks: Sequence[AnyNetwork], landmarks: Sites) -> Self:
         rng, inputs, signals = np.random.default_rng(0), [], []
         weights = landmarks.weights / landmarks.weights.sum()
 
@@ -119,7 +117,7 @@ class LayerCloud:
             return np.vstack([vectors * rates, random * np.sqrt(rates)], dtype=np.float32).T
 
         for network in networks[:KERNEL_NETWORKS]:
-            found = _backpropagate(_as_layers(network), landmarks.x, landmarks.directions[:, None])
+            found = _backpropagate(network, landmarks.x, landmarks.directions[:, None])
             left, right = zip(
                 *map(_rates, found.inputs, found.signals, [weights] * len(found.inputs)), strict=True
             )
@@ -128,13 +126,10 @@ class LayerCloud:
         return cls(networks, np.array(inputs), np.array(signals), landmarks.x, landmarks.directions)
 
     @cached_property
-    def _layered(self) -> list[TrainedMLP]:
-        return [_as_layers(network) for network in self.networks]
-
-    @cached_property
     def _lent(self) -> list[int]:
         """How many neurons each hidden layer of each network lends."""
-        hidden = self._layered[0].architecture.hidden
+        found = _backpropagate(self.networks[0], self.landmarks[:2], self.directions[:2, None])
+        hidden = [shares.shape[1] for shares in found.shares]
         return [min(width, max(_MOST_NEURONS // (len(self.networks) * len(hidden)), 2)) for width in hidden]
 
     @property
@@ -142,7 +137,7 @@ class LayerCloud:
         displacements = len(self.inputs) * (self.inputs.shape[2] - len(self.landmarks))
         return np.repeat([True, False], [len(self.networks) * sum(self._lent), displacements])
 
-    def _kernel(self, index: int, found: _Pass) -> Floats:
+    def _kernel(self, index: int, found: Layers) -> Floats:
         total: Floats = np.zeros((), np.float32)
         left, right = self.inputs[index], self.signals[index]
         for inputs, signals in zip(found.inputs, found.signals, strict=True):
@@ -160,7 +155,7 @@ class LayerCloud:
 
     def at(self, x: Floats, directions: Floats) -> Tangents:
         neurons, kernels = [], []
-        for index, network in enumerate(self._layered):
+        for index, network in enumerate(self.networks):
             found = _backpropagate(network, x, directions)
             for shares, lent in zip(found.shares, self._lent, strict=True):
                 some = shares[:, :: shares.shape[1] // lent][:, :lent]

@@ -13,9 +13,11 @@ _QUERIES_AT_ONCE = 1024
 
 
 def _squared_distances(x: Floats, others: Floats, *, distinct: bool = False) -> Floats:
-    """Of shape (x, others). With `distinct`, equal rows are infinitely far apart."""
-    centre = others.mean(axis=0)
-    left, right = x - centre, others - centre
+    """Of shape (x, others), in standardised columns. With `distinct`, equal rows are infinitely far apart."""
+    centre, scale = others.mean(axis=0), others.std(axis=0)
+    # A column that is constant in the table has no scale, so it gets the others' usual one.
+    scale = np.where(scale > 1e-9 * np.abs(centre), scale, np.median(scale) or 1)
+    left, right = (x - centre) / scale, (others - centre) / scale
     lengths = np.einsum("ni,ni->n", right, right)
     squares = left @ (-2 * right.T)
     squares += lengths

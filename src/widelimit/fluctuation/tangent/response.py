@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from widelimit.dynamics.network import Trained
 from widelimit.fluctuation.tangent.cloud import KERNEL_NETWORKS, Cloud
 from widelimit.fluctuation.tangent.features import NystromFeatures, gram_factor
 from widelimit.fluctuation.tangent.sites import Sites, split_rows
 from widelimit.fluctuation.tangent.theory import Theory
+from widelimit.interop.networks import AnyNetwork
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks
@@ -35,6 +35,13 @@ def squares(factor: Floats) -> Floats:
     return sums if in_range else np.einsum("qk,qk->q", factor, factor, dtype=np.float64)
 
 
+def independent_sites(factor: Floats) -> float:
+    """How many independent sites these count as, if `factor` is one of their covariance."""
+    lengths = np.sqrt(squares(factor))
+    unit = (factor[lengths > 0] / lengths[lengths > 0, None]).astype(np.float32)
+    return 1 / float(np.mean((unit @ unit.T) ** 2)) if len(unit) else 1.0
+
+
 class Factors(NamedTuple):
     """Each is an F, (sites, sources), whose F·Fᵀ is one part of the covariance between the sites."""
 
@@ -43,7 +50,9 @@ class Factors(NamedTuple):
     data: Floats
 
 
-def _left_out(theory: Theory, smoothed: Floats, leverages: Floats, network: Trained, ridge: float) -> Floats:
+def _left_out(
+    theory: Theory, smoothed: Floats, leverages: Floats, network: AnyNetwork, ridge: float
+) -> Floats:
     """The residual of each site if a bootstrap sample had left its row out and the network were retrained."""
     sites, residuals = theory.sites, theory.sites.residuals
     if not theory.problem.classifies:
@@ -90,7 +99,7 @@ class Response:
 
     @classmethod
     def of(
-        cls, theory: Theory, network: Trained, ridge: float, data_ridge: float, scales: Floats, fast: float
+        cls, theory: Theory, network: AnyNetwork, ridge: float, data_ridge: float, scales: Floats, fast: float
     ) -> Self:
         """With these `scales` on the sources, and a factor `fast` on the jitter's variance."""
         sites, smoother = theory.sites, theory.smoother(ridge)
@@ -129,7 +138,7 @@ class Response:
         parts = chunks(len(x), max(_SITES_AT_ONCE // directions.shape[1], 1))
         return np.vstack([self.cloud.at(x[part], directions[part]).columns for part in parts])
 
-    def influence(self, problem: Problem, networks: Sequence[Trained], x: Floats) -> Floats:
+    def influence(self, problem: Problem, networks: Sequence[AnyNetwork], x: Floats) -> Floats:
         """What one copy of each row of the table adds to the outputs at `x`: (queries × outputs, rows)."""
         table, networks = problem.data, networks[:KERNEL_NETWORKS]
         assert isinstance(table, Table)

@@ -12,12 +12,12 @@ from functools import partial
 import numpy as np
 
 from widelimit.dynamics.members import Members, map_members, step_sizes
-from widelimit.dynamics.network import Trained
+from widelimit.interop.networks import AnyNetwork
 from widelimit.problem.recipes import EpochRecipe
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
 
-Run = tuple[Trained, ...]
+Run = tuple[AnyNetwork, ...]
 
 _ITERATES_EACH_SIDE, _SPACING, _MOST_REACH = 2, 0.0075, 0.05  # The last two are shares of the steps.
 # Past this many decay times, the variance can fall too fast for a drift to cancel.

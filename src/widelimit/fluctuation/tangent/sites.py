@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from widelimit.dynamics.network import Trained
+from widelimit.interop.networks import AnyNetwork
 from widelimit.numerics.resampling import systematic_sample
 from widelimit.problem.data import Data, Table
 from widelimit.problem.spec import Problem
@@ -77,7 +77,7 @@ def split_loss(problem: Problem, f: Floats, y: Floats) -> tuple[Floats, Floats, 
 
 
 def split_rows(
-    problem: Problem, networks: Sequence[Trained], table: Table, rows: Indices, sites: slice = slice(None)
+    problem: Problem, networks: Sequence[AnyNetwork], table: Table, rows: Indices, sites: slice = slice(None)
 ) -> list[Floats]:
     """`split_loss` at the networks' mean output, in flat memory but for the `sites` that are kept."""
     parts = []
@@ -113,7 +113,7 @@ class Sites(NamedTuple):
     size: float
 
     @classmethod
-    def of(cls, problem: Problem, networks: Sequence[Trained], most: int = _MOST_ROWS) -> Self:
+    def of(cls, problem: Problem, networks: Sequence[AnyNetwork], most: int = _MOST_ROWS) -> Self:
         """The sites of at most `most` rows, at the mean output of the `networks`."""
         table, rows, shares = distinct_rows(problem.data)
         size = table.count if isinstance(problem.data, Table) else math.inf

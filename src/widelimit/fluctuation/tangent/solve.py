@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, Dynamics
 from widelimit.fluctuation.tangent.comparison import Comparison
 from widelimit.fluctuation.tangent.effort import plan, read_run_seconds
 from widelimit.fluctuation.tangent.form import FormAtQueries, TangentForm
+from widelimit.fluctuation.tangent.probed import Probed, probe_count
+from widelimit.fluctuation.tangent.probes import probe_rows
 from widelimit.fluctuation.tangent.runs import Run, nearby_steps, predict_run, train_runs
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.law.law import Law
@@ -72,11 +75,14 @@ def solve_tangent(
             )
         theory = Theory.of(problem, runs, effort.rank, Dynamics.of(problem))
         comparison, predictions = Comparison(theory, runs), [predict_run(problem, run, x) for run in runs]
+        probes = x[:0] if theory.dynamics else probe_rows(problem.data, probe_count(problem))
+        probed = [predict_run(problem, run, probes) for run in runs if len(probes)]
         while True:
             fit, count = calibrate(comparison), len(predictions)
-            if (reached := fit.error) <= wanted or count + 1 > min(most, _MOST_PROBED_RUNS):
-                reason = f"It blends the theory with {count} real runs."
-                form = TangentForm.of(theory, runs[:CLOUD_NETWORKS], fit, reason)
+            form = TangentForm.of(theory, runs[:CLOUD_NETWORKS], fit, probes, probed)
+            reached = form.accuracy.error if isinstance(form.accuracy, Probed) else fit.error
+            if reached <= wanted or count + 1 > min(most, _MOST_PROBED_RUNS):
+                form = replace(form, reason=f"It blends the theory with {count} real runs.")
                 law = FormAtQueries(form, x, np.array(predictions)).law()
                 # The usual effort looks at the probes alone, so no query's answer depends on the others.
                 if rtol is None or (reached := law.error.max()) <= wanted:
@@ -87,4 +93,5 @@ def solve_tangent(
             for run in train(count - len(networks), int(total) - count):
                 if len(predictions) < _MOST_PROBED_RUNS:
                     comparison.add(run)
+                    probed += [predict_run(problem, run, probes)] if len(probes) else []
                 predictions.append(predict_run(problem, run, x))

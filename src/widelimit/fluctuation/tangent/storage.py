@@ -12,12 +12,14 @@ from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, Cloud, Dynamics
 from widelimit.fluctuation.tangent.jitter import jitter_root
 from widelimit.fluctuation.tangent.layers import LayerCloud
 from widelimit.fluctuation.tangent.neurons import LandmarkKernel, NeuronCloud, centred_neurons
+from widelimit.fluctuation.tangent.probed import Probed
 from widelimit.fluctuation.tangent.response import Response
-from widelimit.fluctuation.tangent.runs import Run
+from widelimit.fluctuation.tangent.runs import Run, predict_run
+from widelimit.interop.networks import InPlace
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
 
-Parts = tuple[Sequence[Run], Response, Accuracy, float]
+Parts = tuple[Sequence[Run], Response, Accuracy | Probed, float]
 
 _KERNEL = ("theta", "landmarks", "mobility")
 _LAYERS = ("inputs", "signals", "landmarks", "directions")
@@ -25,7 +27,7 @@ _RESPONSE = ("cancelled", "scales", "jitter", "resampling", "ridge", "leverage")
 
 
 def write_parts(
-    runs: Sequence[Run], response: Response, accuracy: Accuracy, inherited: float
+    runs: Sequence[Run], response: Response, accuracy: Accuracy | Probed, inherited: float
 ) -> dict[str, Floats]:
     """The arrays of a form's parts."""
     cloud: Any = response.cloud
@@ -37,16 +39,16 @@ def write_parts(
         jax.tree.leaves(each.layers if isinstance(each, TrainedMLP) else each.weights.T)
         for run in runs
         for each in run
+        if isinstance(each, TrainedMLP | TrainedNetwork)  # Modules stay with the problem.
     ]
     arrays = {
         f"{prefix}.{name}": getattr(part, name) for prefix, (part, names) in groups.items() for name in names
     }
     for index, leaves in enumerate(zip(*weights, strict=True)):
         arrays[f"runs.{index}"] = np.reshape(leaves, (len(runs), -1, *leaves[0].shape))
-    return {
-        key: np.asarray(value)
-        for key, value in (arrays | {"accuracy": accuracy, "inherited": inherited}).items()
-    }
+    # Version 3 keeps the probes, from which the regression follows, where version 2 kept `accuracy`.
+    arrays |= {"probes": accuracy.probes} if isinstance(accuracy, Probed) else {"accuracy": accuracy}
+    return {key: np.asarray(value) for key, value in (arrays | {"inherited": inherited}).items()}
 
 
 def _kernels(arrays: Mapping[str, Floats], neuron: Any) -> list[LandmarkKernel]:
@@ -65,6 +67,8 @@ def read_parts(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
         return trained(problem.model, weights, problem.data.dim)
 
     runs = [tuple(map(network, *run)) for run in zip(*leaves, strict=True)]
+    if isinstance(problem.network, InPlace):
+        runs = [(each,) for each in problem.network.networks]
     cloud: Cloud
     if "cloud.layers" in arrays:
         kernel, plain = _kernels(arrays, problem.model)
@@ -74,7 +78,11 @@ def read_parts(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
             [run[0] for run in runs[:CLOUD_NETWORKS]], *(arrays[f"cloud.{name}"] for name in _LAYERS)
         )
     parts: list[Any] = [arrays[f"response.{name}"][()] for name in _RESPONSE]
-    return runs, Response(cloud, *parts), Accuracy(*arrays["accuracy"]), float(arrays["inherited"])
+    response, inherited = Response(cloud, *parts), float(arrays["inherited"])
+    if "accuracy" in arrays:
+        return runs, response, Accuracy(*arrays["accuracy"]), inherited
+    values = [predict_run(problem, run, arrays["probes"]) for run in runs]
+    return runs, response, Probed.of(problem, response, arrays["probes"], values), inherited
 
 
 def _read_version_1(arrays: Mapping[str, Floats], problem: Problem) -> Parts:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from widelimit.dynamics.network import Trained, TrainedNetwork
+from widelimit.dynamics.network import TrainedNetwork
 from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, KERNEL_NETWORKS, Cloud, Dynamics, Tangents
 from widelimit.fluctuation.tangent.features import Modes, NystromFeatures, Smoother
 from widelimit.fluctuation.tangent.jitter import driven_jitter, thermal_jitter
@@ -15,6 +15,7 @@ from widelimit.fluctuation.tangent.layers import LayerCloud
 from widelimit.fluctuation.tangent.neurons import NeuronCloud
 from widelimit.fluctuation.tangent.runs import Run
 from widelimit.fluctuation.tangent.sites import Sites
+from widelimit.interop.networks import AnyNetwork
 from widelimit.problem.data import Population
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
@@ -28,7 +29,7 @@ def landmark_count(sites: float, rank: int, *, known_dynamics: bool) -> int:
     return int(sites) if sites <= (1 + known_dynamics) * rank else rank
 
 
-def _settled(run: Run) -> Trained:
+def _settled(run: Run) -> AnyNetwork:
     """A neuron's curvature is small beside what jitter adds to it, so its iterates are averaged."""
     first, iterates = run[0], [each.weights for each in run if isinstance(each, TrainedNetwork)]
     if not isinstance(first, TrainedNetwork) or first.neuron.outputs > 1:
