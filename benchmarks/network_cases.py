@@ -24,6 +24,7 @@ BUNDLED = {
     "digits": datasets.load_digits,
 }
 ACTIVATIONS = {"relu": torch.nn.ReLU, "gelu": torch.nn.GELU, "tanh": torch.nn.Tanh, "silu": torch.nn.SiLU}
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PACKAGES = ("numpy", "scipy", "sklearn", "pandas", "matplotlib", "jax")
 
 
@@ -98,10 +99,8 @@ def few_mode_cases(options):
     yield Case("weighted classes", problem, X[:100], options.cache)
 
 
-def docstring_embeddings():
-    """The first sentences of six packages' docstrings, embedded by all-MiniLM-L6-v2, and their packages."""
-    from transformers import AutoModel, AutoTokenizer
-
+def docstring_lines():
+    """The first lines of six packages' docstrings, and their packages."""
     rng, texts, labels = np.random.default_rng(0), [], []
     for label, package in enumerate(PACKAGES):
         files = sorted(Path(find_spec(package).origin).parent.rglob("*.py"))
@@ -111,8 +110,14 @@ def docstring_embeddings():
         lines = sorted({text.split("\n")[0] for text in found if text})
         texts += [lines[k] for k in rng.permutation(len(lines))[:300]]
         labels += [label] * (len(texts) - len(labels))
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    tokenizer, model, parts = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name), []
+    return texts, labels
+
+
+def docstring_embeddings():
+    from transformers import AutoModel, AutoTokenizer
+
+    texts, labels = docstring_lines()
+    tokenizer, model, parts = AutoTokenizer.from_pretrained(ENCODER), AutoModel.from_pretrained(ENCODER), []
     for start in range(0, len(texts), 100):
         tokens = tokenizer(texts[start : start + 100], padding=True, truncation=True, max_length=20)
         tokens = tokens.convert_to_tensors("pt")

@@ -15,14 +15,14 @@ from widelimit.estimate.samples import degrees_of_freedom, deviations, excess_ku
 from widelimit.estimate.signs import SLOPES, Leverage, Rows, Signs
 from widelimit.runtime.arrays import Floats, evenly, ratio
 
-# Fitted by `benchmarks/deep.py`. With one output, the prior slopes count as this share of the evidence of
-# three runs, and as so many entries besides.
+# Fitted to real runs of many recipes. With one output, the prior slopes count as this share of the evidence
+# of three runs, and as so many entries besides.
 _PRIOR_SHARE, _PRIOR_ENTRIES = 0.8, 50
 # The regression's least squared relative error, and what one output adds, whose signs say less than many do.
 _USUAL_MISFIT, _LONE_MISFIT = 0.06, 0.16
 _THEORY_PRIOR = 20.0  # The tangent theory's shape is this many times as sure as the other signs' slopes.
 _TIE = 0.01
-_MOST_ROWS, _MOST_ENTRIES, _CHECKED_ENTRIES, _STEPS = 4096, 2**17, 1024, 4
+_MOST_ROWS, _MOST_ENTRIES, _CHECKED_ENTRIES, _STEPS = 4096, 2**17, 512, 3
 
 
 def excess(sample: Floats, fit: Floats, freedom: float, axis: int | None = None) -> Floats:
@@ -72,9 +72,8 @@ class Fit:
         variance = levels * shape
         standard = ratio(deviations(rows.values), np.sqrt(variance))
         modes = SharedModes.of(standard, signs.coordinates(rows.mean))
-        usual = _USUAL_MISFIT + _LONE_MISFIT / max(outputs - classifies, 1) / (
-            1 + (leverage is not None) + 3 * ("theory" in found)
-        )
+        lone = 0 if "theory" in found else _LONE_MISFIT / (1 + (leverage is not None))
+        usual = _USUAL_MISFIT + lone / max(outputs - classifies, 1)
         misfit = fitted_misfit(
             variance.ravel()[some],
             sample.ravel()[some],
@@ -110,8 +109,7 @@ def _regress(sample: Floats, signs: dict[str, Floats], freedom: float, axis: int
     Rows share modes, so their number says little of the slopes' precision, and only more runs outweigh the
     prior. A few rows are outweighed by it.
     """
-    column = 2 if "theory" in signs else int("neurons" in signs)
-    prior = np.array([SLOPES[name][column] for name in signs])
+    prior = np.array([SLOPES[name] * ("theory" not in signs or name == "theory") for name in signs])
     design = np.array([np.broadcast_to(each, sample.shape) for each in signs.values()])
     design = (design - design.mean(axis=(1, 2) if axis is None else 1, keepdims=True)).reshape(len(signs), -1)
     gram = design @ design.T / sample.size

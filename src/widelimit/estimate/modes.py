@@ -15,7 +15,7 @@ from widelimit.numerics.spectral import leading_modes
 from widelimit.runtime.arrays import Floats, evenly, ratio
 
 _RUN_LEVEL_ERROR = (
-    0.15  # Fitted by `benchmarks/deep.py`: that of the level from three runs, with no such mode.
+    0.15  # Fitted to real runs of many recipes: that of the level from three runs, with no such mode.
 )
 _SAMPLES = 512
 

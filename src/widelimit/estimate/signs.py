@@ -20,16 +20,8 @@ _DIRECTIONS, _ANCHORS, _NEIGHBOURS = 12, 256, 4
 _RIDGE = 0.03  # In mean squares of a feature.
 _FLOOR = 0.3  # Added before a logarithm, as a share of the mean, to a distance that can be 0.
 
-# The prior slopes, fitted by `benchmarks/deep.py slopes`: from outputs alone, with neurons, and with the
-# tangent theory.
-SLOPES = {
-    "size": (0.0, 0.0, 0.0),
-    "square": (0.0, 0.0, 0.0),
-    "curvature": (0.33, 0.33, 0.0),
-    "isolation": (0.14, 0.0, 0.0),
-    "neurons": (0.0, 0.55, 0.0),
-    "theory": (0.0, 0.0, 1.0),
-}
+# The prior slopes, fitted to real runs of many recipes. Beside the theory, the other signs' are 0.
+SLOPES = {"size": 0.0, "square": 0.0, "curvature": 0.33, "isolation": 0.14, "neurons": 0.55, "theory": 1.0}
 
 
 class Rows(NamedTuple):
@@ -164,12 +156,13 @@ class Signs:
             "size": size,
             "square": size**2,
             "curvature": np.log(leverages),
-            "isolation": np.log(self._isolation(features[:, 1:])[:, None] + self._floor),
         }
         if self.leverage is not None and rows.neurons is not None:
             signs["neurons"] = np.log(self.leverage.at(rows.neurons)[:, None] + 1e-4)
-        if rows.theory is not None:
+        elif rows.theory is not None:
             signs["theory"] = np.log(rows.theory + 1e-200)
+        else:
+            signs["isolation"] = np.log(self._isolation(features[:, 1:])[:, None] + self._floor)
         return signs
 
     @cached_property

@@ -8,7 +8,7 @@ from widelimit.law.predictions import Predictions
 from widelimit.runtime.arrays import Floats, evenly, ratio
 
 _FALSE_ALARMS = 0.004  # For each of three tests.
-# Fitted by `benchmarks/decisions.py`. However many rows there are, a sound run's squared distance varies as
+# Fitted to real runs of many recipes. However many rows there are, a sound run's squared distance varies as
 # if it had this many degrees of freedom: as it is, and with its own offset and scale taken off.
 _WHOLE_FREEDOM, _SHAPE_FREEDOM = 9.0, 28.0
 _USUAL_SCALE, _SCALE_FREEDOM = 0.1, 4  # The prior for the deviation of the log of a run's range of outputs.

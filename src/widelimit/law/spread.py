@@ -18,7 +18,7 @@ from widelimit.law.metrics import OF_LABELS, Scorer
 from widelimit.law.predictions import Predictions
 from widelimit.runtime.arrays import Floats, Indices
 
-# Fitted by `benchmarks/decisions.py`. The usual ratio of the real variance to that of independent rows, and
+# Fitted to real runs of many recipes. The usual ratio of the real variance to that of independent rows, and
 # its degrees of freedom: for metrics of labels, and for smooth ones, which also feel a run's overall quality.
 _LABEL_PRIOR, _SMOOTH_PRIOR = (1.1, 4.0), (2.3, 2.0)
 _HALVING_EFFECT = 2.0  # The design effect of similar rows that halves those degrees of freedom.

@@ -34,14 +34,15 @@ def evaluating(module: nn.Module) -> Iterator[None]:
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         try:
-            module.eval()
+            if any(training for _, training in modes):
+                module.eval()
             yield
         finally:
             for part, training in modes:  # Through train(), which users override; parents come first.
                 if part.training != training:
                     part.train(training)
             for weight, learns in learning:
-                weight.requires_grad_(learns)
+                weight.requires_grad = learns
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from widelimit.runtime.arrays import Floats
 
 _SITES, _MOST_SITES, _FEWEST_PROBES = 384, 4096, 64
 _CHANCE_GAP = 0.9  # In logs, how far two networks' whole variance lies from the theory's by chance.
+_LEVEL_GAIN = 0.8  # The error of the theory's level, over that of the regression's.
 _PROBE_ERROR = 0.15  # The relative error of a level from made rows, as a guide to real ones.
 
 
@@ -47,7 +48,9 @@ class Probed:
         # If the kernel has one mode, as on unscaled inputs, no luck of the runs can hide that. Its count is
         # squared, since training spreads the variance over far more modes than an even kernel has.
         reach = float(upper_bound((len(values) - 1) * independent_sites(fast[:_SITES]) ** 2) - 1) / 3
-        fit = replace(fit, modes=replace(fit.modes, level_error=max(fit.modes.level_error, reach)))
+        fit = replace(
+            fit, modes=replace(fit.modes, level_error=max(_LEVEL_GAIN * fit.modes.level_error, reach))
+        )
         return cls(probes, fit, float(fit.at(rows).error.mean()))
 
     def at(self, rows: Rows, doubt: Floats) -> tuple[Blend, float]:
