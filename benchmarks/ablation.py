@@ -7,11 +7,8 @@ import numpy as np
 from common import print_table
 
 import widelimit as wl
-from widelimit.fluctuation.tangent import neurons
-from widelimit.fluctuation.tangent.calibration import calibrate, unchecked
 from widelimit.fluctuation.tangent.cloud import Dynamics
-from widelimit.fluctuation.tangent.comparison import Comparison
-from widelimit.fluctuation.tangent.theory import Theory
+from widelimit.fluctuation.tangent.given import form_of
 
 
 class Trial(NamedTuple):
@@ -50,16 +47,9 @@ def _scores(trial, law):
     ]
 
 
-def _scaled(trial):
-    """A function that scales the trial's theory afresh, and scores its law."""
-    theory = Theory.of(trial.problem, trial.runs, trial.rank, Dynamics.of(trial.problem))
-    comparison = Comparison(theory, trial.runs) if len(trial.runs) > 1 else None
-
-    def scores():
-        fit = calibrate(comparison) if comparison else unchecked(theory)
-        return _scores(trial, wl.TangentForm.of(theory, trial.runs, fit).law(trial.queries))
-
-    return scores
+def _scored(trial):
+    form = form_of(trial.problem, trial.runs, trial.rank, Dynamics.of(trial.problem), None)
+    return _scores(trial, form.law(trial.queries))
 
 
 def print_ablation(trials, constants):
@@ -67,12 +57,10 @@ def print_ablation(trials, constants):
     changes = [(module, name, factor) for module, name, factors in constants for factor in factors]
     found = []
     for trial in trials:
-        scores = _scaled(trial)
-        found.append([scores()])
+        found.append([_scored(trial)])
         for module, name, factor in changes:
             with patch.object(module, name, getattr(module, name) * factor):
-                # Only these constants enter the theory itself, which is dear.
-                found[-1].append((_scaled(trial) if module is neurons else scores)())
+                found[-1].append(_scored(trial))
     labels = [("As it is", ""), *((name, f"{factor:g}") for _, name, factor in changes)]
     means = np.ma.masked_invalid(found).mean(axis=0)
     header = [

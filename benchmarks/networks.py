@@ -32,9 +32,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 
 import widelimit as wl
-from widelimit.estimate import blend
-from widelimit.fluctuation.tangent import accuracy as trust
-from widelimit.fluctuation.tangent import calibration, form
+from widelimit.estimate import blend, fit
+from widelimit.fluctuation.tangent import calibration, form, probed
 from widelimit.fluctuation.tangent.effort import usual_rank
 
 BASELINE_RIDGE, BASELINE_ROWS, BASELINE_PROBES = 0.01, 1000, 256
@@ -276,11 +275,9 @@ def constants(options):
         (calibration, "_RIDGE_SPREAD", (100,)),
         (calibration, "_EVIDENCE", (0, 3)),
         (calibration, "_RIDGE_IN_RATES", (0, 2)),
-        (calibration, "_TEMPERATURE_ERROR", (0,)),
-        (calibration, "_PROBE_ERROR", (0,)),
-        (calibration, "_CHANCE_GAP", (0.01, 100)),
+        (probed, "_CHANCE_GAP", (0.01, 100)),
+        (fit, "_THEORY_PRIOR", (0.1, 100)),
         (calibration, "_DATA_RIDGE_SHARE", (0.5, 3)),
-        (trust, "_LOGIT_ERROR", (0,)),
         (blend, "_WORTHS", (0.5, 2)),
         (form, "_DATA_RIDGE_ERROR", (0,)),
         (form, "_DATA_BOUNDARY_ERROR", (0,)),

@@ -289,6 +289,32 @@ def store(wl, size, variant):
     return lambda: (model.save("model"), wl.load("model"))
 
 
+def saved_runs(size, variant):
+    """Six runs' logits, and the true labels."""
+    rng = np.random.default_rng(variant)
+    mean = 2 * rng.normal(size=(size.queries + variant, size.classes))
+    return mean + 0.4 * rng.normal(size=(6, *mean.shape)), (mean + rng.normal(size=mean.shape)).argmax(axis=1)
+
+
+@job("`stability`, printed", "queries", "classes", queries=2000)
+def stability(wl, size, variant):
+    runs, _ = saved_runs(size, variant)
+    return lambda: str(wl.stability(runs[:3], outputs="logits"))
+
+
+@job("`compare`, printed", "queries", "classes", queries=10_000)
+def compare(wl, size, variant):
+    runs, y = saved_runs(size, variant)
+    return lambda: str(wl.compare(runs[:3], runs[3:], y, metric="auc", outputs="logits"))
+
+
+@job("`changes` and `by_slice`", "queries", "classes", queries=2000)
+def changes(wl, size, variant):
+    runs, y = saved_runs(size, variant)
+    law = wl.stability(runs[:3], outputs="logits")
+    return lambda: (wl.changes(law, runs[3], y), law.by_slice(y, "accuracy", y))
+
+
 def command(*words):
     from widelimit.cli import main
 
@@ -318,4 +344,23 @@ job("`widelimit fit`", "rows")(lambda wl, size, variant: fitting(size, variant))
 job("`widelimit predict`", "queries", queries=10_000)(using_a_model("predict"))
 job("`widelimit evaluate`", "queries", queries=10_000)(using_a_model("evaluate"))
 job("`widelimit explain`", "queries", queries=10_000)(using_a_model("explain", "--row", "9000"))
+
+
+def on_saved_runs(line):
+    def set_up(wl, size, variant):
+        runs, y = saved_runs(size, variant)
+        for name, table in (*zip("abcdef", runs, strict=True), ("y", y[:, None])):
+            header = "label" if name == "y" else ",".join(f"logit_{k}" for k in range(size.classes))
+            np.savetxt(f"{name}.csv", table, "%.5g", ",", header=header, comments="")
+        return lambda: command(*line.split(), "--outputs", "logits")
+
+    return set_up
+
+
+for line in (
+    "stability a.csv b.csv c.csv",
+    "compare --a a.csv b.csv c.csv --b d.csv e.csv f.csv --truth y.csv",
+    "changes --runs a.csv b.csv c.csv --new d.csv",
+):
+    job(f"`widelimit {line.split()[0]}`", "queries", queries=10_000)(on_saved_runs(line))
 job("`widelimit demo`")(lambda wl, size, variant: lambda: command("demo", "--seed", str(variant)))

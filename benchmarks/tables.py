@@ -170,8 +170,7 @@ def constants(options):
     levels = each(trust, "_LEVEL_ERROR", "_LOW_RANK_ERROR", "_JITTER_ERROR")
     fitted = [(neurons, "_FREE_DURATIONS", (0.5, 2)), *levels, *each(trust, "_SHAPE_ERROR")]
     fitted += each(form, "_DATA_ERROR", "_DATA_LEVERAGE_ERROR")
-    guards = each(trust, "USELESS_WIDTH", "_USELESS_SITES", "_REMOTE_ERROR", "_JITTER_ERROR")
-    guards += [(trust, "_SHAPE_SPREAD", (0.1, 2))]
+    guards = each(trust, "USELESS_WIDTH", "_USELESS_SITES", "REMOTE_ERROR", "_JITTER_ERROR")
     tables, edges = list(all_cases(options)), list(with_truth(options, edge_cases(options)))
     for title, cases, count, changed in [
         ("`solve`", tables, None, fitted),

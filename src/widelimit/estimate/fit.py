@@ -72,7 +72,8 @@ class Fit:
         variance = levels * shape
         standard = ratio(deviations(rows.values), np.sqrt(variance))
         modes = SharedModes.of(standard, signs.coordinates(rows.mean))
-        lone = 0 if "theory" in found else _LONE_MISFIT / (1 + (leverage is not None))
+        # Neurons halve that. The theory removes it, except that confident logits grow at a run's own rate.
+        lone = _LONE_MISFIT * (1 if "isolation" in found else 0.5 if "neurons" in found or classifies else 0)
         usual = _USUAL_MISFIT + lone / max(outputs - classifies, 1)
         misfit = fitted_misfit(
             variance.ravel()[some],

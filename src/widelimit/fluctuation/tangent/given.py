@@ -33,9 +33,10 @@ _WORST_LEVEL = 5.0  # Stated dynamics that miss a level by more than this factor
 _ROUGH_LEVEL = 0.9  # The error of the level past which the reason asks for more networks.
 
 
-def _form(
+def form_of(
     problem: Problem, runs: Sequence[Run], rank: int, dynamics: Dynamics | None, probes: Floats | None
 ) -> TangentForm:
+    """That of these `runs`. Dynamics that they contradict are left out."""
     theory = Theory.of(problem, runs, rank, dynamics)
     fit = unchecked(theory) if len(runs) == 1 else calibrate(Comparison(theory, runs, probes))
     if dynamics is None:
@@ -43,7 +44,7 @@ def _form(
         return TangentForm.of(theory, runs, fit, rows, [predict_run(problem, run, rows) for run in runs])
     levels = np.array([fit.scales[0] ** 2, fit.fast])
     if not 1 / _WORST_LEVEL < levels.min() <= levels.max() < _WORST_LEVEL:
-        return _form(replace(problem, training=None), runs, rank, None, probes)
+        return form_of(replace(problem, training=None), runs, rank, None, probes)
     return TangentForm.of(theory, runs, fit)
 
 
@@ -124,7 +125,7 @@ def linearise(
                 "seed, and give both in a list."
             )
         runs = [(each,) * (len(replays[0]) if replays else 1) for each in users.networks] + replays
-        form = _form(replace(problem, training=None) if why else problem, runs, rank, dynamics, given)
+        form = form_of(replace(problem, training=None) if why else problem, runs, rank, dynamics, given)
     if dynamics and form.problem.training is None:
         why = "the spread of the networks contradicts the training settings"
     reason = f"It rests on {count} given network{'s' * (count > 1)}"
