@@ -13,8 +13,7 @@ demo: .venv/package
 	$(BIN)/widelimit demo
 
 # Workers share compiled programs, and idle BLAS threads would spin on the other workers' cores.
-test: export JAX_COMPILATION_CACHE_DIR := $(CURDIR)/.jax_cache
-test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS := 0.05
+test: export XDG_CACHE_HOME := $(CURDIR)/.test_cache
 test: export OPENBLAS_NUM_THREADS := 1
 test: export OMP_NUM_THREADS := 1
 test: .venv/installed

@@ -24,19 +24,24 @@ nav:
   - index.md
   - Tutorials:
       - tutorial-pytorch.md
-      - tutorial-table.md
+      - tutorial-fine-tune.md
+      - tutorial-decisions.md
       - tutorial-research.md
-  - Guides:
+      - tutorial-table.md
+  - How to:
+      - saved-predictions.md
+      - ensembles.md
+      - equilibria.md
+      - attributions.md
+  - Methods:
+      - any-model.md
       - methods.md
       - tangent.md
       - theory.md
-      - ensembles.md
-      - equilibria.md
       - papers.md
       - regressor.md
       - classifier.md
       - error-bars.md
-      - attributions.md
   - Reference:
       - command-line.md
       - files.md

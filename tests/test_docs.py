@@ -1,5 +1,6 @@
 """The manual's code runs, and its reference is complete."""
 
+import os
 import re
 import runpy
 from pathlib import Path
@@ -21,8 +22,9 @@ PAGES = [
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch, capsys):
     if "import torch" in page.read_text("utf-8"):
         pytest.importorskip("torch")
+    if "from_pretrained" in page.read_text("utf-8") and not os.environ.get("WIDELIMIT_TEST_DOWNLOADS"):
+        pytest.skip("It downloads a model; set WIDELIMIT_TEST_DOWNLOADS=1.")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     exec(
         compile("".join(BLOCK.findall(page.read_text("utf-8"))), page.name, "exec"), {"__name__": "__main__"}
     )
