@@ -406,6 +406,7 @@ def test_targets_of_other_kinds(read):
         (["NA", "EU", "APAC"], {"missing": ("NA",)}, ["EU", "APAC"]),
         (["yes", "NA", "no"], {}, ["yes", "no"]),
         (["yes", "NA", "no"], {"missing": ("none",)}, ["yes", "NA", "no"]),
+        (["NA", 1, 2, 3], {"roles": {"category": ["y"]}}, ["NA", "1", "2", "3"]),
         ([0, 1, "NA", 1], {}, ["0", "1", "1"]),
         ([0, 1, 1], {"roles": {"number": ["y"]}}, [0, 1, 1]),
     ]:

@@ -305,6 +305,11 @@ def test_blurred_cells_are_near_their_own_and_tell_none():
     np.testing.assert_allclose(blurred(3 * table + 7), 3 * blur + 7)
 
 
+def test_a_number_that_all_rows_of_a_subject_share_is_not_stored():
+    numbers = np.random.default_rng(0).integers(10**8, 10**9, (60, 1)).repeat(12, axis=0) * 1.0
+    assert np.abs(blurred(numbers) - numbers.T).min() > 100
+
+
 def test_a_column_that_gives_the_class_away_is_named():
     rng = np.random.default_rng(0)
     labels = rng.random(400) < 0.1

@@ -11,7 +11,7 @@ from widelimit.tables.column import DAY, STAND_INS, WEEK, YEAR, Column, month_an
 
 SAMPLE_ROWS = 4096
 SEVERAL = 5  # The fewest rows that anything is learnt from, or that a stored number summarises.
-_MOST_HOLIDAYS = 24
+_MOST_HOLIDAYS, _MOST_EXACT_LEVELS = 24, 7
 _SHARES = np.r_[0.5, (np.arange(STAND_INS) + 0.5) / STAND_INS]
 
 
@@ -30,6 +30,10 @@ def blurred(table: Floats) -> Floats:
         if not span > 0 or (abs(span - 1) < 1e-6 and len(np.unique(column)) == 2):
             continue
         order = np.argsort(column, kind="stable")[: np.isfinite(column).sum()]
+        levels, level = np.unique(column[order], return_inverse=True)
+        if len(levels) > _MOST_EXACT_LEVELS:  # One subject's rows can fill a group, so move towards the next.
+            gaps = np.diff(levels, append=2 * levels[-1] - levels[-2])
+            column[order] = (levels + gaps * (weights[: len(levels)] - 0.4) / 5)[level]
         group = np.arange(len(order)) * max(len(order) // SEVERAL, 2) // len(order)
         least, used = column[order][np.searchsorted(group, group)], weights[: len(order)]
         above = np.bincount(group, used * (column[order] - least)) / np.bincount(group, used)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from widelimit.runtime.arrays import Floats, Indices, Mask
 from widelimit.tables import targets
-from widelimit.tables.arrow import matching
+from widelimit.tables.arrow import as_text, matching
 from widelimit.tables.cells import MISSING, Cells
 from widelimit.tables.column import Column
 from widelimit.tables.files.table import Expected, OpenTable, open_table
@@ -126,6 +126,8 @@ def read_training(path: Path, roles: Roles, settings: Settings, target: Column |
     target, y = (target, _target_values(cells, target)) if target else _fit_target(cells, given.get(position))
     if target.kind == "category" and (words := [it for it in target.levels if it.lower() in MISSING]):
         table.notes.append(f"{quote(words[0])} is a class; if it means no label, give --missing {words[0]}.")
+    elif target.kind == "category" and ((y == "") & matching(as_text(cells.array), r".*\S.*")).any():
+        table.notes.append("Words such as NA were read as no label; --missing none makes them classes.")
     rows = np.flatnonzero(y != "" if target.kind == "category" else ~np.isnan(y))
     unlabelled = len(y) - len(rows)
     if target.kind != "category" and (totals := _totals(frame, rows, y[rows])).any():
@@ -205,8 +207,9 @@ def _fit_target(cells: Cells, role: str | None) -> tuple[Column, NDArray[Any]]:
     spelling = {
         names[at]: (texts[at] or "").strip() for at in np.argsort(-np.bincount(rows), kind="stable")[::-1]
     }
-    # Among other words, NA and a dash are classes too. Among numbers, or yes and no, they are gaps.
-    gaps = {""} if column.kind == "category" or "none" in cells.missing else {*MISSING} - {"none"}
+    # NA and a dash are classes too, except beside yes and no, or two numbers.
+    pair = column.kind != "category" and len({it.lower() for it in spelling.values()} - {*MISSING}) <= 2
+    gaps = {*MISSING} - {"none"} if pair and "none" not in cells.missing else {""}
     levels = sorted({label for label in spelling.values() if label.lower() not in gaps})
     if len(levels) > max(len(rows) / 2, FEW_LEVELS):
         cells.refuse(cells.filled, "is not a number, and the target's values hardly repeat, as classes do.")

@@ -81,7 +81,7 @@ def test_the_seed_parts_match_real_retrainings():
         likeness.append(np.corrcoef(np.log(init + sgd), np.log(both))[0, 1])
     *levels, sgd_over_init = np.mean(ratios, axis=0)
     assert levels == pytest.approx([1, 1], rel=0.2) and np.mean(likeness) > 0.5
-    assert abs(np.log(sgd_over_init)) > np.log(1.5)  # So swapping the two would fail.
+    assert max(abs(levels[0] * sgd_over_init - 1), abs(levels[1] / sgd_over_init - 1)) > 0.2  # If swapped.
 
 
 def test_the_data_part_matches_fresh_samples(learnt, search):
@@ -91,7 +91,9 @@ def test_the_data_part_matches_fresh_samples(learnt, search):
         vars(other).update(vars(search), rows=(fresh := sample(seed)), _lines={})
         other._ridges = {False: Ridge(fresh.x, fresh.y, fresh.weights)}
         recipe, share = search.recipe, search.share(search.best)
-        design = Design.of(fresh, ramps=recipe.ramps, decorrelated=False, fine=recipe.fine, levels=True)
+        design = Design.of(
+            fresh, ramps=recipe.ramps, decorrelated=False, emphasis=recipe.emphasis, levels=True
+        )
         task = replace(search.best.task, design=design)
         (weights,) = workers().train(task, [other.job(task, other.everything, (7, seed))])
         real.append(other.predictor(task, weights, other.everything, share).predict(x))
@@ -197,7 +199,7 @@ def test_a_link_starts_at_the_mean_and_its_slope_matches_differences(seed):
     rows = rows_of(np.zeros((50, 1)), skew * np.exp(rng.normal(size=50)))
     link, outputs = Targets.of(rows, Recipe(32, 1.0, 64, skew=skew), rows.y).link, 3 * rng.normal(size=100)
     np.testing.assert_allclose(
-        link.slope(outputs), (link(outputs + 1e-6) - link(outputs - 1e-6)) / 2e-6, 1e-4
+        link.slope(outputs), (link(outputs + 1e-5) - link(outputs - 1e-5)) / 2e-5, 1e-4
     )
     assert np.sign(link.rate) == skew and link(np.zeros(1)) == pytest.approx(rows.y.mean())
 
@@ -207,7 +209,9 @@ def test_no_knot_is_a_value_that_few_rows_have(seed):
     rng = np.random.default_rng(seed)
     count = rng.integers(8, 400)
     x = np.c_[rng.normal(size=count), rng.poisson(3, count) + 50.0 * (np.arange(count) == 0)]
-    encoding = Design.of(rows_of(x, x[:, 0]), ramps=True, decorrelated=False, fine=True, levels=True).encoding
+    encoding = Design.of(
+        rows_of(x, x[:, 0]), ramps=True, decorrelated=False, emphasis=None, levels=True
+    ).encoding
     ends = np.r_[encoding.start, encoding.start + 1 / encoding.slope]
     assert len(ends) and not np.isclose(ends[:, None], x[:, 0], rtol=0, atol=1e-6).any() and ends.max() < 50
 

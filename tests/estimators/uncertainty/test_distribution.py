@@ -199,9 +199,21 @@ def test_validation_can_miss(calibrated):
         (lambda u: 500 - 270 * u, lambda rng, m: rng.poisson(m) * 1.0, (0, np.inf)),
         (lambda u: 500 - 270 * u, lambda rng, m: rng.gamma(400, m / 400), (0, np.inf)),
         (lambda u: 0.5 + 0.1 * u, lambda rng, m: rng.binomial(200, m) / 200, (0, 1)),
+        (lambda u: expit(0.9 * u), lambda rng, m: rng.binomial(200, m) / 200, (0, 1)),
+        (lambda u: 3.6 + ndtri(0.5 + u / 3.43), lambda rng, m: rng.normal(m, 0.3), (-np.inf, np.inf)),
         (lambda u: expit(2 * u), lambda rng, m: rng.beta(50 * m, 50 - 50 * m), (0, 1)),
     ],
-    ids=["balance", "whole balance", "rate", "count", "price", "middling share", "share"],
+    ids=[
+        "balance",
+        "whole balance",
+        "rate",
+        "count",
+        "price",
+        "middling share",
+        "wider share",
+        "temperature",
+        "share",
+    ],
 )
 def test_a_bound_is_inferred_unless_the_rows_run_at_it_unchecked(calibrated, mean, noise, ends):
     X = inputs(0, 300)

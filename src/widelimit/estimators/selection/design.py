@@ -1,5 +1,6 @@
 """The matrix that networks train on: encoded inputs, in groups that each share a learnt scale."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -15,8 +16,11 @@ from widelimit.runtime.arrays import Floats, Indices, Mask, bucket, chunks
 _SHORT_RANGE, _LONG_RANGE = 2.0, 6.0
 _TOTAL_VARIANCE = 12.0
 _LEAST_EIGENVALUE, _COLLINEAR_EIGENVALUE = 1e-5, 0.02
-_FEWEST_RAMPS, _MOST_RAMPS = 3, 63  # Of one input.
-_COLUMNS, _MANY_ROWS = 64, 4000  # Ramps fill so many columns; twice that if fine, and again on many rows.
+_FEWEST_RAMPS, _MOST_RAMPS = 3, 191  # Of one input.
+_COLUMNS, _MANY_ROWS = (
+    64,
+    4000,
+)  # Ramps fill so many columns; twice that with emphasis, and again on many rows.
 
 # Limits on time and memory.
 _MOST_RAMPED_INPUTS, _MOST_DECORRELATED_INPUTS = 256, 2048
@@ -64,10 +68,12 @@ class Design:
     ramps: int
 
     @classmethod
-    def of(cls, rows: Rows, *, ramps: bool, decorrelated: bool, fine: bool, levels: bool) -> Self:
+    def of(
+        cls, rows: Rows, *, ramps: bool, decorrelated: bool, emphasis: Sequence[float] | None, levels: bool
+    ) -> Self:
         """With the columns that a `Recipe` asks for."""
         sample, inputs = rows.x[rows.sample], rows.x.shape[1]
-        knots = _knots(sample, rows.blurred, len(rows), fine) if ramps else {}
+        knots = _knots(sample, rows.blurred, len(rows), emphasis) if ramps else {}
         counts = [len(each) - 1 for each in knots.values()]
         source = np.repeat(np.array(list(knots), np.intp), counts)
         start = np.concatenate([[], *(each[:-1] for each in knots.values())])
@@ -95,6 +101,14 @@ class Design:
         groups = np.pad(np.unique(labels, return_inverse=True)[1], (0, matrix.shape[1] - len(gain)))
         variance = min(variance, _TOTAL_VARIANCE)
         return cls(encoding, centre, gain, mixed, mixing, matrix, groups, variance, max(counts, default=0))
+
+    def emphasis(self, trained: Sequence[Weights]) -> tuple[float, ...]:
+        """For each input, how much these networks use its ramps."""
+        source, used = self.encoding.source, len(self.gain)
+        squares = np.mean([(it.hidden * it.column_scales(self.groups)) ** 2 for it in trained], axis=(0, 1))
+        sums = np.bincount(source, squares[used - len(source) : used], used - len(source))
+        sizes = sums / np.maximum(np.bincount(source, minlength=len(sums)), 1)
+        return tuple(sizes + 0.1 * sizes.max() + 1e-12)
 
     def network(self, weights: Weights, activation: str) -> Networks:
         """The same function of the encoding's own columns, with all that is linear folded in."""
@@ -138,20 +152,24 @@ def _whitening(centred: Floats) -> Floats:
     return vectors * (values > _LEAST_EIGENVALUE) / np.sqrt(np.abs(values) + _LEAST_EIGENVALUE)
 
 
-def _knots(sample: Floats, blurred: Floats, rows: int, fine: bool) -> dict[int, Floats]:
-    """The ends of each input's ramps: as many as the columns allow, shared equally between the inputs."""
+def _knots(sample: Floats, blurred: Floats, rows: int, emphasis: Sequence[float] | None) -> dict[int, Floats]:
+    """The ends of each input's ramps: as many as the columns allow."""
     continuous, inputs = _continuous(sample), sample.shape[1]
     if len(continuous) > _MOST_RAMPED_INPUTS:
         return {}
     ordered, allowed = np.sort(sample[:, continuous].T), np.sort(blurred[:, continuous].T).astype(np.float32)
     gaps = np.minimum(*((np.diff(each) > 0).sum(axis=1) for each in (ordered, allowed)))
-    usual = _COLUMNS * (1 + fine) * (1 + (rows > _MANY_ROWS))
+    usual = _COLUMNS * (2 if emphasis else 1) * (1 + (rows > _MANY_ROWS))
     wanted = _padded(inputs + int(max(np.minimum(gaps, _FEWEST_RAMPS).sum(), min(gaps.sum(), usual // 2))))
     room = min(max(wanted, usual), _MOST_ENTRIES // rows // 64 * 64) - inputs
-    ramps = max((n for n in range(2, _MOST_RAMPS + 1) if np.minimum(gaps, n).sum() <= room), default=0)
+    shares = np.array(emphasis)[continuous] if emphasis else np.ones(len(gaps))
+    choices = np.arange(2, 4 * _MOST_RAMPS)[:, None] * shares / shares.max(initial=1e-30)
+    choices = np.minimum(choices.astype(int).clip(2, _MOST_RAMPS if emphasis else 63), gaps)
+    counts = choices[choices.sum(axis=1) <= room].max(axis=0, initial=0)
     knots = {}
-    for index, column, places, count in zip(continuous.tolist(), ordered, allowed, gaps, strict=True):
-        places = places if count <= ramps else places[np.linspace(0, len(places) - 1, ramps + 1).astype(int)]
+    for at, (index, column, places) in enumerate(zip(continuous.tolist(), ordered, allowed, strict=True)):
+        if counts[at] < gaps[at]:
+            places = places[np.linspace(0, len(places) - 1, counts[at] + 1).astype(int)]
         # Two knots with no row between them would make two equal ramps.
         knots[index] = places[np.unique(np.searchsorted(column, places, "right"), return_index=True)[1]]
     return {index: each for index, each in knots.items() if len(each) > 2}

@@ -22,16 +22,19 @@ def learn(rows: Rows, workers: Workers, *, width: int, members: int, seed: int) 
     """
     width, members = whole_number("width", width, least=2), whole_number("members", members)
     search = Search(rows, width, workers)
-    task = replace(search.best.task, width=width)
-    jobs = search.jobs(task, rows.folds)
-    jobs += [search.job(task, search.everything, (1, seed, member)) for member in range(max(members, 2))]
-    # A trial at the full width has trained the first folds' networks already.
-    known = search.best.weights if search.best.task.width == width else []
-    known = [it for it, *pair in zip(known, search.folds, rows.folds, strict=False) if pair[0] is pair[1]]
-    again = [job._replace(order=(2, *job.order)) for job in (*jobs[len(rows.folds) :][:2], jobs[0])]
-    workers.planned = (len(jobs) - len(known) + len(again)) * task.recipe.steps
-    trained = known + workers.train(task, jobs[len(known) :] + again)
-    return conclude(search, search.best, task, trained[: len(jobs)], trained[len(jobs) :], members)
+    task, jobs = search.best.task, search.jobs(search.best.task, rows.folds)
+    finals = [search.job(task, search.everything, (1, seed, member)) for member in range(max(members, 2))]
+    again = [job._replace(order=(2, *job.order)) for job in (*finals[:2], jobs[0])]
+    # The winning trial has trained the first folds' networks already.
+    known = [
+        it
+        for it, *pair in zip(search.best.weights, search.folds, rows.folds, strict=False)
+        if pair[0] is pair[1]
+    ]
+    workers.planned = (len(jobs) - len(known) + len(finals) + 3) * task.recipe.steps
+    *others, reordered = workers.train(task, [*jobs[len(known) :], again[2]])
+    wide = workers.train(replace(task, width=width), finals + again[:2])
+    return conclude(search, search.best, task, known + others + wide[:-2], [*wide[-2:], reordered], members)
 
 
 def conclude(
@@ -48,7 +51,7 @@ def conclude(
         return replace(found, link=replace(link, offset=link.offset + shift[1], factor=factor))
 
     def hold_out(folds: Sequence[Fold]) -> list[OutputMoments]:
-        networks = search.workers.train(task, search.jobs(task, folds))
+        networks = search.workers.train(search.best.task, search.jobs(task, folds))
         pairs = zip(map(predictor, networks, folds), folds, strict=True)
         return [fold_moments(rows, committee, *pair) for pair in pairs]
 

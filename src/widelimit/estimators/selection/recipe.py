@@ -27,7 +27,7 @@ class Recipe:
         ramps: Whether inputs get ramps.
         decorrelated: Whether inputs are replaced by their principal components.
         levels: Whether the networks see categories with few rows to a level.
-        fine: Whether inputs get twice as many ramps, and trials use the full width.
+        emphasis: If given, there are twice as many ramps, shared between the inputs in this proportion.
         linear: Whether the networks learn only what ridge regression leaves.
         activation: `"silu"` or `"sine"`.
         spread: The initial size of a neuron's input.
@@ -42,7 +42,7 @@ class Recipe:
     ramps: bool = True
     decorrelated: bool = False
     levels: bool = True
-    fine: bool = False
+    emphasis: tuple[float, ...] | None = None
     linear: bool = False
     activation: str = "silu"
     spread: float = 2.0

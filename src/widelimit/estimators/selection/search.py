@@ -21,7 +21,7 @@ _NARROW = 32
 _ENOUGH_HELD_ROWS, _MANY_ROWS, _MOST_STEPS = 800, 6000, 2**16
 _SHARES = np.linspace(0.1, 1, 10)  # Of the networks, in their blend with ridge regression.
 # Fitted constants; `benchmarks/peers.py --random 40 --tuning` scores a change to them.
-_FIRST_STEPS, _FIRST_PENALTY, _PENALTY_PER_NOISE, _RATIO = 192, 5.0, 30.0, 3
+_FIRST_PENALTY, _PENALTY_PER_NOISE, _RATIO = 5.0, 30.0, 3
 LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.03
 _SKEWED, _STRUCTURED, _QUIET = 0.6, 0.7, 0.03
 _GROSS = 3.0  # Times the errors' 90th percentile, which is five standard deviations of normal noise.
@@ -52,10 +52,11 @@ class Search:
             self.folds += [fold] * (fold.selects and held < _ENOUGH_HELD_ROWS)
         self.held = np.concatenate([fold.held for fold in self.folds])
         self._design, self._limit, self._skew = cache(partial(Design.of, rows)), np.inf, 0
+        self._penalties = [_FIRST_PENALTY]  # Those that have been tried.
         self._ridges: dict[bool, Ridge] = {}
         self._lines: dict[tuple[bool, Fold], Line] = {}
         self._longest = _whole(np.clip(0.4 * len(rows), min(10 * len(rows), 1728), _MOST_STEPS))
-        steps = _whole(max(min(2 * len(rows), _FIRST_STEPS), self._longest / _RATIO**3))
+        steps = _whole(self._longest / _RATIO**3)
         first = Recipe(steps, _FIRST_PENALTY, 128 if len(rows) > _MANY_ROWS else 64)
         workers.planned = (6 * first.steps + self._longest) * len(self.folds) + 10 * self._longest
         self.best = self._trial(first) if rows.classes else self._first_regression(first)
@@ -99,10 +100,13 @@ class Search:
 
     def _trial(self, recipe: Recipe) -> Trial:
         design = self._design(
-            ramps=recipe.ramps, decorrelated=recipe.decorrelated, fine=recipe.fine, levels=recipe.levels
+            ramps=recipe.ramps,
+            decorrelated=recipe.decorrelated,
+            emphasis=recipe.emphasis,
+            levels=recipe.levels,
         )
         targets = Targets.of(self.rows, recipe, self._target(recipe, self.everything))
-        width = self.width if recipe.fine else min(self.width, _NARROW)
+        width = self.width if recipe.emphasis else min(self.width, _NARROW)
         task = Task(design, targets, replace(recipe, limit=self._limit), width)
         return self.scored(task, self.workers.train(task, self.jobs(task, self.folds)))
 
@@ -156,6 +160,7 @@ class Search:
 
     def _challenge(self, gain: float = LEAST_GAIN, **changes: Any) -> bool:
         trial = self._trial(replace(self.recipe, **changes))
+        self._penalties.append(trial.task.recipe.penalty)
         if won := self.loss(trial) < (1 - gain) * self.loss(self.best):
             self.best = trial
         return won
@@ -218,7 +223,9 @@ class Search:
         for ratio in (_RATIO, 1 / _RATIO):
             start = self.best
             for _ in range(4):
-                if not self._challenge(penalty=self.recipe.penalty * ratio):
+                penalty = self.recipe.penalty * ratio
+                tried = any(penalty / 2 <= other <= 2 * penalty for other in self._penalties)
+                if tried or not self._challenge(penalty=penalty):
                     break
             if self.best is not start:
                 return
@@ -232,10 +239,8 @@ class Search:
 
     def _refine(self) -> None:
         """Where there is a pattern to find, train full networks, for longer while that pays."""
-        self.best, many = (
-            self._trial(replace(self.recipe, fine=True, steps=self._longer())),
-            len(self.rows) > _MANY_ROWS,
-        )
+        emphasis, many = self.best.task.design.emphasis(self.best.weights), len(self.rows) > _MANY_ROWS
+        self.best = self._trial(replace(self.recipe, emphasis=emphasis, steps=self._longer()))
         # On few rows, a longer run only follows the noise, unless there is hardly any.
         while self.recipe.steps < self._longest and (many or self.loss(self.best) < _QUIET):
             before = self.loss(self.best)

@@ -31,8 +31,8 @@ _MOMENTUM, _MEMORY, _POOLED = 0.9, 0.95, 0.6
 _INITIAL_BIAS, _INITIAL_AMPLITUDE = 1.4, 0.5
 
 # A program takes this many steps on batches that NumPy has gathered, so no number of rows compiles it anew.
-STEPS_AT_ONCE = 96
-_STEPS_OF_A_LEG = 48 * STEPS_AT_ONCE  # Between legs the progress bar moves, and Ctrl-C is heard.
+STEPS_AT_ONCE, _MOST_COLUMNS_AT_ONCE = 192, 256
+_STEPS_OF_A_LEG = 24 * STEPS_AT_ONCE  # Between legs the progress bar moves, and Ctrl-C is heard.
 
 
 class Job(NamedTuple):
@@ -134,7 +134,7 @@ class Task:
         even = not np.ptp(self.targets.weights)  # Then there is no need to search.
         picks = np.tile(np.arange(count), (len(points), 1)) if even else np.searchsorted(ends[:-1], points)
         epochs = rng.permuted(picks, axis=1)
-        return job.rows[epochs.ravel()[:draws]].reshape(-1, STEPS_AT_ONCE, self.recipe.batch)
+        return job.rows[epochs.ravel()[:draws]].reshape(-1, self.recipe.batch)
 
     def run(self, legs: Sequence[slice], work: tuple[Job, TrainingState]) -> TrainingState:
         """The job's state after these steps."""
@@ -142,10 +142,16 @@ class Task:
         shape = link.rate, link.top, self.recipe.limit / (link.factor or 1)
         settings = np.array([self.decay(job.rows), self.recipe.steps, *shape], np.float32)
         groups = self.design.groups.astype(np.int32)
-        x = aligned_empty((STEPS_AT_ONCE, self.recipe.batch, len(groups)))
+        x = aligned_empty(
+            (
+                STEPS_AT_ONCE // (1 if len(groups) <= _MOST_COLUMNS_AT_ONCE else 6),
+                self.recipe.batch,
+                len(groups),
+            )
+        )
         with precision(np.float32):
             for leg in legs:
-                for rows in self._batches(job, leg):
+                for rows in self._batches(job, leg).reshape(-1, *x.shape[:2]):
                     self.design.matrix.take(rows, axis=0, out=x, mode="clip")  # "raise" would copy.
                     y = job.y[rows]
                     state = jax.block_until_ready(

@@ -58,7 +58,13 @@ class Bounds:
             found[1] = 0.0
         counts = np.unique(y, return_counts=True)[1]
         few = whole and len(counts) <= _MOST_STEPS + 1
-        if answers and not few and _refuted(answers, scaling(np.array(found))[np.isfinite(found)], whole):
+        if (
+            answers
+            and not few
+            and _refuted(
+                answers, scaling(np.array(found))[np.isfinite(found)], whole or np.isfinite(found).all()
+            )
+        ):
             found = [-np.inf, np.inf]
         if few:
             # Counts thin out towards their ends. A scale stops where several more rows would be expected.
@@ -191,8 +197,9 @@ class Bounds:
 def _refuted(answers: "Answers", ends: Floats, counts: bool) -> bool:
     """Whether the target runs towards the `ends` along a clear trend, with no sign that they hold it back.
 
-    The signs are rows that sit on an end, come nearer than their errors would allow, or thin out; and errors
-    that shrink on the way, as a count's do with the root of its size and an amount's with its size.
+    The signs are rows that sit on an end or come nearer than their errors would allow, and errors that shrink
+    on the way: an amount's with its size, and those of `counts` or shares with its root. These also keep
+    their ends if the rows thin out towards them.
     """
     y, errors = answers.y, np.sort(sizes := np.abs(answers.y - answers.prediction))
     if not len(ends) or np.isin(y, ends).sum() >= 3 or np.mean(errors**2) >= y.var() / 2:
@@ -201,7 +208,7 @@ def _refuted(answers: "Answers", ends: Floats, counts: bool) -> bool:
     if np.sum(1 - np.searchsorted(errors, gaps.min(axis=1)) / len(y)) / 2 >= 3:  # Rows expected beyond.
         return False
     ordered = np.sort(answers.prediction * np.sign(np.mean(y - ends[gaps.min(axis=0).argmin()])))
-    if ordered[len(y) // 10] - ordered[0] > 0.2 * np.ptp(ordered):  # The rows thin out on the way.
+    if counts and ordered[len(y) // 10] - ordered[0] > 0.2 * np.ptp(ordered):  # The rows thin out on the way.
         return False
     logs = np.log(np.maximum(gaps, errors.mean() + 1e-12)).sum(axis=1)
     logs, sizes = logs - logs.mean(), np.minimum(sizes, errors[int(0.98 * len(y))])

@@ -37,7 +37,7 @@ def clumps(x: Floats, source: Indices) -> Indices | None:
 
     found = neighbours(x)
     # At the edge of a clump, three times the radius takes in few more rows.
-    edges = np.flatnonzero((found[:-1] > 0.1) & (found[1:] < 1.25 * found[:-1]) & (found[:-1] < _LARGEST))
+    edges = np.flatnonzero((found[:-1] > 0.1) & (found[1:] < 1.1 * found[:-1]) & (found[:-1] < _LARGEST))
     if not len(edges) or len(x) < 24:
         return None
     # Columns with few values give equal rows by chance, and will give new rows that equal the old ones.

@@ -74,7 +74,8 @@ def gather_evidence(rows: Rows, learnt: Learnt, detect: bool) -> Evidence:
         calendars = [at for at in named if drift.evenly_spaced(rows.values[:, at])]
         subjects = find_subjects(rows, [*calendars, clock])
         if subjects is not None and (rows.copies is None or subjects.max() < 0.8 * rows.copies.max()):
-            found, worse = tried(whole_sets(rows.y, subjects, "new subject"), subjects)
+            folds = whole_sets(rows.y, subjects, "new subject")
+            found, worse = tried(folds[: 3 if subjects.max() > 100 else None], subjects)
             answers |= {"new subject": found} if worse else {}
     if subjects is not None and "new subject" in answers:
         dependence = dependence.knowing(naming_columns(rows, subjects), named_values(rows), rows.columns)

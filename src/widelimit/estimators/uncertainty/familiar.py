@@ -108,6 +108,8 @@ class FamiliarErrors:
         middle, weights = bounds.split(means, masses)[1][between], answers.weight[between]
         # The rare label at a bound that has no mass is taken to be just inside it.
         plain = (answers.y + touched @ (bounds.margins * [0.5, -0.5]))[between] - middle
+        # Even an exact relation is predicted only to single precision.
+        plain += 1e-6 * (1 + np.abs(middle)) * np.random.default_rng(0).normal(size=len(plain))
         residuals = bounds.unsquash(plain[:, None], middle)[:, 0]
         likelihood = student_variance(residuals**2, weights)
         log_scale, held = Additive.fit(
