@@ -1,4 +1,4 @@
-"""A problem's mean-field flow, carried by a cloud of particles."""
+"""A problem's mean-field flow, carried by particles."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,16 +19,15 @@ from widelimit.runtime.arrays import Floats, bucket
 from widelimit.runtime.checks import checked_seed, finite_array, real_number, whole_number
 from widelimit.runtime.errors import DivergenceError
 
-_RULE_TOLERANCE = 1e-3
-
 
 class Resolution(NamedTuple):
     """How finely parameters, data and time are resolved."""
 
     particles: int
-    nodes: int | None  # None: as many as the target needs, for a lone cloud that no other can check.
+    nodes: int  # At the least: a population's target may need more.
     tolerance: float
     double: bool  # float32 is twice as fast, and its rounding is far below the error of a loose tolerance.
+    rule_tolerance: float = 1e-3
 
 
 def usual_nodes(data: Data, level: int = 0) -> int:
@@ -61,7 +60,7 @@ def _noise_paths(training: SGD, rng: np.random.Generator, shape: tuple[int, ...]
     strength = training.weight_noise / np.sqrt(training.step_size)
     coefficients = np.linalg.solve(chebyshev.chebvander(points, terms - 1), strength * modes)
     draws = rng.standard_normal((terms, *shape))
-    # Twins cancel the sampling error that is odd in the noise. Exact second moments remove most of the rest.
+    # Opposite noises cancel the odd part of the sampling error, and exact second moments most of the rest.
     slow = min(terms, shape[1] // (4 * shape[0]))
     if slow:
         matched = match_moments(draws[:slow].reshape(-1, shape[1]).T, np.zeros(()), np.ones(()))
@@ -81,7 +80,7 @@ def follow(
 ) -> Path:
     """The flow of `problem` from fresh particles; unless `limit`, with the first effects of finite steps.
 
-    With `injected` noise, the second half of the particles are twins of the first that get opposite noise.
+    With `injected` noise, the second half of the particles start as the first, and get the opposite noise.
     """
     training = problem.training
     theta = initial_particles(problem, rng, resolution.particles)
@@ -90,10 +89,7 @@ def follow(
         noise = _noise_paths(training, rng, theta.shape, resolution.tolerance)
         theta, noise = np.concatenate([theta, theta], axis=-1), np.concatenate([noise, -noise], axis=-1)
     step = 0.0 if limit else training.step_size
-    if resolution.nodes is None:
-        rule = resolving_rule(problem.data, usual_nodes(problem.data, level=1), rng, _RULE_TOLERANCE)
-    else:
-        rule = problem.data.rule(resolution.nodes, rng, variant)
+    rule = resolving_rule(problem.data, resolution.nodes, rng, resolution.rule_tolerance, variant)
     path = integrate_flow(
         problem.network.neuron,
         rule,
@@ -186,9 +182,10 @@ def flow(
     problem.require_mean_field("flow")
     resolution = Resolution(
         whole_number("particles", particles),
-        None if nodes is None else whole_number("nodes", nodes),
+        usual_nodes(problem.data, level=1) if nodes is None else whole_number("nodes", nodes),
         real_number("tolerance", tolerance, positive=True, most=0.1),
         double=True,
+        rule_tolerance=1e-3 if nodes is None else np.inf,
     )
     rng = np.random.default_rng(checked_seed(seed))
     with single_blas_thread():

@@ -75,10 +75,3 @@ def interpolate(times: Floats, values: Floats, wanted: Floats) -> Floats:
     rows = weights.astype(values.dtype).ravel(), near.ravel(), points * np.arange(len(wanted) + 1)
     matrix = sparse.csr_array(rows, shape=(len(wanted), len(times)))
     return (matrix @ values.reshape(len(times), -1)).reshape(len(wanted), *values.shape[1:])
-
-
-def defects(steps: Step, integrals: Floats, rates: Floats) -> Floats:
-    """What each step must add, to follow known `integrals` (steps, modes) of `rates` that start from 0."""
-    padded = np.concatenate([np.zeros((3, integrals.shape[1])), integrals])
-    known = combine(tuple(w[:, None] for w in steps.known), (padded[2:-1], padded[1:-2], padded[:-3]))
-    return integrals - known - steps.length[:, None] * rates

@@ -9,13 +9,15 @@ from widelimit.runtime.arrays import Floats
 MOST_NODES, _FINE_POINTS = 1024, 2**17
 
 
-def resolving_rule(data: Data, nodes: int, rng: np.random.Generator, tolerance: float) -> Rule:
+def resolving_rule(
+    data: Data, nodes: int, rng: np.random.Generator, tolerance: float, variant: int = 0
+) -> Rule:
     """A rule of at least `nodes` rows, with more if the target's mean or size is off by `tolerance` of it.
 
     No rule of points settles on a jump, so the last resort is the target's mean over each of many cells.
     With three inputs or more a rule is a sample, and is taken as it comes.
     """
-    rule = data.rule(nodes, rng)
+    rule = data.rule(nodes, rng, variant)
     if not isinstance(data, Population) or data.dim > 2:
         return rule
     x, target, weights = _cells(data, max(nodes, MOST_NODES))
@@ -24,7 +26,7 @@ def resolving_rule(data: Data, nodes: int, rng: np.random.Generator, tolerance: 
         if nodes >= MOST_NODES:
             return Rule(x, target.mean(axis=1), weights, data.noise**2 + weights @ target.var(axis=1))
         nodes = min(2 * nodes, MOST_NODES)
-        rule = data.rule(nodes, rng)
+        rule = data.rule(nodes, rng, variant)
     return rule
 
 

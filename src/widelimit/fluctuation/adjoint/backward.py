@@ -9,8 +9,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.flow import Forces, Path, own_force
-from widelimit.dynamics.meanfield import Resolution, follow, training_time
-from widelimit.fluctuation.adjoint.flow_noise import BatchNoise
+from widelimit.dynamics.meanfield import Resolution, follow, training_time, usual_nodes
+from widelimit.fluctuation.adjoint.covariance import batch_covariance
 from widelimit.fluctuation.adjoint.flow_sweep import Sweep
 from widelimit.fluctuation.observables import Observables, Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.multistep import interpolate
@@ -96,9 +96,9 @@ class Backward:
 def backward(
     problem: Problem, x: Queries, *, seed: int = 0, limit: bool = False, particles: int = 2048
 ) -> Backward:
-    """Solve the backward equation (T) on one cloud of particles, and keep the whole solution.
+    """Solve the backward equation (T) on one set of particles, and keep the whole solution.
 
-    One cloud cannot judge its own error, or tell that it has exploded: `solve(method="adjoint")` does both.
+    One set cannot judge its own error, or tell that it has exploded: `solve` does both.
 
     Args:
         problem: A `Network` with a smooth neuron, under squared loss and `SGD` without noise or averaging.
@@ -119,20 +119,23 @@ def backward(
         )
     observables = observe(problem, x, None)
     require_differentiable(problem, observables)
-    resolution = Resolution(whole_number("particles", particles), None, _TOLERANCE, double=False)
+    resolution = Resolution(
+        whole_number("particles", particles), usual_nodes(problem.data, 1), _TOLERANCE, double=False
+    )
     with single_blas_thread():
         path = follow(problem, np.random.default_rng(checked_seed(seed)), resolution, limit=limit)
         require_memory(40 * len(observables.queries) * path.residuals.size, "backward", "use fewer queries")
-        sweep = Sweep(
-            path, 0.0, training.duration, evaluate(observables, path.thetas[-1]), resolve_layer=True
+        sweep = Sweep(path, 0.0, training.duration, evaluate(observables, path.thetas[-1]), None)
+        responses, rule = np.concatenate([responses for _, responses in sweep]), path.forces.rule
+        # At finite steps the prediction jitters in proportion to |∇σ|², which adds to the residual.
+        kernel = (
+            (evaluate(Observables(path.neuron, rule.x, None), path.thetas[-1]).gradients ** 2).sum(1).mean(1)
         )
-        responses = np.concatenate([stretch.responses for stretch in sweep])
-        batches = BatchNoise(sweep)
-        rate = np.array(
-            [
-                np.diag(batches.covariance(one[None], r[None], np.ones(1)))
-                for one, r in zip(responses, sweep.residuals, strict=True)
-            ]
+        square = rule.weights @ path.residuals[-1] ** 2 + rule.noise_variance
+        rule = rule._replace(
+            noise_variance=rule.noise_variance + 2 * path.forces.finite.penalty * square * kernel
         )
+        steps = zip(responses[:, None], sweep.residuals[:, None], strict=True)
+        rate = np.array([np.diag(batch_covariance(rule, *step, np.ones(1))) for step in steps])
     rate *= training.step_size / training.batch_size
     return Backward(problem, sweep.times[::-1], rate[::-1], observables, path, responses[::-1])

@@ -10,11 +10,11 @@ from jax import Array
 
 from widelimit.fluctuation.adjoint.coarse_run import STEPS_PER_LEG, CoarseRun, Leg
 from widelimit.fluctuation.adjoint.coarse_step import Settings
-from widelimit.fluctuation.adjoint.covariance import Carried
+from widelimit.fluctuation.adjoint.covariance import Carried, batch_covariance
 from widelimit.fluctuation.observables import Probe
 from widelimit.problem.data import Rule
 from widelimit.problem.neurons import AnyNeuron
-from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.arrays import Floats, chunks, pad, ratio
 from widelimit.runtime.compilation import compiled, loop_over, precision
 
 
@@ -106,25 +106,16 @@ class CoarseCourse:
                         sources[index],
                         self.table,
                     )
-                parts.append(np.asarray(part)[: leg.taken].swapaxes(0, 1))
-            responses = np.concatenate(parts, dtype=np.float64)[:count]
-            length, residual, kick, squares, weights = (
-                array[: leg.taken].astype(np.float64)
-                for array in (
-                    leg.steps.length,
-                    leg.steps.residual,
-                    leg.steps.noise,
-                    leg.steps.squares,
-                    leg.nodes.weights,
-                )
+                parts.append(np.asarray(part)[: leg.taken])
+            responses = np.concatenate(parts, axis=1, dtype=np.float64)[:, :count]
+            step, shares = jax.tree.map(
+                lambda array, leg=leg: array[: leg.taken], (leg.steps, leg.nodes.weights)
             )
-            durations, root = run.problem.training.step_size * length[:, None], np.sqrt(weights)
-            flat = (responses * np.sqrt(durations * squares)).reshape(count, -1)
-            means = np.einsum("fsn,sn->fs", responses, np.sqrt(durations) * root * residual)
-            noise += flat @ flat.T - means @ means.T
-            shift += responses.reshape(count, -1) @ (durations * kick).ravel()
-            fourths += (
-                np.square((mix @ flat) ** 2) @ (1 / np.where(root > 0, durations * weights, np.inf)).ravel()
-            )
+            durations = run.problem.training.step_size * step.length.astype(np.float64)
+            rule = Rule(None, None, shares, step.squares - step.residual**2)
+            noise += batch_covariance(rule, responses, step.residual, durations)
+            shift += np.einsum("sfn,sn->f", responses, durations[:, None] * step.noise)
+            factors = ratio(durations[:, None] * step.squares.astype(np.float64) ** 2, shares)
+            fourths += np.einsum("sfn,sn->f", np.square((mix @ responses) ** 2), factors)
         values, gradients, effects = (np.concatenate(parts)[:count] for parts in zip(*states, strict=True))
         return Carried(Probe(values, gradients), noise, shift, effects, fourths)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from widelimit.fluctuation.observables import Observables, Probe, evaluate
+from widelimit.problem.data import Rule
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, chunks, ratio
 
@@ -73,6 +74,18 @@ class Answer(NamedTuple):
     @property
     def variance(self) -> Floats:
         return self.init + self.sgd
+
+
+def batch_covariance(rule: Rule, responses: Floats, residuals: Floats, weights: Floats) -> Floats:
+    """Σ over steps of weight·Cov(rG) over the data, with label noise in closed form (Remark 10).
+
+    `responses` (steps, functions, rows) is G times the square root of each row's weight in `rule`.
+    """
+    responses = responses.transpose(1, 0, 2).astype(np.float64, order="C")
+    means = np.einsum("fsn,sn->fs", responses, residuals * np.sqrt(rule.weights))
+    flat = responses.reshape(len(responses), -1)
+    squares = weights[:, None] * (residuals**2 + rule.noise_variance)
+    return (flat * squares.ravel()) @ flat.T - (means * weights) @ means.T
 
 
 def _spanning(probe: Probe, precision: float) -> tuple[Floats, Floats]:

@@ -14,7 +14,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widelimit.dynamics.flow import Forces, Path
-from widelimit.dynamics.meanfield import Resolution, follow
+from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.fluctuation.observables import Queries, evaluate, observe, require_differentiable
 from widelimit.numerics.stiff import StiffPart
 from widelimit.numerics.threads import single_blas_thread
@@ -114,7 +114,7 @@ def forward(
     result = np.empty((paths, *observables.shape))
     strength = problem.network.width * training.step_size / training.batch_size
     with single_blas_thread(), precision(np.float32):
-        resolution = Resolution(particles, None, _TOLERANCE, double=False)
+        resolution = Resolution(particles, usual_nodes(problem.data, 1), _TOLERANCE, double=False)
         path = follow(problem, rng, resolution, limit=True, injected=False)
         knots, probes = _knots(path, when), [evaluate(observables, path.at(time)) for time in when]
         for part in chunks(paths, _PATHS_PER_CALL):

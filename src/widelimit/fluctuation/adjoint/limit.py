@@ -11,14 +11,12 @@ import numpy as np
 
 from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
-from widelimit.dynamics.network import outputs
-from widelimit.fluctuation.adjoint.covariance import Answer, Carried, answer, covariance, reading_times
-from widelimit.fluctuation.adjoint.flow_noise import BatchNoise
-from widelimit.fluctuation.adjoint.flow_sweep import Sweep, block_size
-from widelimit.fluctuation.observables import Observables, Probe
+from widelimit.fluctuation.adjoint.covariance import Answer, answer, covariance
+from widelimit.fluctuation.adjoint.flow_sweep import FlowCourse
+from widelimit.fluctuation.observables import Observables
 from widelimit.law.law import Details, Law
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.data import Rule, Table
+from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.errors import UnresolvedError
@@ -28,51 +26,15 @@ from widelimit.runtime.memory import require_memory
 _USUAL_ERROR, _USUAL_TOLERANCE = 0.01, 0.001
 _PROBES, _MOST_REPLICATES, _MOST_LEVELS = 7, 6, 5
 _USUAL_WORK, _MOST_WORK = 1e9, 1e11  # Work is rows × parameters × particles × time steps.
-_BLIND_RULE = 0.25  # A rule that misses this share of the squared residual has stepped over something.
 _EXPLODED = 0.12  # Replicates that disagree by this much rest on a few particles that passed a saddle.
 # Replicates share the error of their time steps, so their scatter cannot show it. This is its size, over the
 # tolerance, against the closed forms in tests/fluctuation/test_limit.py.
 _STEPPING_ERROR = 2.5
 
 
-@dataclass(frozen=True, eq=False)
-class _FlowCourse:
-    """A `path` as a `Course`."""
-
-    path: Path
-
-    @property
-    def block(self) -> int:
-        return block_size(self.path)
-
-    @property
-    def precision(self) -> float:
-        return self.path.tolerance / 5  # A variance is what is left after large cancellations.
-
-    @property
-    def rows(self) -> int:
-        return len(self.path.forces.rule.weights)
-
-    def average(self, start: float, end: float) -> Floats:
-        return self.path.average(start, end)
-
-    def carry_back(
-        self, probe: Probe, start: float, end: float, source: Floats | None, mix: Floats
-    ) -> Carried:
-        sweep, weights = Sweep(self.path, start, end, probe, source), self.path.forces.rule.weights
-        batches = BatchNoise(sweep)
-        noise, effects = batches.in_layer(), np.zeros((len(probe.values), len(weights)))
-        for steps, responses, integrals in sweep:
-            noise += batches.covariance(responses, sweep.residuals[steps], sweep.weights[steps])
-            effects += np.einsum("sfn,sn->fn", integrals, sweep.residuals[steps])
-        effects = ratio(effects, np.sqrt(weights))
-        return Carried(sweep.probe, noise, np.zeros(len(noise)), effects - (effects @ weights)[:, None])
-
-
 class _Replicate(NamedTuple):
     path: Path
     answer: Answer  # Its `row_effects` are summed to the variance from the data.
-    rule_gap: Floats
 
 
 def _path(problem: Problem, seed: int, resolution: Resolution, number: int) -> Path:
@@ -81,23 +43,6 @@ def _path(problem: Problem, seed: int, resolution: Resolution, number: int) -> P
     rng = np.random.default_rng([seed, resolution.particles, number])
     steps = max(256, int(_MOST_WORK / (3 * size * usual_nodes(problem.data))))
     return follow(problem, rng, resolution, limit=True, variant=number, most_steps=steps)
-
-
-def _rule_gap(problem: Problem, path: Path, time: float, rng: np.random.Generator, variant: int) -> Floats:
-    """What a denser rule adds to E[r], and as a share to E[r²], for the network at this `time`.
-
-    Replicates agree with each other where all their rules step over a narrow feature of the target.
-    """
-    if isinstance(problem.data, Table):
-        return np.zeros(2)
-    theta, rule = path.at(time).astype(path.thetas.dtype), path.forces.rule
-
-    def moments(rule: Rule) -> Floats:
-        residual = rule.target - outputs(path.neuron, theta, rule.x)
-        return np.array([residual, residual**2 + rule.noise_variance]) @ rule.weights
-
-    own, dense = moments(rule), moments(problem.data.rule(max(4 * len(rule.x), 512), rng, variant))
-    return ratio(dense - own, np.array([1, own[1]]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,12 +64,10 @@ class _Replicates(Details):
 
         def replicate(number: int) -> _Replicate:
             path = _path(problem, self.seed, self.resolution, number)
-            with np.errstate(over="ignore", invalid="ignore"):  # An explosion shows in `scatter`.
-                found = answer(problem, _FlowCourse(path), observables)
+            with np.errstate(over="ignore", invalid="ignore"):  # An explosion shows in `error`.
+                found = answer(problem, FlowCourse(path), observables)
                 data = (found.row_effects**2 * path.forces.rule.weights).sum(axis=2)
-            found = found._replace(row_effects=data / getattr(problem.data, "count", np.inf))
-            rng, end = np.random.default_rng([self.seed, number]), reading_times(problem, observables).max()
-            return _Replicate(path, found, _rule_gap(problem, path, end, rng, number))
+            return _Replicate(path, found._replace(row_effects=data / getattr(problem.data, "count", np.inf)))
 
         more = ordered_map(replicate, range(len(self.replicates), count))
         return replace(self, replicates=(*self.replicates, *more))
@@ -152,30 +95,15 @@ class _Replicates(Details):
         return np.sqrt(self._squared_error(squares) + (_STEPPING_ERROR * self.resolution.tolerance) ** 2)
 
     @property
-    def scatter(self) -> Floats:
-        """The relative error of the variance that the replicates show."""
+    def error(self) -> Floats:
         return self._relative_error(self._each.variance)
 
-    @property
-    def rule_gaps(self) -> Floats:
-        return np.array([one.rule_gap for one in self.replicates])
-
-    @property
-    def error(self) -> Floats:
-        """`scatter`, and what all the rules miss."""
-        share = ratio(self._each.sgd.mean(axis=0), self._each.variance.mean(axis=0))
-        return np.hypot(self.scatter, self.rule_gaps[:, 1].mean() * share)
-
     def law(self) -> Law:
-        each, path, times = self._each, self.replicates[0].path, reading_times(self.problem, self.observables)
-        # A network takes on a missed part of its target no faster than at its top rate.
-        missed = self.rule_gaps[:, 0].mean() * np.minimum(path.top_rate * times[:, 1:], 1)
+        each = self._each
         stepping = self.resolution.tolerance / 5 * np.abs(each.mean[0]).max(axis=1, keepdims=True)
-        squares = self._squared_error(each.mean.var(axis=0, ddof=1)) + missed**2 + stepping**2
-        variance = np.maximum(each.variance.mean(axis=0), 0)
-        arrays = each.mean.mean(axis=0), variance, self.error, np.sqrt(squares)
-        mean, variance, error, mean_error = map(self.asked, arrays)
-        return Law(self.problem, mean, variance, error, mean_error, "adjoint", self)
+        mean_error = np.sqrt(self._squared_error(each.mean.var(axis=0, ddof=1)) + stepping**2)
+        mean, error, mean_error = map(self.asked, (each.mean.mean(axis=0), self.error, mean_error))
+        return Law(self.problem, mean, self._mean(each.variance), error, mean_error, "adjoint", self)
 
     @property
     def of_outputs(self) -> bool:
@@ -194,7 +122,7 @@ class _Replicates(Details):
         return self.asked(np.hypot(self._relative_error(self._each.row_effects), jackknife))
 
     def covariance(self) -> Floats:
-        courses = (_FlowCourse(one.path) for one in self.replicates)
+        courses = (FlowCourse(one.path) for one in self.replicates)
         with single_blas_thread():
             return covariance(self.problem, courses, self.observables, self._mean(self._each.variance))
 
@@ -207,7 +135,7 @@ class _Replicates(Details):
                 faint = Table(table.X, table.y, np.maximum(table.weights, 1e-12 * table.weights.mean()))
                 problem, double = replace(problem, data=faint), self.resolution._replace(double=True)
                 paths = [_path(problem, self.seed, double, number) for number in range(len(paths))]
-            total = sum(answer(problem, _FlowCourse(path), self.observables).row_effects for path in paths)
+            total = sum(answer(problem, FlowCourse(path), self.observables).row_effects for path in paths)
         effects = np.asarray(total)[..., : len(table.y)] / (len(paths) * table.count)
         return effects.reshape(*self.observables.shape, -1)
 
@@ -218,48 +146,34 @@ def solve_limit(problem: Problem, observables: Observables, seed: int, rtol: flo
     # With few parameters the error falls much faster than 1/√particles, so a few large replicates are best.
     particles = 1024 if problem.parameters * usual_nodes(data) <= 256 else 512
 
-    def begun(level: int, denser: int, count: int) -> _Replicates:
-        """A level doubles the particles and a population's nodes; `denser` doubles the nodes alone."""
-        resolution = Resolution(
-            particles << level, usual_nodes(data, level + denser), tolerance, tolerance < 1e-4
-        )
+    def begun(level: int, count: int) -> _Replicates:
+        """Each level doubles the particles, and a population's nodes."""
+        resolution = Resolution(particles << level, usual_nodes(data, level), tolerance, tolerance < 1e-4)
         return _Replicates(problem, observables, seed, resolution).extended(count)
 
-    level = denser = 0
+    level, budget = 0, _MOST_WORK if rtol else _USUAL_WORK
     with single_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
-        found = begun(level, denser, 2)
+        found = begun(level, 2)
         while True:
-            path, count = found.replicates[0].path, len(found.replicates)
-            work, typical = (
-                path.thetas.size * path.residuals.shape[1],
-                found.probed(found.scatter).mean(1).max(),
-            )
-            excess = found.error.max() / rtol if rtol else found.probed(found.scatter).max() / _USUAL_ERROR
-            blind, budget = (
-                np.abs(found.rule_gaps[:, 1]).max() > _BLIND_RULE,
-                _MOST_WORK if rtol else _USUAL_WORK,
-            )
+            path, count, probed = found.replicates[0].path, len(found.replicates), found.probed(found.error)
+            work, typical = path.thetas.size * path.residuals.shape[1], probed.mean(axis=1).max()
+            excess = found.error.max() / rtol if rtol else probed.max() / _USUAL_ERROR
             # At best the error falls as 1/particles. A population's may be that of a coarse rule.
-            hopeful = (typical <= _EXPLODED and excess <= 2 ** (_MOST_LEVELS - level)) or (
-                level < 2 and np.isfinite(typical) and not isinstance(data, Table)
-            )
-            if blind and 8 * work <= _USUAL_WORK:
-                found = begun(level, denser := denser + 2, 2)
-            elif excess <= min(count / 3, 1):  # Two replicates judge their error badly.
+            reachable = typical <= _EXPLODED and excess <= 2 ** (_MOST_LEVELS - level)
+            hopeful = reachable or (level < 2 and np.isfinite(typical) and not isinstance(data, Table))
+            if excess <= min(count / 3, 1):  # Two replicates judge their error badly.
                 break
-            elif count < _MOST_REPLICATES and (2 * count * work <= budget or not typical <= _EXPLODED / 2):
+            if count < _MOST_REPLICATES and (2 * count * work <= budget or not typical <= _EXPLODED / 2):
                 found = found.extended(3 if count == 2 else _MOST_REPLICATES)
             elif hopeful and level < _MOST_LEVELS and 12 * work <= budget and (rtol or excess > 2):
-                found = begun(level := level + 1, denser, 3)
+                found = begun(level := level + 1, 3)
             else:
                 break
     if not typical <= _EXPLODED:
-        cause = (
-            "The target has finer features than the adjoint's rule for the inputs can afford to resolve."
-            if blind
-            else "The adjoint explodes: a few neurons pass saddles, where a small change grows without bound."
+        raise UnresolvedError(
+            "The adjoint explodes: a few neurons pass saddles, where a small change grows without bound. "
+            "Leave out limit=True, for the law of real networks."
         )
-        raise UnresolvedError(f"{cause} Leave out limit=True, for the law of real networks.")
     if rtol and excess > 1:
         raise UnresolvedError(
             f"The adjoint reached an error of {excess * rtol:.2g}, and rtol={rtol:g} is beyond its limit on "

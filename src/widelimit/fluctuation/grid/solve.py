@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.flow import Path
 from widelimit.dynamics.meanfield import Resolution, follow, usual_nodes
 from widelimit.dynamics.network import outputs
+from widelimit.fluctuation.adjoint.covariance import batch_covariance
 from widelimit.fluctuation.adjoint.limit import solve_limit
-from widelimit.fluctuation.batches import batch_covariance
 from widelimit.fluctuation.grid.proxy import MeanField, proxy_field
 from widelimit.fluctuation.grid.scheme import Grid, read, step_back
 from widelimit.fluctuation.observables import Observables, evaluate, observe
