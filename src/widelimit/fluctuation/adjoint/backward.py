@@ -128,13 +128,10 @@ def backward(
         sweep = Sweep(path, 0.0, training.duration, evaluate(observables, path.thetas[-1]), None)
         responses, rule = np.concatenate([responses for _, responses in sweep]), path.forces.rule
         # At finite steps the prediction jitters in proportion to |∇σ|², which adds to the residual.
-        kernel = (
-            (evaluate(Observables(path.neuron, rule.x, None), path.thetas[-1]).gradients ** 2).sum(1).mean(1)
-        )
+        at_nodes = evaluate(Observables(path.neuron, rule.x, None), path.thetas[-1]).gradients
         square = rule.weights @ path.residuals[-1] ** 2 + rule.noise_variance
-        rule = rule._replace(
-            noise_variance=rule.noise_variance + 2 * path.forces.finite.penalty * square * kernel
-        )
+        jitter = 2 * path.forces.finite.penalty * square * (at_nodes**2).sum(axis=1).mean(axis=1)
+        rule = rule._replace(noise_variance=rule.noise_variance + jitter)
         steps = zip(responses[:, None], sweep.residuals[:, None], strict=True)
         rate = np.array([np.diag(batch_covariance(rule, *step, np.ones(1))) for step in steps])
     rate *= training.step_size / training.batch_size
