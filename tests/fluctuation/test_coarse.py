@@ -72,8 +72,9 @@ def test_averaged_weights_and_injected_noise():
     np.testing.assert_allclose(law.sgd_variance, later, rtol=0.1)
 
 
-def test_the_rows_effects_match_the_exact_mean_and_its_bootstrap():
-    law, ones = adjoint(LINEAR, QUERIES), np.ones(200)
+@pytest.mark.parametrize("limit", [False, True])
+def test_the_rows_effects_match_the_exact_mean_and_its_bootstrap(limit):
+    law, ones = wl.solve(LINEAR, QUERIES, method="adjoint", rtol=0.08, limit=limit), np.ones(200)
 
     def mean(weights):
         gram = (X.T * weights) @ X / weights.sum() + 0.05 * np.eye(2)

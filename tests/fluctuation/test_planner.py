@@ -108,4 +108,14 @@ def test_rare_giant_neurons_are_left_to_plain_runs():
     variance = 0.999**100 * (300**2 * 1e-4 + 1 / 12) / 256
     laws = [wl.solve(problem, [0.0], seed=seed) for seed in range(5)]
     assert all(abs(np.log(law.variance[0] / variance)) < 3 * law.error[0] for law in laws)
-    assert not wl.Quantiles(lambda uniform: -np.log(uniform)).has_giants(256, 3, 1 / 224)
+
+
+@pytest.mark.parametrize("inputs", [wl.Normal(1.0, dim=4), wl.Uniform(-4.1008, 4.1008, dim=4)])
+def test_a_rare_region_of_a_population_is_counted(inputs):
+    """A constant neuron learns the mean of the targets, whose variance is mostly that of the rare region."""
+    data = wl.Population(lambda x: 60.0 * (x[0] > 4.1), inputs, noise=0.1)
+    chance = 2.07e-5 if isinstance(inputs, wl.Normal) else 0.0008 / 8.2016
+    network = wl.Network(4096, wl.Neuron(lambda x, theta: theta[0], 1), wl.Normal(0.0))
+    law = wl.solve(wl.Problem(network, data, wl.SGD(0.001, 1000, 16)), np.zeros((1, 4)))
+    variance = 0.001 / 16 * (0.01 + 3600 * chance) * (1 - 0.999**2000) / 1.999
+    assert abs(np.log(law.variance[0] / variance)) < 3 * law.error[0] < 1.5

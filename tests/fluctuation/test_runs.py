@@ -37,12 +37,20 @@ def test_every_part_matches_its_closed_form():
     np.testing.assert_allclose(law.influence[0], slopes, atol=0.3 * np.abs(slopes).max())
 
 
-@pytest.mark.parametrize("method", ["runs", "auto"])
-def test_the_stated_error_is_the_scatter_over_seeds(method):
+def test_the_stated_error_is_the_scatter_over_seeds():
     problem, (left, sgd) = wl.Problem(CONSTANT, TABLE, wl.SGD(0.3, 100, 1)), closed_form(0.3, 100)
-    laws = [wl.solve(problem, [0.0], seed=seed, method=method) for seed in range(24)]
+    laws = [wl.solve(problem, [0.0], seed=seed) for seed in range(24)]
     assert all(law.error[0] < 0.11 for law in laws)
     scores = np.array([(law.variance[0] / (left**2 + sgd) - 1) / law.error[0] for law in laws])
+    assert abs(scores.mean()) < 0.7
+    assert 0.6 < scores.std() < 1.5
+
+
+def test_the_error_of_the_datas_part_is_its_scatter_over_seeds():
+    problem, (left, sgd) = wl.Problem(CONSTANT, TABLE, wl.SGD(0.1, 20, 1)), closed_form(0.1, 20)
+    data = (1 - left) ** 2 * Y.var() / 6 - sgd / 6
+    laws = [wl.solve(problem, [0.0], seed=seed) for seed in range(24)]
+    scores = np.array([(1 - data / law.data_variance[0]) / law.data_error[0] for law in laws])
     assert abs(scores.mean()) < 0.7
     assert 0.6 < scores.std() < 1.5
 

@@ -44,7 +44,7 @@ class Observables(NamedTuple):
     @property
     def jumps(self) -> bool:
         """Whether a test function has a jump. Neurons cross it, and no derivative shows that."""
-        return not self.of_outputs and has_jump(self.neuron.function.function)
+        return not self.of_outputs and has_jump(self.neuron.function.function, self.neuron.size)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -7,14 +7,14 @@ import numpy as np
 
 from widelimit.fluctuation.adjoint.coarse import MOST_PAIRS, CoarseAdjoint
 from widelimit.fluctuation.adjoint.coarse_error import WIDTH_ERROR
+from widelimit.fluctuation.adjoint.rare import RareEventsError, require_no_rare_neurons
 from widelimit.fluctuation.combined import combined_law
-from widelimit.fluctuation.cost import USUAL_SECONDS, announced, require_affordable
+from widelimit.fluctuation.cost import USUAL_SECONDS, announced
 from widelimit.fluctuation.runs import FEWEST_RUNS, PlainRuns
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.tangent.effort import forecast
 from widelimit.law.law import Law
 from widelimit.problem.data import Table
-from widelimit.problem.distributions import Quantiles
 from widelimit.problem.smoothness import is_smooth
 from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.errors import UnresolvedError
@@ -59,20 +59,10 @@ class Planner:
         reached = (2 * self.runs.seconds / _PATIENCE) ** 0.5
         return self.rtol or min(max(reached, _USUAL_ERROR), _SETTLED_ERROR)
 
-    @property
-    def _adjoint_seconds(self) -> float:
-        """The most that a first try of the adjoint may cost."""
-        return _ADJOINT_SHARE * min(
-            self._plain_seconds, max(_runs_for(self._goal) * self.runs.seconds, _AFFORDABLE_SECONDS / 2)
-        )
-
     def _judged(self, error: Floats) -> float:
-        """What must meet the goal: the worst, or by default its root mean square at the worst time."""
-        if self.rtol:
-            return float(error.max())
-        return float(
-            np.sqrt(np.mean(error**2, axis=None if self.runs.observables.times is None else 1)).max()
-        )
+        """What must meet the goal: the worst error, or by default the root mean square at the worst time."""
+        queries = None if self.runs.observables.times is None else 1
+        return float((error if self.rtol else np.sqrt(np.mean(error**2, axis=queries))).max())
 
     def _adjoint(self, seconds: float) -> CoarseAdjoint:
         """The adjoint, begun within so many `seconds`, and refined while that is cheaper than runs."""
@@ -83,19 +73,17 @@ class Planner:
                 with announced("Solving", 1, adjoint.next_seconds, runs.progress) as advance:
                     adjoint = adjoint.refined(seconds)
                     advance(1)
-            except (UnresolvedError, MemoryError) as failure:
+            except (UnresolvedError, MemoryError):
                 if adjoint.pairs:
                     return adjoint
-                raise UnresolvedError(str(failure)) from failure
+                raise
             if not np.isfinite(adjoint.estimate.error).all():
                 raise UnresolvedError("It explodes.")
             before, error = error, self._judged(adjoint.estimate.error)
             # Four times the work can at best halve the error, which saves so many runs.
             saved = _runs_for(max(self._goal, error / 2)) - _runs_for(error)
             rough = not self.rtol and min(_FINE_ERROR, self._goal / 3) < error < _DOUBTFUL_ERROR
-            spare = _SPARE_SECONDS * (
-                rough and len(adjoint.pairs) < MOST_PAIRS
-            )  # A level would compile anew.
+            spare = _SPARE_SECONDS * (rough and len(adjoint.pairs) == 1)  # A level would compile anew.
             worthwhile = adjoint.next_seconds <= max(_ADJOINT_SHARE * saved * runs.seconds, spare)
             unchecked = adjoint.needs_more_checks and error <= self._goal  # Or else real runs will check it.
             if not (unchecked or worthwhile) or (adjoint.level and error > 0.8 * before):
@@ -108,7 +96,6 @@ class Planner:
         most = _MOST_TAIL_COST * self._plain_runs if self.rtol else max(runs.usual, _PATIENCE // runs.seconds)
         runs.extend(first)
         while (error := self._judged((law := combined_law(runs, adjoint)).error)) > goal and len(runs) < most:
-            require_affordable(self.rtol)
             # Under heavy tails a run counts for less, as those so far have shown.
             missing = (_runs_for(goal) - _runs_for(error)) * min(max(len(runs) / _runs_for(error), 1), 4)
             runs.extend(int(min(max(len(runs) + 1 + 1.05 * missing, FEWEST_RUNS), most)))
@@ -121,7 +108,6 @@ class Planner:
 
     def by_runs(self, adjoint: CoarseAdjoint | None = None) -> Law:
         """The law by real runs, with whatever help a doubtful `adjoint` can give."""
-        require_affordable(self.rtol)
         return self._trained(adjoint, self._plain_runs, self.rtol or _USUAL_ERROR)
 
     def _checked(self, adjoint: CoarseAdjoint) -> Law:
@@ -131,8 +117,6 @@ class Planner:
         checks = min(int(adjoint.seconds(len(adjoint.pairs)) / self.runs.seconds), 4 * FEWEST_RUNS)
         mean_error = float(np.median(ratio(theory.mean_error, np.sqrt(theory.variance), np.inf)))
         for_mean = math.ceil(wanted**-2 - max(mean_error, wanted) ** -2)
-        if for_mean:
-            require_affordable(self.rtol)
         return self._trained(adjoint, max(checks * (checks >= FEWEST_RUNS), for_mean), self._goal)
 
     def _answer(self, adjoint: CoarseAdjoint) -> Law:
@@ -143,6 +127,7 @@ class Planner:
     def by_adjoint(self) -> Law:
         """The law by the adjoint, whatever it costs."""
         try:
+            require_no_rare_neurons(self.runs.problem, self.runs.observables)
             adjoint = self._adjoint(max(USUAL_SECONDS, self._plain_seconds))
         except UnresolvedError as failure:
             self.runs.extend(1)  # If real training diverges, that is the cause to report.
@@ -164,29 +149,29 @@ class Planner:
         """Raise `UnresolvedError` to say why the adjoint is not worth trying, if it is not."""
         problem, observables = self.runs.problem, self.runs.observables
         network, width = problem.network, problem.network.width
+        require_no_rare_neurons(problem, observables)
         if not problem.mean_field or not is_smooth(network.neuron, problem.data.dim) or observables.jumps:
             raise UnresolvedError("It needs a smooth Network with one output, squared loss and SGD.")
         on_table = isinstance(problem.data, Table) and width < _WIDE_ON_TABLES and self.tangent_pays()
         if on_table or WIDTH_ERROR / width > max(self._goal, _USUAL_ERROR):
             raise UnresolvedError("The network is too narrow.")
-        if isinstance(network.init, Quantiles) and network.init.has_giants(
-            width, problem.parameters, 1 / 256
-        ):
-            raise UnresolvedError("It would miss a rare initial neuron that outweighs all the others.")
         untried = CoarseAdjoint(problem, observables, 0)
-        if untried.seconds(MOST_PAIRS if untried.needs_more_checks else 1) > self._adjoint_seconds:
+        if (
+            untried.seconds(MOST_PAIRS if untried.needs_more_checks else 1)
+            > _ADJOINT_SHARE * self._plain_seconds
+        ):
             raise UnresolvedError("It would cost nearly as much as real runs.")
 
     def cheapest(self) -> Law:
         """The law by the cheapest method that can vouch for it."""
-        runs, adjoint, note = self.runs, None, "The adjoint is in doubt."
+        runs, adjoint, note, rare = self.runs, None, "The adjoint is in doubt.", False
         try:
             self._require_promise()
-            adjoint = self._adjoint(self._adjoint_seconds)
-        except UnresolvedError as failure:
-            note = f"The adjoint does not serve here. {failure}"
+            adjoint = self._adjoint(_ADJOINT_SHARE * self._plain_seconds)
+        except (UnresolvedError, MemoryError) as failure:
+            note, rare = f"The adjoint does not serve here. {failure}", isinstance(failure, RareEventsError)
         doubtful = adjoint is None or self._judged(adjoint.estimate.error) > _DOUBTFUL_ERROR
-        if doubtful and self.tangent_pays():
+        if doubtful and not rare and self.tangent_pays():
             try:
                 law = solve_tangent(
                     runs.problem,
@@ -200,7 +185,5 @@ class Planner:
                 return replace(law, reason=f"{note} Runs are costly, and the tangent form saves most.")
             except UnresolvedError:
                 note += " The tangent form fits the runs too poorly."
-        if adjoint is not None:
-            return self._answer(adjoint)
-        law = self.by_runs()
-        return replace(law, reason=f"{note} {law.reason}")
+        law = self.by_runs() if adjoint is None else self._answer(adjoint)
+        return replace(law, reason=f"{note} {law.reason}") if doubtful else law

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from widelimit.fluctuation.adjoint.limit import solve_limit
-from widelimit.fluctuation.cost import announced
+from widelimit.fluctuation.cost import announced, require_affordable
 from widelimit.fluctuation.grid.solve import solve_grid
 from widelimit.fluctuation.observables import Queries, observe, require_differentiable
 from widelimit.fluctuation.planner import Planner
@@ -44,13 +44,12 @@ def solve(
         x: Queries, of shape (queries, inputs). Or a JAX function from one neuron's parameters to a number
             or a vector: the law is then that of its mean over the neurons. In an `MLP` these are the last
             hidden layer's, as (outgoing weights, incoming weights, bias).
-        seed: Fixes the answer, however busy the machine is.
-        rtol: The wanted `error`. By default it is 10% or less, as far as about ten CPU seconds allow; where
-            runs are costly, it is what the tangent form gives from a few.
+        seed: Fixes the answer. No seed shares its runs with `ensemble` or `train`.
+        rtol: The wanted `error` at every query. By default about 10%, or up to 30% if runs are costly.
         method: `"auto"` takes the cheapest method that it can vouch for, and says why in `law.reason`.
-            `"adjoint"` solves the backward equation, along the mean-field flow or along real runs;
-            `"tangent"` linearises round a few real runs; `"runs"` trains many; `"grid"` is the scheme of
-            Descours et al., for neurons with two parameters.
+            `"adjoint"` solves the backward equation, and adds real runs where it is unsure; `"tangent"`
+            linearises round a few real runs; `"runs"` trains many; `"grid"` is the scheme of Descours et
+            al., for neurons with two parameters.
         times: Training times, from 0 to step_size·steps, or to the number of epochs. Every array of the law
             gains a leading axis for them, and describes the weights after the nearest step, unaveraged.
         limit: Give the limit of small steps and many neurons, rescaled to this width, with `error` measured
@@ -93,6 +92,8 @@ def solve(
     if limit or method in ("adjoint", "grid"):
         problem.require_mean_field("limit=True" if limit else f"method={method!r}")
         require_differentiable(problem, observables)
+    if not limit and method != "grid":
+        require_affordable(rtol)
 
     runs_seed = seed + _OWN_SEEDS
     planner = Planner(PlainRuns(problem, observables, runs_seed, executor, progress), rtol)

@@ -14,7 +14,7 @@ from widelimit.problem.functions import Watched
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.checks import finite_array, settle, whole_number
 
-_PROBES, _USUAL_DRAWS = 16, 256
+_PROBES = 16
 _legendre_rule = lru_cache(maxsize=32)(roots_legendre)
 
 
@@ -154,14 +154,6 @@ class Quantiles(VectorDistribution):
     def pinned(self, size: int) -> Self:
         probes = np.random.default_rng(0).random((_PROBES, size))
         return replace(self, function=Watched.of("init's function", self.function, probes))
-
-    def has_giants(self, count: int, size: int, chance: float) -> bool:
-        """Whether, with this `chance`, one of `count` draws outweighs all the others in some coordinate."""
-        uniform, tail = np.random.default_rng(0).random((_USUAL_DRAWS + 2 * size, size)), chance / count
-        np.fill_diagonal(uniform[:size], tail)
-        np.fill_diagonal(uniform[size : 2 * size], 1 - tail)
-        extreme, usual = np.split(self.from_uniform(uniform) ** 2, [2 * size])
-        return bool((extreme > count * usual.mean(axis=0)).any())
 
     def sample_each(self, rngs: Sequence[np.random.Generator], count: int, size: int) -> Floats:
         # The user's function may count on seeing one network's neurons, and no more.

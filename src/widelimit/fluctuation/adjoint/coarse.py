@@ -14,15 +14,16 @@ from widelimit.fluctuation.adjoint.coarse_error import Estimate, Pair, estimate,
 from widelimit.fluctuation.adjoint.coarse_run import Coarseness, CoarseRun
 from widelimit.fluctuation.adjoint.coarse_sweep import CoarseCourse
 from widelimit.fluctuation.adjoint.covariance import Answer, answer, covariance, reading_times
+from widelimit.fluctuation.adjoint.rare import missed_inputs
 from widelimit.fluctuation.observables import Observables
 from widelimit.numerics.threads import single_blas_thread
-from widelimit.problem.data import Rule, Table
+from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, bucket, chunks, ratio
+from widelimit.runtime.arrays import Floats, bucket, ratio
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.executors import ordered_map
 
-_TOLERANCE, MOST_PAIRS, _MOST_ROWS_PER_SWEEP = 0.14, 4, 2048
+_TOLERANCE, MOST_PAIRS, _MOST_TABLE_ROWS = 0.14, 4, 2**15
 # A run that saves less than this factor of the steps has large steps, which one check cannot vouch for.
 _LEAST_SAVING = 10
 # A lone check gets this share of the batches' variance, since it cannot tell their scatter from a bias.
@@ -104,10 +105,16 @@ class CoarseAdjoint:
         """With more pairs, until there are `count`."""
         most_steps = seconds / (1.6 * self._step_seconds() * (count - len(self.pairs)))
 
-        def solved(job: tuple[int, bool]) -> tuple[Answer, int, float]:
+        def solved(job: tuple[int, bool]) -> tuple[Answer, int, float, float]:
             with np.errstate(all="ignore"):  # An explosion shows in the error.
                 course = self._course(job[0], check=job[1], most_steps=most_steps)
-                return answer(self.problem, course, self._padded), course.run.taken, course.run.feedback
+                missed = 0.0 if any(job) else missed_inputs(course.run, np.random.default_rng(self.seed))
+                return (
+                    answer(self.problem, course, self._padded),
+                    course.run.taken,
+                    course.run.feedback,
+                    missed,
+                )
 
         jobs = [(number, check) for number in range(len(self.pairs), count) for check in (False, True)]
         python_share = self._pair_seconds(0) / self._pair_seconds(self._steps)
@@ -155,19 +162,12 @@ class CoarseAdjoint:
         table = self.problem.data
         assert isinstance(table, Table)
         count = min(int(seconds / (_START + self._steps * self._step_seconds(len(table.y)))), MOST_PAIRS)
-        if count < 2:
+        if count < 2 or len(table.y) > _MOST_TABLE_ROWS:
             raise UnresolvedError("The table is too long.")
-        rule, size = table.rule(), min(bucket(len(table.y)), _MOST_ROWS_PER_SWEEP)
-        rules = [
-            Rule(rule.x[part], rule.target[part], rule.weights[part], 0)
-            for part in chunks(len(table.y), size)
-        ]
-
-        def effects(course: CoarseCourse) -> Floats:
-            courses = (replace(course, table=part.padded(size, np.float32)) for part in rules)
-            each = [answer(self.problem, one, self.observables).row_effects for one in courses]
-            return self._asked(np.concatenate(each, axis=2)[..., : len(table.y)])
-
+        rule = table.rule().padded(bucket(len(table.y)), np.float32)
         with single_blas_thread():
-            runs = np.array([effects(self._course(number)) for number in range(count)])
-        return (runs - (runs @ rule.weights)[..., None]) / table.count
+            courses = (replace(self._course(number), table=rule) for number in range(count))
+            runs = np.array(
+                [self._asked(answer(self.problem, one, self.observables).row_effects) for one in courses]
+            )
+        return (runs - (runs @ rule.weights)[..., None])[..., : len(table.y)] / table.count

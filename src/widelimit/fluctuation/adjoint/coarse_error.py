@@ -16,12 +16,13 @@ WIDTH_ERROR, _FEEDBACK_ERROR = 6.0, 2.0
 
 
 class Pair(NamedTuple):
-    """The answers of a coarse run and of its check; and the first one's steps and `feedback`."""
+    """The answers of a coarse run and of its check; and what the first one tells of itself."""
 
     answer: Answer
     check: Answer
     steps: int
     feedback: float
+    missed: float  # See `missed_inputs`.
 
 
 class Estimate(NamedTuple):
@@ -76,6 +77,7 @@ def estimate(pairs: Sequence[Pair], width: int, steps: Floats) -> Estimate:
             # A network's neurons are a sample, and a few of them may carry much of the variance.
             (steps > 0) * (WIDTH_ERROR / width + 2 * neurons),
             (steps > 0) * _FEEDBACK_ERROR * pairs[0].feedback,
+            (steps > 0) * pairs[0].missed,
             # Real runs round at every step, and that can be all the variance that is left.
             np.minimum(ratio((np.finfo(np.float32).eps * mean) ** 2 * steps / width, variance), 9),
         ]

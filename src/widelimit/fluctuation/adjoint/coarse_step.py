@@ -98,11 +98,8 @@ def _saturation(state: State, bent: Array, duration: Array, lag: Array) -> tuple
     change = (state.direction + duration * bent) / (1 + duration * damping)
     square = (change**2).sum(axis=0) + _TINY
     amplification = state.amplification * square
-    return (
-        damping,
-        change / jnp.sqrt(square),
-        jnp.maximum(amplification / amplification.mean(), _LEAST_AMPLIFICATION),
-    )
+    relative = jnp.maximum(amplification / amplification.mean(), _LEAST_AMPLIFICATION)
+    return damping, change / jnp.sqrt(square), relative
 
 
 def take_step(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws) -> tuple[State, Step]:
@@ -155,15 +152,7 @@ def take_step(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws)
     curvature = _MEMORY * state.curvature + (1 - _MEMORY) * curvature
     allowed = jnp.minimum(state.allowed * (1 + grading), tolerance / (step_size * jnp.sqrt(curvature)))
     allowed = jnp.maximum(jnp.minimum(jnp.nan_to_num(allowed), _LONGEST * tolerance * steps), 1)
-    after = State(
-        theta + duration * velocity,
-        velocity,
-        restoring,
-        state.left - length,
-        allowed,
-        curvature,
-        stiffest / jnp.sqrt(stiffness),
-        direction,
-        amplification,
-    )
+    motion = theta + duration * velocity, velocity, restoring
+    control = state.left - length, allowed, curvature, stiffest / jnp.sqrt(stiffness)
+    after = State(*motion, *control, direction, amplification)
     return after, Step(length, middle, averaging, residual, noise, squares, feedback, damping)

@@ -1,6 +1,8 @@
 """The backward equation (T) along a coarse run, step by step."""
 
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import jax
@@ -10,11 +12,11 @@ from jax import Array
 
 from widelimit.fluctuation.adjoint.coarse_run import STEPS_PER_LEG, CoarseRun, Leg
 from widelimit.fluctuation.adjoint.coarse_step import Settings
-from widelimit.fluctuation.adjoint.covariance import Carried, batch_covariance
+from widelimit.fluctuation.adjoint.covariance import Carried, batch_covariance, in_blocks
 from widelimit.fluctuation.observables import Probe
 from widelimit.problem.data import Rule
 from widelimit.problem.neurons import AnyNeuron
-from widelimit.runtime.arrays import Floats, chunks, pad, ratio
+from widelimit.runtime.arrays import Floats, ratio
 from widelimit.runtime.compilation import compiled, loop_over, precision
 
 
@@ -26,11 +28,8 @@ def _undo(
 
     def undo(index: Array, inputs: Any, carry: Any) -> Any:
         ((x, _, weights), step), ((values, gradients, effects), responses) = inputs, carry
-        features, root, duration = (
-            neuron.at(x, step.theta),
-            jnp.sqrt(weights),
-            settings.step_size * step.length,
-        )
+        features, root = neuron.at(x, step.theta), jnp.sqrt(weights)
+        duration = settings.step_size * step.length
         entered = gradients if source is None else gradients + (duration + settings.step_size) / 2 * source
         frozen = features.push(entered) * root
         if source is not None:  # A fast mode keeps up with the source, where a slow one sees half of it.
@@ -41,10 +40,8 @@ def _undo(
             # The gradients' mean over the step is such that it gives this G at the nodes.
             kernel = features.kernel(features) * jnp.outer(root, root)
             pulls = jnp.linalg.solve(kernel + 0.01 / duration * jnp.eye(len(x)), (frozen - response).T).T
-            rows = neuron.at(table.x, step.theta)
-            effects += (
-                duration * rows.residual(table.target) * rows.push(entered - features.pull(pulls * root))
-            )
+            rows, mean = neuron.at(table.x, step.theta), entered - features.pull(pulls * root)
+            effects += duration * rows.residual(table.target) * rows.push(mean)
         if source is not None:
             gradients += duration * source
         gradients -= features.pull(duration * root * response)
@@ -87,30 +84,22 @@ class CoarseCourse:
         self, probe: Probe, start: float, end: float, source: Floats | None, mix: Floats
     ) -> Carried:
         run, count, size = self.run, len(probe.values), self.block
-        blocks = list(chunks(count, size))
-        effects = np.zeros((size, self.rows), np.float32)
-        states = [
-            (pad(probe.values[part], size), pad(probe.gradients[part], size), effects) for part in blocks
-        ]
-        sources = [None if source is None else pad(source[part], size) for part in blocks]
+        effects, undo = (
+            np.zeros((size, self.rows), np.float32),
+            partial(_undo, run.problem.model, run.settings),
+        )
+        states = [(*block, effects) for block in in_blocks(probe, size)]
+        sources = in_blocks(source, size) or [None] * len(states)
         noise, shift, fourths = np.zeros((count, count)), np.zeros(count), np.zeros(len(mix))
         for leg in reversed(run.legs[self._stops(end)[0]]):
-            parts = []
-            for index in range(len(blocks)):
-                with precision(np.float32):
-                    states[index], part = _undo(
-                        run.problem.network.neuron,
-                        run.settings,
-                        leg,
-                        states[index],
-                        sources[index],
-                        self.table,
-                    )
-                parts.append(np.asarray(part)[: leg.taken])
-            responses = np.concatenate(parts, axis=1, dtype=np.float64)[:, :count]
-            step, shares = jax.tree.map(
-                lambda array, leg=leg: array[: leg.taken], (leg.steps, leg.nodes.weights)
+            with precision(np.float32):
+                found = [undo(leg, *each, self.table) for each in zip(states, sources, strict=True)]
+            states, parts = (
+                [state for state, _ in found],
+                [np.asarray(part)[: leg.taken] for _, part in found],
             )
+            responses = np.concatenate(parts, axis=1, dtype=np.float64)[:, :count]
+            step, shares = jax.tree.map(itemgetter(slice(leg.taken)), (leg.steps, leg.nodes.weights))
             durations = run.problem.training.step_size * step.length.astype(np.float64)
             rule = Rule(None, None, shares, step.squares - step.residual**2)
             noise += batch_covariance(rule, responses, step.residual, durations)

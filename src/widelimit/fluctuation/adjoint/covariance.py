@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 
 from widelimit.fluctuation.observables import Observables, Probe, evaluate
 from widelimit.problem.data import Rule
 from widelimit.problem.spec import Problem
-from widelimit.runtime.arrays import Floats, chunks, ratio
+from widelimit.runtime.arrays import Floats, chunks, pad, ratio
 
 _QUERIES_PER_PASS = 256
 
@@ -86,6 +87,12 @@ def batch_covariance(rule: Rule, responses: Floats, residuals: Floats, weights: 
     flat = responses.reshape(len(responses), -1)
     squares = weights[:, None] * (residuals**2 + rule.noise_variance)
     return (flat * squares.ravel()) @ flat.T - (means * weights) @ means.T
+
+
+def in_blocks(functions: Probe | Floats | None, size: int) -> list[Any]:
+    """Test functions in blocks of this `size`, with the last one padded. None gives no blocks."""
+    parts = chunks(max(map(len, jax.tree.leaves(functions)), default=0), size)
+    return [jax.tree.map(lambda array, part=part: pad(array[part], size), functions) for part in parts]
 
 
 def _spanning(probe: Probe, precision: float) -> tuple[Floats, Floats]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import jax
@@ -10,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from widelimit.dynamics.flow import Forces, Path
-from widelimit.fluctuation.adjoint.covariance import Carried, batch_covariance
+from widelimit.fluctuation.adjoint.covariance import Carried, batch_covariance, in_blocks
 from widelimit.fluctuation.observables import Probe
 from widelimit.numerics import multistep
 from widelimit.numerics.stiff import StiffPart
@@ -90,22 +92,16 @@ class Sweep:
     def __iter__(self) -> Iterator[tuple[slice, Floats]]:
         """Yield a few steps at a time, and G there times the root of each row's weight."""
         path, dtype, functions = self._path, self._path.thetas.dtype, len(self.probe.values)
-        blocks = list(chunks(functions, _BLOCK))
-        values, gradients = ([pad(array[block], _BLOCK) for block in blocks] for array in self.probe)
-        states = [(value, (gradient,) * 3) for value, gradient in zip(values, gradients, strict=True)]
+        states = [(values, (gradients,) * 3) for values, gradients in in_blocks(self.probe, _BLOCK)]
+        sources = in_blocks(self._source, _BLOCK) or [None] * len(states)
         for part in chunks(len(self.times), _STEPS_PER_CALL):
-            times, count, responses = self.times[part], part.stop - part.start, []
-            rest = jax.tree.map(lambda array, part=part: array[part], (self._bdf, self.weights))
+            times, rest = self.times[part], jax.tree.map(itemgetter(part), (self._bdf, self.weights))
             steps = path.thetas_at(times), self.residuals[part], path.bases_at(times), *rest
             steps = jax.tree.map(lambda array: pad(array.astype(dtype), _STEPS_PER_CALL), steps)
-            for index, block in enumerate(blocks):
-                source = None if self._source is None else pad(self._source[block], _BLOCK)
-                with precision(dtype):
-                    states[index], found = _step_back(
-                        path.neuron, path.forces, steps, count, states[index], source
-                    )
-                responses.append(np.asarray(found)[:count])
-            yield part, np.concatenate(responses, axis=1)[:, :functions]
+            back = partial(_step_back, path.neuron, path.forces, steps, len(times))
+            with precision(dtype):
+                states, responses = map(list, zip(*map(back, states, sources), strict=True))
+            yield part, np.concatenate(responses, axis=1)[: len(times), :functions]
         ends = ((value, history[0]) for value, history in states)
         self.probe = Probe(*(np.concatenate(parts)[:functions] for parts in zip(*ends, strict=True)))
 
@@ -131,11 +127,8 @@ class FlowCourse:
     def carry_back(
         self, probe: Probe, start: float, end: float, source: Floats | None, mix: Floats
     ) -> Carried:
-        sweep, rule, count = (
-            Sweep(self.path, start, end, probe, source),
-            self.path.forces.rule,
-            len(probe.values),
-        )
+        sweep = Sweep(self.path, start, end, probe, source)
+        rule, count = self.path.forces.rule, len(probe.values)
         noise, effects = np.zeros((count, count)), np.zeros((count, self.rows))
         for steps, responses in sweep:
             noise += batch_covariance(rule, responses, sweep.residuals[steps], sweep.weights[steps])

@@ -15,19 +15,20 @@ from widelimit.problem.data import Table
 from widelimit.problem.networks import MLP
 from widelimit.problem.spec import Problem
 
-_RANK, _RANK_WITHOUT_DYNAMICS, _HIGHER_RANKS = 512, 384, (768, 1024)
+_RANK, _LOW_RANK, _RANKS = 512, 384, (512, 768, 1024)
 # The rates of the machine in docs/benchmarks.md.
 _START, _PRODUCT, _PER_RANK_CUBED = 0.02, 1.6e-11, 2.5e-10
 _PYTORCH_STEP, _PYTORCH_LAYER, _PYTORCH_MOMENTS = 6e-5, 3.5e-5, 3.5e-5
 # In the papers' setting: the runs that the algebra may cost, and the runs that short training is worth.
 _ALGEBRA_IN_RUNS, _MOST_USUAL_RUNS = 2.0, 32
+_COSTLY_RUN, _LONG_RUN = 0.06, 0.3  # Past these seconds, three runs will do; and then two.
 _SOLVE_SHARE, _MOST_REPLAYS = 0.9, 128  # Elsewhere: the share of a PyTorch run's time, and the most runs.
 _USUAL_ERROR = 0.27  # Of the theory's variance, fitted by `benchmarks/tables.py accuracy`.
 
 
 def usual_rank(dynamics: Dynamics | None) -> int:
     """A ridge that is fitted makes up for a lower rank."""
-    return _RANK_WITHOUT_DYNAMICS if dynamics is None else _RANK
+    return _LOW_RANK if dynamics is None else _RANK
 
 
 def algebra_seconds(problem: Problem, rank: int, queries: int = 0) -> float:
@@ -76,13 +77,17 @@ def plan(problem: Problem, rtol: float | None) -> Effort:
     """The usual effort, which does not depend on the queries."""
     run = read_run_seconds(problem)
     if not problem.mean_field:
-        rank = _RANK_WITHOUT_DYNAMICS
+        rank = _LOW_RANK
         return Effort(
             max(affordable_runs(problem, rank, _SOLVE_SHARE), KERNEL_NETWORKS + 1) if rtol is None else 8,
             rank,
         )
+    costly = rtol is None and run > _COSTLY_RUN
     budget = run * max(_ALGEBRA_IN_RUNS, 0 if rtol is None else 0.1 / rtol**2)
-    rank = max([_RANK, *(rank for rank in _HIGHER_RANKS if algebra_seconds(problem, rank) <= budget)])
+    ranks = (rank for rank in _RANKS if algebra_seconds(problem, rank) <= budget)
+    rank = max([_LOW_RANK if costly else _RANK, *ranks])
+    if costly:
+        return Effort(KERNEL_NETWORKS - (run > _LONG_RUN), rank)
     # Runs that cost little beside the algebra are worth having.
     runs = int(np.clip(algebra_seconds(problem, rank) // run, KERNEL_NETWORKS, _MOST_USUAL_RUNS))
     return Effort(runs if rtol is None or rtol > _USUAL_ERROR else max(runs, 8), rank)
