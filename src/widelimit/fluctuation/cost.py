@@ -1,7 +1,7 @@
 """What work would cost, in nominal CPU seconds.
 
 Costs follow from sizes and are never timed, so that a seed gives the same answer however busy the machine is.
-The rates are those of the machine in docs/benchmarks.md; `benchmarks/solve.py` holds them against real times.
+The rates are those of the machine in docs/benchmarks.md.
 """
 
 from collections.abc import Callable
@@ -52,16 +52,11 @@ def require_affordable(rtol: float | None) -> None:
         )
 
 
-def is_shown(seconds: float, progress: bool | None) -> bool:
-    """Whether work of this cost gets a progress bar: as the user says, or else if it is long."""
-    return seconds > _LONG_SECONDS if progress is None else progress
-
-
 def announced(
     description: str, jobs: int, seconds_each: float, progress: bool | None
 ) -> AbstractContextManager[Callable[[int], None]]:
     """A progress bar that starts with the time that these jobs should take on this machine's cores."""
     seconds = jobs * seconds_each
-    show = is_shown(seconds, progress)
+    show = seconds > _LONG_SECONDS if progress is None else progress
     expected = seconds / min(worker_count(None), jobs) if show else None
     return progress_bar(description, jobs, show=show, expected_seconds=expected)

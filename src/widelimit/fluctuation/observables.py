@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from widelimit.dynamics.meanfield import training_times
 from widelimit.dynamics.network import member_outputs
 from widelimit.problem.functions import Pinned, pin
-from widelimit.problem.networks import MLP
+from widelimit.problem.networks import MLP, Model
 from widelimit.problem.neurons import AnyNeuron, Neuron
 from widelimit.problem.recipes import SGD
 from widelimit.problem.smoothness import has_jump, require_smooth
@@ -32,7 +32,7 @@ class Observables(NamedTuple):
     For the outputs of an `MLP`, `neuron` is that `MLP`.
     """
 
-    neuron: Any
+    neuron: Model
     queries: Floats
     times: Floats | None
 
@@ -44,12 +44,15 @@ class Observables(NamedTuple):
     @property
     def jumps(self) -> bool:
         """Whether a test function has a jump. Neurons cross it, and no derivative shows that."""
-        return not self.of_outputs and has_jump(self.neuron.function.function, self.neuron.size)
+        component = getattr(self.neuron, "function", None)
+        return isinstance(component, _Component) and has_jump(
+            component.function, *component.function.shapes[0]
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of a law's arrays."""
-        outputs = (self.neuron.outputs,) if self.neuron.outputs > 1 else ()
+        outputs = (count,) if (count := self.neuron.outputs or 1) > 1 else ()
         return (*(() if self.times is None else self.times.shape), len(self.queries), *outputs)
 
     def steps(self, problem: Problem) -> Indices:
