@@ -76,6 +76,13 @@ def test_the_claim_about_refitting_is_true(table, labels):
     assert real / 2 < np.mean(claims) < 2 * real
 
 
+def test_a_sure_rule_stays_sure_beside_a_long_tail():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.exponential(size=3000) * (rng.random(3000) < 0.7), rng.lognormal(0, 2, 3000)]
+    model = wl.MeanFieldClassifier(width=32, members=2, random_state=0).fit(X[:1000], X[:1000, 0] > 0)
+    assert -model.explain(X[1000:], y=X[1000:, 0] > 0)["log_density"].mean() < 0.01
+
+
 def test_nullable_labels_keep_their_type(table):
     model = wl.MeanFieldClassifier(width=16).fit(table[0][:20], pd.Series(table[1][:20] > 0, dtype="boolean"))
     assert model.predict(table[2][:3]).dtype == bool

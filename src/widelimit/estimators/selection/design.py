@@ -169,7 +169,11 @@ def _knots(sample: Floats, blurred: Floats, rows: int, emphasis: Sequence[float]
     knots = {}
     for at, (index, column, places) in enumerate(zip(continuous.tolist(), ordered, allowed, strict=True)):
         if counts[at] < gaps[at]:
-            places = places[np.linspace(0, len(places) - 1, counts[at] + 1).astype(int)]
+            picks = np.linspace(0, len(places) - 1, counts[at] + 1).astype(int)
+            # A value that many rows share, such as 0, gets a steep ramp that sets it apart from the next.
+            again = np.flatnonzero(np.diff(places[picks]) == 0) + 1
+            picks[again] = np.searchsorted(places, places[picks[again]], "right").clip(max=len(places) - 1)
+            places = np.sort(places[picks])
         # Two knots with no row between them would make two equal ramps.
         knots[index] = places[np.unique(np.searchsorted(column, places, "right"), return_index=True)[1]]
     return {index: each for index, each in knots.items() if len(each) > 2}

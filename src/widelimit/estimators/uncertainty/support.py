@@ -15,7 +15,8 @@ from widelimit.tables.summaries import SEVERAL, blurred
 _MOST_SAMPLED, _MOST_CENTRES, _LLOYD_STEPS = 4096, 192, 3
 # Fitted constants; tests/estimators/uncertainty/test_support.py holds the cases that set them.
 # An input that seems not to matter still counts this much: it may matter where no row has been.
-_LEAST_RELEVANCE = 0.15
+# For classes that would blur a sure label wherever an idle column has a long tail.
+_LEAST_RELEVANCE, _LEAST_RELEVANCE_OF_CLASSES = 0.15, 0.003
 _MARGIN, _RANGE_MARGIN = 0.1, 0.25
 _UNSEEN_CHANGE = 0.5
 
@@ -69,7 +70,8 @@ class Support:
         usual = without_strays(sample)
         # Where several rows lie far out they are no mistakes.
         sample = blurred(exact := np.where((usual != sample).sum(axis=0) < SEVERAL, usual, sample))
-        metric = np.maximum(relevance / (relevance.max() or 1), _LEAST_RELEVANCE) * ~constant
+        least = _LEAST_RELEVANCE if predict(sample[:1]).ndim == 1 else _LEAST_RELEVANCE_OF_CLASSES
+        metric = np.maximum(relevance / (relevance.max() or 1), least) * ~constant
         metric /= np.sqrt(max(metric**2 @ usual.var(axis=0), 0.25))
         cluster = _clusters(sample * metric)
         means, sizes = _means(sample, cluster), np.bincount(cluster)[cluster]
