@@ -26,9 +26,7 @@ def fit(
     category: Annotated[
         Columns, Option(metavar="COLUMN", help="Use a column as categories, or the target as classes.")
     ] = None,
-    number: Annotated[
-        Columns, Option(metavar="COLUMN", help="Use a column, or the target, as numbers.")
-    ] = None,
+    number: Annotated[Columns, Option(metavar="COLUMN", help="Use a column or target as numbers.")] = None,
     weight: Annotated[str | None, Option(metavar="COLUMN", help="How many times each row counts.")] = None,
     group: Annotated[
         str | None, Option(metavar="COLUMN", help="Which subject, site or sample each row belongs to.")
@@ -83,10 +81,8 @@ def fit(
     from widelimit.estimators.model_file.layout import write_model
     from widelimit.estimators.scores import VALIDATION_LEVEL
 
-    given, parameters = (
-        given_rows(data),
-        parameters | {"width": width or WIDTH, "random_state": seed, "detect": detect},
-    )
+    given = given_rows(data)
+    parameters |= {"width": width or WIDTH, "random_state": seed, "detect": detect}
     file = fit_model(given, kind, parameters | {"progress": sys.stderr.isatty()}, np.random.RandomState(seed))
     file = replace(file, parameters=parameters, source=data.file)
     stop_if_interrupted()

@@ -44,9 +44,7 @@ def summary(file: ModelFile, data: TrainingData, values: Floats) -> dict[str, An
             for name in giveaways(schema, values, data.target)
         ]
     elif len(few := np.unique(data.target)) <= 10 and not (few % 1).any():
-        advice.append(
-            f"The target has {len(few)} values. If they stand for classes, name it with --category."
-        )
+        advice.append(f"The target has {len(few)} values. If they are classes, name it with --category.")
     return {
         "target": data.file.target.name,
         "target_read_as": data.file.target.describe(),
@@ -82,9 +80,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         _print_lines("The rows", found)
     for scheme, scores in summary["held_out"].items():
         report.print_scores(f"On {counted(scores['rows'], 'row')} {_HELD_OUT[scheme]}", scores)
-    if guessed := [
-        it for it in list(summary["held_out"])[1:] if it != "random" and it not in summary["stated"]
-    ]:
+    if guessed := [it for it in summary["held_out"] if it not in ("random", *summary["stated"])]:
         options = " and ".join("--time" if it == "later" else "--group" for it in guessed)
         print(f"If new rows will be like those last ones, give {options} to tune the model for them.")
     ranked = report.ranked_columns({column["name"]: column["importance"] for column in summary["inputs"]})

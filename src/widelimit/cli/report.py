@@ -68,9 +68,8 @@ def print_scores(title: str, scores: dict[str, Any]) -> None:
         ]
         for label, its in sorted(scores["by_class"].items(), key=lambda it: -it[1]["share"])[:_MOST_CLASSES]:
             precision = "never predicted" if its["precision"] is None else f"precision {its['precision']:.1%}"
-            rows.append(
-                (quote(label), f"recall {its['recall']:.1%}, {precision}, in its set {its['coverage']:.1%}")
-            )
+            text = f"recall {its['recall']:.1%}, {precision}, in its set {its['coverage']:.1%}"
+            rows.append((quote(label), text))
     else:
         rows = [("RMSE", f"{figure(scores['rmse'])} (mean absolute error {figure(scores['mae'])})")]
         if scores["r2"] is not None:
@@ -92,24 +91,17 @@ def ranked_columns(sizes: Mapping[str, float]) -> list[tuple[float, str]]:
 def print_shares(title: str, shares: dict[str, float]) -> None:
     """The parts of the variance, largest first, with the seeds' two as one. Exact zeros are not listed."""
     causes = pd.Series(shares).groupby(MEANINGS).sum().sort_values(ascending=False)
-    print_rows(
-        title, ((f"{share:6.1%}", cause) for cause, share in causes.items() if share or not causes.any())
-    )
+    listed = causes[causes > 0] if causes.any() else causes[:1]
+    print_rows(title, ((f"{share:6.1%}", cause) for cause, share in listed.items()))
 
 
 def bounds_in_use(model: TargetModel) -> list[str]:
     """A sentence on them, if there are any."""
-    ends = (
-        (model.bars.bounds.low, model.bars.bounds.high)
-        if isinstance(model.bars, ErrorBars)
-        else (math.inf,) * 2
-    )
-    sides = [
-        f"{side} {end:g}" for side, end in zip(("below", "above"), ends, strict=True) if math.isfinite(end)
-    ]
-    return [f"Bounds: nothing {' or '.join(sides)} is predicted; fit with --bounds none to allow it."] * bool(
-        sides
-    )
+    if not isinstance(model.bars, ErrorBars):
+        return []
+    ends = {"below": model.bars.bounds.low, "above": model.bars.bounds.high}
+    sides = " or ".join(f"{side} {end:g}" for side, end in ends.items() if math.isfinite(end))
+    return [f"Bounds: nothing {sides} is predicted; fit with --bounds none to allow it."] if sides else []
 
 
 def advice(scores: dict[str, Any], rows: int, columns: int) -> list[str]:

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_array
 
 from widelimit.runtime.arrays import Floats, Indices
@@ -14,6 +14,8 @@ from widelimit.tables.frame import Frame, as_frame
 from widelimit.tables.names import counted, listing
 from widelimit.tables.remarks import input_codes
 from widelimit.tables.schema import Schema
+
+Seed = int | np.random.RandomState | None
 
 
 class RowsNotStoredError(ValueError, AttributeError):
@@ -66,7 +68,7 @@ def warn_of_input_codes(schema: Schema, values: Floats) -> None:
         )
 
 
-def weights(sample_weight: Any, rows: int) -> Floats:
+def weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
     """One weight for each row, none negative and not all zero."""
     if sample_weight is None or np.isscalar(sample_weight):
         sample_weight = np.full(rows, 1.0 if sample_weight is None else sample_weight)
@@ -79,12 +81,12 @@ def weights(sample_weight: Any, rows: int) -> Floats:
     return found
 
 
-def groups(labels: Any, rows: int) -> Indices | None:
+def groups(labels: ArrayLike | None, rows: int) -> Indices | None:
     _refuse_a_name("groups", labels)
     return None if labels is None else one_for_each_row("groups", targets.codes(labels), rows)
 
 
-def times(values: Any, rows: int) -> Floats | None:
+def times(values: ArrayLike | None, rows: int) -> Floats | None:
     if values is None:
         return None
     _refuse_a_name("times", values)
@@ -94,12 +96,12 @@ def times(values: Any, rows: int) -> Floats | None:
     return found
 
 
-def _refuse_a_name(argument: str, value: Any) -> None:
+def _refuse_a_name(argument: str, value: object) -> None:
     if isinstance(value, str):
         raise ValueError(f"{argument} takes a value for each row, not a name; pass X[{value!r}].")
 
 
-def level(value: Any, name: str = "level") -> float:
+def level(value: float, name: str = "level") -> float:
     if real_number(name, value, positive=True, most=1) == 1:
         raise ValueError(f"{name} must be below 1; for 90% it is 0.9.")
     return float(value)

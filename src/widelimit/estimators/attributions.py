@@ -35,7 +35,7 @@ def reference_rows(x: Floats) -> Floats:
     # Means of random groups have the inputs' correlations, and means of sorted slices their distributions.
     ranks = slice_means(sample).argsort(axis=0, kind="stable").argsort(axis=0)
     references = np.take_along_axis(slice_means(np.sort(sample, axis=0)), ranks, axis=0)
-    # Where inputs are nearly collinear, that leaves the thin sheet on which the networks were trained.
+    # That can break near collinearity, so shrink the directions in which the table hardly varies.
     centre = sample.mean(axis=0)
     _, lengths, axes = np.linalg.svd(sample - centre, full_matrices=False)
     along = (references - centre) @ axes.T

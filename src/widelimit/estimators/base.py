@@ -37,7 +37,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
     _kind: ClassVar[str]  # Its name in a model file, which users' subclasses inherit.
     _file: ModelFile
-    random_state: Any
+    random_state: arguments.Seed
     progress: bool
     n_jobs: int | None
     executor: Executor | None
@@ -202,9 +202,8 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         Raises:
             ValueError: These rows do not have the digest that the model holds.
         """
-        rows = TrainingRows.again(
-            self._model, self._given(X, y, sample_weight, groups, times, self._model.schema)
-        )
+        given = self._given(X, y, sample_weight, groups, times, self._model.schema)
+        rows = TrainingRows.again(self._model, given)
         self._file = replace(self._file, rows=self._file.rows or rows)
         return self
 
@@ -243,7 +242,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         return self._framed([rows.validation(target) for target in range(len(rows.held_out))])
 
     @property
-    def dependence_(self) -> Any:
+    def dependence_(self) -> dict[str, Any] | list[dict[str, Any]]:
         """How the rows depend on each other, as a dict; with several targets, a list of them.
 
         `findings` says in words what was stated or found. `scores` has the error and the coverage for each

@@ -37,7 +37,7 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
         width: int = WIDTH,
         members: int = MEMBERS,
         detect: bool = True,
-        random_state: Any = None,
+        random_state: arguments.Seed = None,
         progress: bool = False,
         n_jobs: int | None = None,
         executor: Executor | None = None,

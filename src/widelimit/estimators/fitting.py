@@ -43,12 +43,10 @@ def fit_model(
     from widelimit.estimators.selection.training import Workers  # It imports JAX.
 
     classes, schema, bounds = given.classes, given.schema, parameters.get("bounds", "auto")
-    learn, detect = (
-        _learner(estimator, parameters, int(rng.randint(2**31 - 1))),
-        parameters.get("detect", True),
-    )
+    learn = _learner(estimator, parameters, int(rng.randint(2**31 - 1)))
+    detect, copies = parameters.get("detect", True), given.distinct
     require_memory(_BYTES_PER_ENTRY * len(given.y) * schema.width, "Fitting", "use fewer rows or columns")
-    first, weights = given.distinct.first, given.distinct.weights
+    first, weights = copies.first, copies.weights
     values, y = given.values[first], given.y[first]
     groups, times = (None if each is None else each[first] for each in (given.groups, given.times))
     scaling = Scaling.fit(schema.encode(values), weights, inputs=True)
@@ -68,7 +66,7 @@ def fit_model(
             workers = Workers(bar, executor, parameters.get("n_jobs"), ticks=_PROGRESS_STEPS)
             learnt = learn(rows := with_folds(rows), workers)
             parts.append(
-                target_model(rows, target, units, classes, learnt, references, given.distinct, bounds, detect)
+                target_model(rows, target, units, classes, learnt, references, copies, bounds, detect)
             )
             workers.spend(1.0)
     targets, held_out = zip(*parts, strict=True)

@@ -115,9 +115,7 @@ def _draw_calibration(axes: Axes, results: pd.DataFrame, level: float) -> None:
 
 def _draw_reliability(axes: Axes, results: pd.DataFrame) -> None:
     chances = results.filter(regex="^probability_")
-    true = ("probability_" + results["target"].astype(str)).to_numpy(object)[
-        :, None
-    ] == chances.columns.to_numpy()
+    true = np.array([[f"probability_{label}"] for label in results["target"]]) == list(chances)
     pairs = pd.DataFrame({"stated": chances.to_numpy().ravel(), "true": true.ravel()})
     bins = pairs.groupby((10 * pairs["stated"]).astype(int).clip(upper=9))
     stated, observed = bins.mean().to_numpy().T

@@ -65,7 +65,7 @@ def giveaways(schema: Schema, values: Floats, labels: NDArray[Any]) -> list[str]
     for column, numbers in zip(schema.inputs, np.nan_to_num(values[order].T, nan=np.inf), strict=True):
         ranked = np.argsort(numbers, kind="stable")
         changes, tied = np.diff(codes[ranked]) != 0, numbers[ranked][1:] == numbers[ranked][:-1]
-        # Where values repeat, only equal ones are compared. Elsewhere the classes must meet somewhere.
+        # Where values repeat, compare equal ones only. Otherwise allow one change between two classes.
         rate = changes[tied].mean() if tied.mean() > 0.5 else (changes.sum() - codes.max()) / len(changes)
         found += [column.name] * bool(rate < 0.1 * chance and len(order) > _ROWS_TO_JUDGE_BY)
     return found

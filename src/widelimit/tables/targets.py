@@ -15,7 +15,7 @@ from widelimit.tables.frame import Frame, Origin
 from widelimit.tables.kinds import categories
 from widelimit.tables.kinds.values import read, recognise
 
-# Nines, the null of well logs, and the fill values of GIS rasters and netCDF: one of these is enough.
+# Nines, and the null values of well logs, GIS rasters and netCDF. One such cell is suspect.
 _TELLTALE = re.compile(r"-99|-?99+([789]|\.9+)|-999\.25|-?(3\.402823e\+38|9\.96921e\+36)")
 # These are also ordinary values, so they must recur and lie twice as far off.
 _ROUND = re.compile(r"-([1789]|\d0+|\d99+|(\d)\2+|32768)|-?(9[789]|88+8|77+7|32767)|65535")

@@ -141,6 +141,13 @@ def test_a_walk_is_tested_on_later_rows_which_lead_only_if_stated(calibrated, cl
     assert fitted.bars.dependence.time_column == (2 if "column" in clock else -1)
 
 
+def test_a_column_coarser_than_the_stated_times_gives_sane_error_bars(calibrated):
+    rng, times = np.random.default_rng(0), np.arange(600.0)
+    X = np.c_[times // 100 / 3, rng.normal(size=600)]
+    fitted = calibrated(X, X[:, 1] + rng.normal(size=600), lambda x: x[:, 1], times=times)
+    assert fitted.at(np.array([[2.0, 0.0]])).std == pytest.approx(1, rel=0.3)
+
+
 def test_stated_groups_choose_the_settings_whatever_they_are_called(rows_of):
     X, y, subject = traits(np.random.default_rng(0))
     rows, renamed = rows_of(X, y, groups=subject), rows_of(X, y, groups=1000 - 7 * subject)

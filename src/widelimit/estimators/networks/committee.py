@@ -78,12 +78,8 @@ class Committee(Predictor):
             outputs[part] = networks.read_out(features)
             shapes[:, part] = self.last_layer.shapes(features[:, : networks.width])
         variances = shapes[:, :, None] * self.levels[:, None] * self.link.slope(outputs) ** 2
-        parts = (
-            self.link(outputs) + self.linear(x),
-            variances * self.shares[:, None, None],
-            variances.sum(axis=0),
-        )
-        return OutputMoments(*map(_shaped, parts))
+        prediction, shared = self.link(outputs) + self.linear(x), variances * self.shares[:, None, None]
+        return OutputMoments(_shaped(prediction), _shaped(shared), _shaped(variances.sum(axis=0)))
 
     def covariance(self, x: Floats) -> Floats:
         """Between a regression's predictions, over seeds and samples: (rows, rows)."""

@@ -61,7 +61,7 @@ def _descend(task: Task, penalties: Penalties, steps: int, start: tuple[Job, Wei
     rows = np.resize(job.rows, max(len(job.rows), _FEWEST_ROWS))
     shares = targets.weights[rows] / np.bincount(rows)[rows]
     x = task.design.matrix[rows] * weights.column_scales(task.design.groups)
-    # Round the start's outputs, the loss is a weighted squared error of the working response.
+    # Near the start's outputs, the loss is a weighted squared error of the working response.
     features = ACTIVATIONS[task.recipe.activation](x @ weights.hidden.T + weights.biases)
     outputs = features @ weights.amplitudes.T / task.width + weights.intercept
     loss = QuasiLikelihood(

@@ -12,15 +12,13 @@ from widelimit.estimators.uncertainty.rows import Rows
 from widelimit.runtime.arrays import Floats, Indices, Mask, bucket, chunks
 
 # Fitted constants; `benchmarks/peers.py --random 40 --tuning` scores a change to them.
-# Ramps can undo an early bend. Otherwise it would spoil a linear target, or inputs' differences.
+# Inputs are compressed past so many deviations: sooner with ramps, which can undo the compression.
 _SHORT_RANGE, _LONG_RANGE = 2.0, 6.0
 _TOTAL_VARIANCE = 12.0
 _LEAST_EIGENVALUE, _COLLINEAR_EIGENVALUE = 1e-5, 0.02
 _FEWEST_RAMPS, _MOST_RAMPS = 3, 191  # Of one input.
-_COLUMNS, _MANY_ROWS = (
-    64,
-    4000,
-)  # Ramps fill so many columns; twice that with emphasis, and again on many rows.
+# Ramps fill so many columns; twice that with emphasis, and twice again on many rows.
+_COLUMNS, _MANY_ROWS = 64, 4000
 
 # Limits on time and memory.
 _MOST_RAMPED_INPUTS, _MOST_DECORRELATED_INPUTS = 256, 2048
@@ -69,7 +67,7 @@ class Design:
 
     @classmethod
     def of(
-        cls, rows: Rows, *, ramps: bool, decorrelated: bool, emphasis: Sequence[float] | None, levels: bool
+        cls, rows: Rows, ramps: bool, decorrelated: bool, emphasis: Sequence[float] | None, levels: bool
     ) -> Self:
         """With the columns that a `Recipe` asks for."""
         sample, inputs = rows.x[rows.sample], rows.x.shape[1]

@@ -26,11 +26,8 @@ def learn(rows: Rows, workers: Workers, *, width: int, members: int, seed: int) 
     finals = [search.job(task, search.everything, (1, seed, member)) for member in range(max(members, 2))]
     again = [job._replace(order=(2, *job.order)) for job in (*finals[:2], jobs[0])]
     # The winning trial has trained the first folds' networks already.
-    known = [
-        it
-        for it, *pair in zip(search.best.weights, search.folds, rows.folds, strict=False)
-        if pair[0] is pair[1]
-    ]
+    pairs = zip(search.best.weights, search.folds, rows.folds, strict=False)
+    known = [weights for weights, chosen, fold in pairs if chosen is fold]
     workers.planned = (len(jobs) - len(known) + len(finals) + 3) * task.recipe.steps
     *others, reordered = workers.train(task, [*jobs[len(known) :], again[2]])
     wide = workers.train(replace(task, width=width), finals + again[:2])

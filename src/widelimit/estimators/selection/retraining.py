@@ -56,17 +56,15 @@ def stored_layer(predictor: Predictor, rows: Rows, held: Indices, residuals: Flo
     """The `residuals` of `held` rows give its degrees of freedom, as in generalised cross-validation."""
     fitted = residuals_and_curvature(predictor, rows.x[held], rows.y[held])[0]
     leverage = max(1 - np.sqrt(np.sum(fitted**2) / (np.sum(residuals**2) + _TINY)), 3 / len(rows))
-    return last_layer(
-        predictor, rows.blurred, rows.capped[rows.sample], leverage * effective_count(rows.capped)
-    )
+    freedom = leverage * effective_count(rows.capped)
+    return last_layer(predictor, rows.blurred, rows.capped[rows.sample], freedom)
 
 
 def _of_fold(rows: Rows, predictor: Predictor, fold: Fold, freedom: float, levels: Floats) -> Committee:
     some, share = fold.train[spaced(len(fold.train), _FEATURE_ROWS)], len(fold.train) / len(rows)
     layer = last_layer(predictor, rows.x[some], rows.capped[some], freedom * share)
-    return Committee(
-        predictor.networks, predictor.link, predictor.slopes, layer, levels / [[1], [1], [share]]
-    )
+    levels = levels / [[1], [1], [share]]  # The data variance is larger on fewer rows.
+    return Committee(predictor.networks, predictor.link, predictor.slopes, layer, levels)
 
 
 def fold_moments(rows: Rows, committee: Committee, predictor: Predictor, fold: Fold) -> OutputMoments:
@@ -107,10 +105,8 @@ def form_committee(rows: Rows, weights: Floats, runs: Runs, members: int) -> Com
     seeds, batches, on_new_rows = sum(gap(it, mean, probes) for it in runs.members) / (count - 1), 0.0, 1.0
     if runs.reordered:
         (*others, again), fold = runs.reordered, rows.folds[0]
-        batches = sum(
-            gap(it, said(other, probes), probes) for it, other in zip(runs.members, others, strict=False)
-        )
-        batches = min(batches / (2 * len(others)), 0.9 * seeds)
+        moves = [gap(runs.members[at], said(other, probes), probes) for at, other in enumerate(others)]
+        batches = min(float(np.mean(moves)) / 2, 0.9 * seeds)
         # Seeds matter more on new rows than on those that pin the networks, by more than the last layer says.
         once = _of_fold(rows, runs.folds[0], fold, layer.freedom, ones)
         parts = (rows.x[part[spaced(len(part), _PROBE_ROWS)]] for part in (fold.train, fold.held))

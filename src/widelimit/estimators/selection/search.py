@@ -63,7 +63,7 @@ class Search:
         self._choose_columns()
         self._walk_penalty()
         if self._skew and self.recipe.linear and self.recipe.penalty < _FIRST_PENALTY / _RATIO**2:
-            # The first penalty hid the link's worth. At a like loss, it is more exact on small targets.
+            # Try the link again at the lower penalty. It wins ties, being more exact on small targets.
             self._challenge(-0.1, linear=False, skew=self._skew, penalty=self.recipe.penalty / _RATIO)
         self._try_sines()
         if len(rows) > _MANY_ROWS or self._structured():
@@ -99,12 +99,7 @@ class Search:
         return Predictor(networks, link, rest * line.slopes)
 
     def _trial(self, recipe: Recipe) -> Trial:
-        design = self._design(
-            ramps=recipe.ramps,
-            decorrelated=recipe.decorrelated,
-            emphasis=recipe.emphasis,
-            levels=recipe.levels,
-        )
+        design = self._design(recipe.ramps, recipe.decorrelated, recipe.emphasis, recipe.levels)
         targets = Targets.of(self.rows, recipe, self._target(recipe, self.everything))
         width = self.width if recipe.emphasis else min(self.width, _NARROW)
         task = Task(design, targets, replace(recipe, limit=self._limit), width)
@@ -153,9 +148,7 @@ class Search:
             shares = np.bincount(self.rows.y, self.rows.capped, self.rows.classes) + 1e-9
             plain = np.tile(np.log(shares), (len(self.held), 1))
         else:
-            plain = np.hstack([self._line(self.recipe, it)(self.rows.x[it.held]) for it in self.folds])[
-                :, None
-            ]
+            plain = np.vstack([self._line(self.recipe, it)(self.rows.x[it.held, None]) for it in self.folds])
         return self.loss(self.best) < _STRUCTURED * self.loss(replace(self.best, predictions=plain))
 
     def _challenge(self, gain: float = LEAST_GAIN, **changes: Any) -> bool:
@@ -181,7 +174,7 @@ class Search:
         plain, limit = self._best_form(first), self._limit
         errors, robust = self._errors(plain), self._best_form(replace(first, trust=trust))
         others, weights = self._errors(robust), rows.capped[self.held]
-        # Against each gross error cut back to size, and against the errors as they are.
+        # The robust fit must win with gross errors clipped, and must not clearly lose without.
         excess = np.clip(0, np.minimum(errors, others) - gross, np.maximum(errors, others) + gross)
         (gain, error), (clipped_gain, clipped_error) = (
             mean_and_error((errors - cut) ** 2 - (others - cut) ** 2, weights) for cut in (0, excess)

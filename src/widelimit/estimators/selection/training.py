@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,8 @@ _INITIAL_BIAS, _INITIAL_AMPLITUDE = 1.4, 0.5
 # A program takes this many steps on batches that NumPy has gathered, so no number of rows compiles it anew.
 STEPS_AT_ONCE, _MOST_COLUMNS_AT_ONCE = 192, 256
 _STEPS_OF_A_LEG = 24 * STEPS_AT_ONCE  # Between legs the progress bar moves, and Ctrl-C is heard.
+In = TypeVar("In")
+Out = TypeVar("Out")
 
 
 class Job(NamedTuple):
@@ -125,10 +127,8 @@ class Task:
 
     def _batches(self, job: Job, leg: slice) -> Indices:
         """Shuffled epochs, in which each row comes as nearly in proportion to its weight as can be."""
-        rng, draws = (
-            np.random.default_rng([*job.order, 1, leg.start]),
-            (leg.stop - leg.start) * self.recipe.batch,
-        )
+        rng = np.random.default_rng([*job.order, 1, leg.start])
+        draws = (leg.stop - leg.start) * self.recipe.batch
         ends, count = np.cumsum(self.targets.weights[job.rows]), len(job.rows)
         points = (np.arange(count) + rng.random((-(-draws // count), 1))) * (ends[-1] / count)
         even = not np.ptp(self.targets.weights)  # Then there is no need to search.
@@ -142,13 +142,8 @@ class Task:
         shape = link.rate, link.top, self.recipe.limit / (link.factor or 1)
         settings = np.array([self.decay(job.rows), self.recipe.steps, *shape], np.float32)
         groups = self.design.groups.astype(np.int32)
-        x = aligned_empty(
-            (
-                STEPS_AT_ONCE // (1 if len(groups) <= _MOST_COLUMNS_AT_ONCE else 6),
-                self.recipe.batch,
-                len(groups),
-            )
-        )
+        at_once = STEPS_AT_ONCE // (1 if len(groups) <= _MOST_COLUMNS_AT_ONCE else 6)  # To bound memory.
+        x = aligned_empty((at_once, self.recipe.batch, len(groups)))
         with precision(np.float32):
             for leg in legs:
                 for rows in self._batches(job, leg).reshape(-1, *x.shape[:2]):
@@ -177,13 +172,11 @@ class Workers:
     planned: float = 0.0
 
     def map(
-        self, function: Callable[[Any], Any], jobs: Sequence[Any], steps: float, python_share: float = 0.0
-    ) -> list[Any]:
-        """The results of jobs that each take as long as `steps` of training."""
+        self, work: Callable[[In], Out], jobs: Sequence[In], steps: float, python: float = 0
+    ) -> list[Out]:
+        """The results of jobs as long as `steps` of training, of which a share goes to `python`."""
         results = []
-        for result in ordered_map(
-            function, jobs, self.executor, n_jobs=self.n_jobs, python_share=python_share
-        ):
+        for result in ordered_map(work, jobs, self.executor, n_jobs=self.n_jobs, python_share=python):
             results.append(result)
             self.spend(steps / max(self.planned, 2 * steps, 1))
             self.planned -= steps

@@ -14,10 +14,10 @@ from widelimit.tables.summaries import blurred
 _MOST_BENT = 18
 _PENALTIES = np.array([1e6, 300, 100, 30, 10, 3, 1], np.float32)
 _ITERATIONS = 8
-# Fitted constants; benchmarks/error_bars.py scores a change to them.
+# Fitted constants; `benchmarks/error_bars.py real` scores a change to them.
 _INPUT_GAIN = 0.35
 _DEGREES_OF_FREEDOM = 5.0
-# A term that spans this much is tried with fine knots, and keeps them if the held-out loss falls clearly.
+# A term with this range is tried with more knots, and keeps them if the held-out loss clearly falls.
 _STRONG_RANGE, _CLEAR_GAIN, _MOST_REFINED = 0.7, 10.0, 3
 _ROWS_PER_FINE_KNOT, _MOST_FINE_KNOTS, _FINE_GAIN = 25, 48, 4.0
 

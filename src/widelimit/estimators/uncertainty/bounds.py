@@ -58,16 +58,11 @@ class Bounds:
             found[1] = 0.0
         counts = np.unique(y, return_counts=True)[1]
         few = whole and len(counts) <= _MOST_STEPS + 1
-        if (
-            answers
-            and not few
-            and _refuted(
-                answers, scaling(np.array(found))[np.isfinite(found)], whole or np.isfinite(found).all()
-            )
-        ):
+        ends = scaling(np.array(found))[np.isfinite(found)]
+        if answers and not few and _refuted(answers, ends, whole or len(ends) == 2):
             found = [-np.inf, np.inf]
         if few:
-            # Counts thin out towards their ends. A scale stops where several more rows would be expected.
+            # An end is a bound if the counts, carried on geometrically, would put several rows past it.
             for side, (end, inner) in enumerate((counts[:2], counts[:-3:-1])):
                 if min(end, end**2 / max(inner, 1)) >= SEVERAL:
                     found[side] = float((numbers.min(), numbers.max())[side])
@@ -78,8 +73,8 @@ class Bounds:
             for end, inferred, lifted in zip(checked_bounds(stated), found, (-np.inf, np.inf), strict=True)
         )
         if least < scaling(np.array(low)) or most > scaling(np.array(high)):
-            ends = " to ".join(f"{centre + scale * end:.6g}" for end in (least, most))
-            raise ValueError(f"The target runs from {ends}, beyond the bounds {low:g} and {high:g}.")
+            span = " to ".join(f"{centre + scale * end:.6g}" for end in (least, most))
+            raise ValueError(f"The target runs from {span}, beyond the bounds {low:g} and {high:g}.")
         typical = float(blurred(y[:, None]).mean())
         return cls(low, high, centre, scale, np.zeros(2), typical, whole=bool(few) and stated is not None)
 
@@ -112,7 +107,7 @@ class Bounds:
                 gaps = np.where(self.touched(y)[order, side], 0, sign * (y[order] - end))
                 positive = np.sort(blurred(gaps[gaps > 0, None])[:, 0]) if (gaps > 0).any() else np.ones(1)
                 usual_gap = float(positive.mean())
-                # A quarter of a small value is added, so that a run of rows at the bound is no certainty.
+                # A prior of a quarter of a row, just off the bound, keeps the margin above zero.
                 unseen = positive[: max(len(positive) // 4, SEVERAL)].mean() / 4
                 means = (np.cumsum(weights[order] * gaps) + unseen) / (np.cumsum(weights[order]) + 0.25)
                 least = means[min(SEVERAL, len(y)) - 1 :].min()

@@ -64,7 +64,7 @@ def _temperature(answers: Answers) -> tuple[float, Floats]:
     """
     logits, labels = answers.prediction, answers.y.astype(np.intp)
     count, classes = effective_count(answers.weight), logits.shape[1]
-    # A class that a fold never saw says nothing of the classes that it did see.
+    # A class of one row was never in training when held out, so its error is left out.
     weights = as_counts(answers.weight) * (np.bincount(labels, minlength=classes)[labels] > 1)
     targets = (np.eye(classes)[labels] * count + 0.5 / classes) / (count + 0.5)
     precisions = np.r_[_GAIN_SPREAD, np.full(classes, _BIAS_SPREAD)] ** -2

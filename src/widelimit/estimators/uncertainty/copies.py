@@ -86,11 +86,11 @@ def _observations(table: Floats, weights: Floats, offsets: Indices) -> Indices:
     def agreement(sizes: Floats) -> float:
         return float(sizes @ (sizes - 1.0) / (sizes.sum() * (sizes.sum() - 1.0)))
 
-    # Copies would vouch for themselves, so they count only in columns where distinct rows agree too.
+    # The chance that two rows are equal. Copies inflate it, so it is capped by the distinct rows' own.
     pairs = ((np.bincount(level, counts), np.bincount(level)) for level in levels)
     chance = math.prod(min(agreement(all_rows), 10 * agreement(distinct)) for all_rows, distinct in pairs)
     if max(map(np.max, levels)) < _MOST_LEVELS:
-        # A few cells that are all equally full have no lowest terms worth the name.
+        # In a balanced design, dividing equal counts by their common factor would leave one row a cell.
         whole = merged if np.ptp(counts) == 0 and (merged == np.round(merged)).all() else counts
         if np.median(whole) >= _COPIES_OF_A_CELL:
             counts, chance = whole, 1.0

@@ -46,10 +46,8 @@ def gather_evidence(rows: Rows, learnt: Learnt, detect: bool) -> Evidence:
     def tried(folds: list[Fold], units: Indices | None, times: Floats | None = None) -> tuple[Answers, bool]:
         found = Answers.of(rows, zip(folds, learnt.hold_out(folds), strict=True), units, times)
         usual = random[np.isin(random.row, found.row)] if len(random) == len(rows) else random
-        sizes = [
-            np.average(np.abs(it.errors).sum(axis=1), weights=it.weight) for it in (found[found.once], usual)
-        ]
-        return found, bool(sizes[0] > _WORSE * sizes[1])
+        new, known = (np.average(np.abs(it.errors), 0, it.weight).sum() for it in (found[found.once], usual))
+        return found, bool(new > _WORSE * known)
 
     subjects, times, findings = rows.groups, rows.times, dict[str, str]()
     answers = dict[Scheme, Answers]()
@@ -65,12 +63,10 @@ def gather_evidence(rows: Rows, learnt: Learnt, detect: bool) -> Evidence:
 
     detect = detect and len(rows) >= _FEWEST_ROWS and np.ptp(rows.y) > 0
     named, counters = drift.possible_clocks(rows) if detect else ([], [])
-    clock, dependence = (
-        -1 if times is None else drift.column_of(rows.values, times),
-        Dependence(findings=findings),
-    )
+    clock = -1 if times is None else drift.column_of(rows.values, times)
+    dependence = Dependence(findings=findings)
     if detect and subjects is None:
-        # Rows of one calendar day are no subject, but rows with one of a few scattered dates may be.
+        # Regular dates are a calendar. Scattered ones, such as births, may name subjects.
         calendars = [at for at in named if drift.evenly_spaced(rows.values[:, at])]
         subjects = find_subjects(rows, [*calendars, clock])
         if subjects is not None and (rows.copies is None or subjects.max() < 0.8 * rows.copies.max()):
@@ -89,34 +85,25 @@ def gather_evidence(rows: Rows, learnt: Learnt, detect: bool) -> Evidence:
         along = np.nan_to_num(along, nan=np.nanmin(along))
         if clock >= 0 and not named and not rows.classes:  # The networks follow a counter, so take that out.
             flat = learnt.committee.predict(rows.x[rows.sample] * (rows.source != clock))
-            drifts = drift.is_rough(
-                (rows.y[rows.sample] - flat)[np.argsort(along[rows.sample], kind="stable")]
-            )
+            series = (rows.y[rows.sample] - flat)[np.argsort(along[rows.sample], kind="stable")]
+            drifts = drift.is_rough(series)
         else:
             plausible = clock >= 0 or not ("new subject" in answers or drift.sorted_by_an_input(rows))
             drifts = plausible and drift.errors_wander(rows, along, random.row, random.errors)
         if named or drifts:
             found, worse = tried(forward_folds(along), None, along)
-            if worse or named:  # Folds that did well on later dates vouch for narrow error bars there.
+            if worse or named:  # The folds of a stable series justify narrow bars on later dates.
                 answers["later"], times = found, along
     if times is not None:
         findings["later"] = _about_time(rows, clock)
-        dependence = replace(dependence, time_column=clock).lasting(
-            rows.values[:, clock] if clock >= 0 else times
-        )
-        if rows.times is not None and clock >= 0:  # Horizons are read from the column, in its own unit.
-            answers["later"] = answers_of("later", None, np.nan_to_num(rows.values[:, clock], nan=-np.inf))
+        dependence = replace(dependence, time_column=clock).lasting(times)
     unnamed = rows.groups is not None and not len(dependence.subject_columns)
     return Evidence(answers, "new subject" if unnamed else "random", dependence)
 
 
 def _about_subjects(rows: Rows, subjects: Indices, columns: Indices) -> str:
     count, names = f"{subjects.max() + 1:,}", ", ".join(repr(rows.columns[at].name) for at in columns)
-    start = (
-        f"The rows seem to repeat {count} subjects"
-        if rows.groups is None
-        else f"The rows are in {count} groups"
-    )
+    start = f"The rows {'seem to repeat' if rows.groups is None else 'come from'} {count} subjects"
     if not names:
         return f"{start}, which the inputs do not tell apart, so every row gets the error bars of a new one."
     return f"{start}, told apart by {names}. A new one gets wider error bars than a known one."

@@ -161,11 +161,8 @@ class Distribution:
         left, right = (np.take_along_axis(grid, knot + shift, axis=1) for shift in (0, 1))
         errors = np.minimum(left + (place - knot) * (right - left), np.where(place - knot > 1, np.inf, right))
         values = self.bounds.restore(middle[:, None] + errors)
-        values = (
-            np.clip(np.round(values) + 0.0, self.bounds.low, self.bounds.high)
-            if self.bounds.whole
-            else values
-        )
+        if self.bounds.whole:
+            values = np.clip(np.round(values) + 0.0, self.bounds.low, self.bounds.high)
         return np.where(wanted <= low, self.bounds.low, np.where(wanted > 1 - high, self.bounds.high, values))
 
     def _scores(self, y: Floats) -> tuple[Floats, Floats]:

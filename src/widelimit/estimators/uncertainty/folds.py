@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from widelimit.estimators.uncertainty.clumps import near_copies
+from widelimit.estimators.uncertainty.drift import column_of
 from widelimit.estimators.uncertainty.novelty import FARTHEST_AHEAD
 from widelimit.estimators.uncertainty.rows import Fold, Rows, Scheme, spaced
 from widelimit.estimators.uncertainty.subjects import in_order_of_rows, naming_columns
@@ -29,9 +30,11 @@ def with_folds(rows: Rows) -> Rows:
     if groups is not None:  # Whoever states groups cares most about new ones.
         known = folds[: 3 if len(naming_columns(rows, groups)) else 1]
         folds = whole_sets(rows.y, groups, "new subject") + [_known_subjects(fold, groups) for fold in known]
-    if rows.times is not None:
-        folds += forward_folds(rows.times)
-    return replace(rows, groups=groups, copies=copies, folds=tuple(folds))
+    if (times := rows.times) is not None:
+        if (clock := column_of(rows.values, times)) >= 0:  # New rows' times will be read from that column.
+            times = np.nan_to_num(rows.values[:, clock], nan=np.nanmin(rows.values[:, clock]))
+        folds += forward_folds(times)
+    return replace(rows, times=times, groups=groups, copies=copies, folds=tuple(folds))
 
 
 def whole_sets(y: Floats, labels: Indices, scheme: Scheme) -> list[Fold]:
@@ -45,9 +48,8 @@ def whole_sets(y: Floats, labels: Indices, scheme: Scheme) -> list[Fold]:
     # of subjects would hide how far their mean can be off.
     targets = np.bincount(labels, y) / sizes * (scheme == "random")
     fold = np.empty(len(sizes), np.intp)
-    fold[np.lexsort(np.array([targets, -np.round(np.log(sizes))]))] = (
-        np.random.default_rng(0).permuted(rounds, axis=1).ravel()[: len(sizes)]
-    )
+    ranking = np.lexsort(np.array([targets, -np.round(np.log(sizes))]))
+    fold[ranking] = np.random.default_rng(0).permuted(rounds, axis=1).ravel()[: len(sizes)]
     held = [fold[labels] == index for index in range(min(count, kept))]
     return [Fold(np.flatnonzero(~mask), _sampled(mask), scheme) for mask in held]
 

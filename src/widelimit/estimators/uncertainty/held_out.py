@@ -76,9 +76,8 @@ class Answers:
             at, own = fold.held, np.moveaxis(moments.variances, 0, 1)
             ahead = np.ones(len(at)) if times is None else times[at] - times[fold.train].max()
             known = at, np.full(len(at), index), rows.y[at], rows.capped[at]
-            entries.append(
-                (*known, moments.prediction, own, moments.member, at if units is None else units[at], ahead)
-            )
+            unit = at if units is None else units[at]
+            entries.append((*known, moments.prediction, own, moments.member, unit, ahead))
         return cls(*map(np.concatenate, zip(*entries, strict=True)))
 
     def __len__(self) -> int:

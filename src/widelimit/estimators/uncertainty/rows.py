@@ -34,15 +34,13 @@ class Scaling:
         unit = (values - low) / np.where(span > 0, span, 1)  # Squares of raw values could overflow.
         mean = np.average(unit, axis=0, weights=weights)
         scale = span * np.sqrt(np.average((unit - mean) ** 2, axis=0, weights=weights))
-        if not inputs:  # Next to a mean that an outlier has dragged away, rounding would hide the rest.
+        if not inputs:  # Centred between the quartiles, the bulk keeps its precision despite an outlier.
             first, third = quantile(values, [0.25, 0.75], weights)
             return cls(np.asarray(first / 2 + third / 2), np.asarray(scale))
         flags = ((values == 0) | (values == 1)).all(axis=0)
-        # Round the median, single precision still tells the small values of a skewed column apart.
-        centre = np.where(
-            flags, low + span * mean, np.median(values[spaced(len(values), _SAMPLE_ROWS)], axis=0)
-        )
-        return cls(centre, np.where(flags | (span == 0), 1.0, scale))
+        # Centred on the median, single precision tells the small values of a skewed column apart.
+        medians = np.median(values[spaced(len(values), _SAMPLE_ROWS)], axis=0)
+        return cls(np.where(flags, low + span * mean, medians), np.where(flags | (span == 0), 1.0, scale))
 
     def __call__(self, values: Floats) -> Floats:
         """Rounded to single precision, which makes a fit the same in whatever units it is given."""

@@ -89,9 +89,8 @@ class Shape:
             counts = counts.reshape(-1, parts + 1, len(_BINS)).swapaxes(0, 1)  # The last part is empty.
             others, filled = counts.sum(axis=0) - counts, np.nonzero(counts)
             for width in _BANDWIDTHS:
-                masses = (others @ _smoother(width) + rows * prior) / (
-                    others.sum(axis=2, keepdims=True) + rows
-                )
+                masses = others @ _smoother(width) + rows * prior
+                masses /= masses.sum(axis=2, keepdims=True)
                 # Each finer grid must gain two more nats.
                 fits.append((2 * step - counts[filled] @ np.log(masses[filled]), grid, masses, width))
             best = min(fits, key=lambda fit: fit[0])

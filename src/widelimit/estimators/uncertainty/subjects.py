@@ -35,9 +35,8 @@ def naming_columns(rows: Rows, labels: Indices) -> Indices:
     """The fewest constant columns that tell subjects apart; none if a new one could pass for known."""
     heads = (values := named_values(rows))[np.unique(labels, return_index=True)[1]]
     chosen, told = list[int](), 1
-    for column in sorted(
-        constant_columns(values, labels).tolist(), key=lambda it: -_labels(heads[:, [it]]).max()
-    ):
+    constant = constant_columns(values, labels).tolist()
+    for column in sorted(constant, key=lambda it: -_labels(heads[:, [it]]).max()):
         more = _labels(heads[:, [*chosen, column]]).max() + 1
         # Beside a measured trait, a second one makes a match by chance less likely.
         if more > told or (len(chosen) == 1 and not rows.columns[chosen[0]].levels):
@@ -129,8 +128,6 @@ def _shared_error(rows: Rows, labels: Indices) -> float:
     )
     gains, overall = across - inside, 2 * errors.var(axis=0).sum() + 1e-30
     # A smooth effect that the fit has missed makes neighbouring sets err alike too.
-    rough, sure = (
-        gains.mean() > 0.5 * (overall - inside.mean()),
-        gains.mean() > 3 * gains.std() / len(same) ** 0.5,
-    )
+    rough = gains.mean() > 0.5 * (overall - inside.mean())
+    sure = gains.mean() > 3 * gains.std() / len(same) ** 0.5
     return float(1 - inside.mean() / overall) * np.mean(np.bincount(labels)[labels] > 1) * (rough and sure)

@@ -15,7 +15,7 @@ from widelimit.tables.summaries import SEVERAL, blurred
 _MOST_SAMPLED, _MOST_CENTRES, _LLOYD_STEPS = 4096, 192, 3
 # Fitted constants; tests/estimators/uncertainty/test_support.py holds the cases that set them.
 # An input that seems not to matter still counts this much: it may matter where no row has been.
-# For classes that would blur a sure label wherever an idle column has a long tail.
+# For classes it counts less, or a long tail in an idle column would soften a sure label.
 _LEAST_RELEVANCE, _LEAST_RELEVANCE_OF_CLASSES = 0.15, 0.003
 _MARGIN, _RANGE_MARGIN = 0.1, 0.25
 _UNSEEN_CHANGE = 0.5
@@ -75,7 +75,7 @@ class Support:
         metric /= np.sqrt(max(metric**2 @ usual.var(axis=0), 0.25))
         cluster = _clusters(sample * metric)
         means, sizes = _means(sample, cluster), np.bincount(cluster)[cluster]
-        # A row has drawn its own centre towards it, which a new row will not have done.
+        # Each row's distance to the mean of the other rows in its cluster, as a new row's would be.
         gaps = np.linalg.norm((exact - means[cluster]) * metric, axis=1) * sizes / np.maximum(sizes - 1, 1)
         radii = 1.5 * np.array([np.median(gaps[cluster == each]) for each in range(len(means))])
         reach = np.minimum(np.quantile(gaps, [0.985, 0.995]), 4 * np.quantile(gaps, 0.9) + _MARGIN)
@@ -84,7 +84,7 @@ class Support:
         )
         stride = np.maximum(np.linalg.norm(means * metric, axis=1, keepdims=True), 1) / 2
         slope, curvature = (there - halfway) / stride, (there - 2 * halfway + middle) / stride**2
-        # Slope and curvature err in the same direction, but their variances are added: hence the root of 2.
+        # Errors from slope and curvature add, but `__call__` adds their squares; the root of 2 makes up.
         profiles = np.array(
             [there, np.maximum(np.abs(slope), np.abs(slope + curvature * stride / 2)), 2**0.5 * curvature]
         )
@@ -109,7 +109,7 @@ class Support:
         distance = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
         past = distance - self.radii[nearest]
         variance, far = np.zeros(outputs.shape), np.flatnonzero(past > self.reach[0])
-        # The network's trend beyond the rows may be wholly wrong, and the target may go on as it came.
+        # Allow for the networks' trend being wrong, and for the target keeping its slope and curvature.
         excess = past[far, None] - self.reach[0]
         height, slope, curvature = self.profiles[:, nearest[far]]
         trend = (outputs[far] - height) / distance[far, None]

@@ -15,9 +15,8 @@ _STARTS, _POWERS = (0.03, 0.3), (0.0, 0.5, 1.0)
 _TAIL = int(np.searchsorted(SCORES, 1.6))
 _LEVEL = 0.896  # Of the central interval that ends at that score.
 _STRETCHES = 6
-_CAUTION = (
-    1.3  # The rate of a walk is itself uncertain. `benchmarks/error_bars.py dependent` scores a change.
-)
+# The rate of a walk is itself uncertain. `benchmarks/error_bars.py dependent` scores a change to this.
+_CAUTION = 1.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +50,8 @@ def fit_widening(law: Distribution, answers: Answers, horizons: Floats | None) -
     """
     middle, familiar = law.bounds.split(law.centre, law.atoms)[1], law.familiar_variance
     errors = law.bounds.unsquash((answers.y - middle)[:, None], middle)[:, 0]
-    between, ahead = (
-        law.bounds.touched(answers.y).sum(axis=1) == 0,
-        answers.ahead if horizons is None else horizons,
-    )
+    between = law.bounds.touched(answers.y).sum(axis=1) == 0
+    ahead = answers.ahead if horizons is None else horizons
     if between.sum() < 2:
         return Widening(0.0, np.inf, 0.0), np.zeros(len(answers))
     ends = np.where(errors > 0, law.errors[:, _TAIL], -law.errors[:, -1 - _TAIL])

@@ -152,7 +152,7 @@ def _sheet_rows(book: calamine.CalamineWorkbook, title: str) -> list[Row]:
     for (top, left), (bottom, right) in merged:
         if top in rows and 0 <= left - beside < sheet.width:
             for cells in filter(None, map(rows.get, range(top, min(bottom + 1, above + len(grid))))):
-                # Across, only beside other numbers: a header or heading that spans columns is one cell.
+                # Fill across only in rows with other numbers, since a heading that spans columns is one cell.
                 span = range(left - beside, min(right - beside + 1, len(cells)))
                 others = cells[: span.start] + cells[span.stop :]
                 for at in span if {int, float} & set(map(type, others)) else span[:1]:

@@ -183,10 +183,8 @@ class OpenTable(Origin):
 
     def _frames(self, rows: list[Row]) -> list[Frame]:
         """The rows as one frame, or none if none of them is data."""
-        rows, width = (
-            [row for row in rows if layout.is_data(row[1], self.header, self.has_header)],
-            len(self.header),
-        )
+        rows = [row for row in rows if layout.is_data(row[1], self.header, self.has_header)]
+        width = len(self.header)
         evened = (cells if len(cells) == width else self._evened(line, cells) for line, cells in rows)
         columns = list(map(from_objects, zip(*evened, strict=True)))
         return [Frame(self, np.array([line for line, _ in rows]), columns)] if rows else []

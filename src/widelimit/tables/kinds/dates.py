@@ -104,7 +104,7 @@ def _days(cells: Cells, days: pa.Array, column: Column) -> Floats:
     mark = next((sign for sign in "./" if sign in written[int(unclear.argmax())].as_py()), "-")
     known = cells.origin.settings.dates or cells.style.get(f"dates{mark}")
     readings = {it: _parse(texts, unclear, _ORDERS[it])[rows] for it in ([known] if known else _ORDERS)}
-    # The orders that get furthest; a cell that none of them reads is left for the caller to name.
+    # Keep the orders that read most cells before failing. The caller names a cell that none reads.
     reach = {it: np.r_[unclear[rows] & np.isnan(readings[it]), True].argmax() for it in readings}
     possible = [order for order in readings if reach[order] == max(reach.values())]
     if column.style.get(f"dates{mark}") in possible:

@@ -120,7 +120,7 @@ def judge_numbers(text: pa.Array) -> tuple[Mask, str, dict[str, str]]:
         foreign = np.array(list(map(bool, plain)))[rows] & ~own
         variety, rivals = (len(pc.unique(text.filter(which))) for which in (own, foreign | ~numbers))
         coded = foreign.any() and matching(text.filter(own), r"\d+(?:[A-Z]|st|nd|rd|th)").all()
-        # A unit follows many numbers. An ending that hardly varies with them, or has rivals, is a label's.
+        # A unit follows many different numbers. A suffix on few, or among other suffixes, marks labels.
         numbers = numbers & ~foreign & ~(own & bool(unit and (coded or variety <= rivals)))
     return numbers, unit, {"size": "multiples"} if multiples else {}
 

@@ -29,9 +29,7 @@ def find_parts(at: int, cells: Sequence[Cells], values: Floats) -> list[int]:
     ]
     for month in near:
         numbers = _months(cells[month])
-        if np.isnan(numbers[cells[month].filled]).any() or not np.fmax.reduce(numbers) > np.fmin.reduce(
-            numbers
-        ):
+        if np.isnan(known := numbers[cells[month].filled]).any() or len(np.unique(known)) < 2:
             continue
         for day in (it for it in days if np.nanmin(values[:, it]) == 1):
             first, following = (_days(values[:, at], numbers + shift, 1) for shift in (0, 1))
