@@ -73,7 +73,7 @@ class Fit:
         standard = ratio(deviations(rows.values), np.sqrt(variance))
         modes = SharedModes.of(standard, signs.coordinates(rows.mean))
         # Neurons halve that. The theory removes it, except that confident logits grow at a run's own rate.
-        lone = _LONE_MISFIT * (1 if "isolation" in found else 0.5 if "neurons" in found or classifies else 0)
+        lone = _LONE_MISFIT * (0.5 * classifies if "theory" in found else 0.5 if "neurons" in found else 1)
         usual = _USUAL_MISFIT + lone / max(outputs - classifies, 1)
         misfit = fitted_misfit(
             variance.ravel()[some],

@@ -21,7 +21,7 @@ _RIDGE = 0.03  # In mean squares of a feature.
 _FLOOR = 0.3  # Added before a logarithm, as a share of the mean, to a distance that can be 0.
 
 # The prior slopes, fitted to real runs of many recipes. Beside the theory, the other signs' are 0.
-SLOPES = {"size": 0.0, "square": 0.0, "curvature": 0.33, "isolation": 0.14, "neurons": 0.55, "theory": 1.0}
+SLOPES = {"size": 0.0, "square": 0.0, "curvature": 0.33, "isolation": 0.1, "neurons": 0.42, "theory": 1.0}
 
 
 class Rows(NamedTuple):
@@ -159,9 +159,9 @@ class Signs:
         }
         if self.leverage is not None and rows.neurons is not None:
             signs["neurons"] = np.log(self.leverage.at(rows.neurons)[:, None] + 1e-4)
-        elif rows.theory is not None:
+        if rows.theory is not None:
             signs["theory"] = np.log(rows.theory + 1e-200)
-        else:
+        elif "neurons" not in signs or count > 2:  # Beside neurons, the distance in one output adds nothing.
             signs["isolation"] = np.log(self._isolation(features[:, 1:])[:, None] + self._floor)
         return signs
 

@@ -1,7 +1,6 @@
 """`stability`: the law of any model, from a few runs or from their saved predictions."""
 
 import sys
-import warnings
 from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
@@ -12,16 +11,19 @@ from widelimit.estimate.answer import Estimate
 from widelimit.estimate.fit import Fit, fitted_rows
 from widelimit.estimate.signs import NEURON_RUNS, Leverage, Rows
 from widelimit.estimate.training_rows import CHECKED_ROWS, form_shown_by, no_better_than_a_constant, refusal
+from widelimit.law.churn import disagreements
 from widelimit.law.details import Evidence
+from widelimit.law.flips import vote_variance
 from widelimit.law.labels import class_numbers, holds_text
 from widelimit.law.law import Law
-from widelimit.law.outliers import outlying_runs
+from widelimit.law.outliers import announce, counted_runs, outlying_runs
 from widelimit.law.predictions import (
     Form,
     Predictions,
     as_array,
     in_order,
     named_classes,
+    require_same_order,
     same,
     split_runs,
     stated_form,
@@ -33,8 +35,6 @@ from widelimit.runs.rows import count_rows, is_loader, take_rows
 from widelimit.runtime.arrays import Floats, evenly
 from widelimit.runtime.checks import finite_array
 from widelimit.runtime.progress import progress_bar
-
-_COUNTED = "It still counts, since three runs cannot show that it is rare; drop it, or train another."
 
 
 def stability(
@@ -98,6 +98,8 @@ def stability(
     given.require_distinct()
     if trained and targets is not None:
         own = _predictions(trained, form, classes)
+        if form != "values" and targets[0].size > 1:  # One-hot or soft targets.
+            targets = targets.argmax(axis=1)
         if failed := no_better_than_a_constant(own, targets):
             raise refusal("Run", failed)
     return law_of(given, neurons, [each.neurons for each in trained])
@@ -108,7 +110,7 @@ def law_of(
 ) -> Law[None]:
     """From checked predictions, and any runs' neurons at the same rows and at training rows."""
     outlying = outlying_runs(given)
-    kept = [run for run in range(len(given)) if run not in outlying or len(given) == 3]
+    kept = counted_runs(outlying, len(given))
     sound = given if len(kept) == len(given) else given.with_values(given.values[kept])
 
     def side_by_side(each: Sequence[Floats | None]) -> Floats | None:
@@ -123,13 +125,10 @@ def law_of(
         some = rows.take(fitted_rows(*sound.values.shape[1:]))
         fit = Fit.of(some, leverage, classifies=given.kind.classes is not None)
         mean, variance, error, trust = Estimate.arrays(fit, rows)
+    if given.form == "labels":
+        variance, error = vote_variance(mean, len(sound), float(disagreements(sound.votes).mean()))
     reason = f"It rests on the {'outputs and neurons' if leverage else given.form} of {len(sound)} runs."
-    for run, evidence in outlying.items():
-        reason += (
-            said
-            := f" Run {run} looks broken: it {evidence}. {_COUNTED if run in kept else 'It is left out.'}"
-        )
-        warnings.warn(said.strip(), stacklevel=3)
+    reason += announce(outlying, len(given))
     details = Estimate(
         fit, rows, mean, variance, error, trust, Evidence(given, outlying, sound, fit.modes.level_error)
     )
@@ -165,11 +164,13 @@ def _read(runs: Any, queries: Any, train: Any, form: Form | None) -> tuple[list[
         list[Reading](),
         len(runs) if isinstance(runs, Sized) else None,
     )
+    frames = []
     shown = queries is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     with progress_bar("Reading runs", total, show=shown) as advance:
         for model in split_runs(runs):
             number = len(readings)
             if (run := as_run(model, form)) is None:
+                frames += [model] * hasattr(model, "iloc")
                 readings.append(Reading(as_array(model), classes=named_classes(model)))
                 continue
             if queries is None:
@@ -182,6 +183,7 @@ def _read(runs: Any, queries: Any, train: Any, form: Form | None) -> tuple[list[
                 found.append(each if number <= NEURON_RUNS else each._replace(neurons=None))
             del model, run  # Before the next is loaded.
             advance(1)
+    require_same_order(frames)
     if any(not same(each.targets, some[0].targets) for some in (readings, trained) for each in some):
         raise ValueError("A DataLoader gave each run other rows; give one that does not shuffle.")
     return readings, trained

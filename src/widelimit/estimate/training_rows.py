@@ -30,12 +30,16 @@ def form_shown_by(targets: NDArray[Any], outputs: NDArray[Any], *, aligned: bool
         return "probabilities" if chances else "logits"
     if targets.shape[1] != outputs.shape[1]:
         return None
-    if not text and not np.isin(targets, (0, 1)).all():
+    if not text and not (_are_shares(targets) if targets.shape[1] > 1 else np.isin(targets, (0, 1)).all()):
         return "values"
     if outputs.shape[1] > 1 or not (chances or aligned):
         return "values" if aligned and not chances and _near(outputs, targets) else None
     # Targets of 0 and 1 suit a squared loss too, which leaves the outputs near them.
     return "probabilities" if chances else "values" if not text and _near(outputs, targets) else "logits"
+
+
+def _are_shares(targets: NDArray[Any]) -> bool:
+    return bool(targets.min() >= 0 and targets.max() <= 1)
 
 
 def _near(outputs: Floats, targets: NDArray[Any]) -> bool:
@@ -72,6 +76,13 @@ def no_better_than_a_constant(runs: Predictions, y: NDArray[Any]) -> dict[int, s
         else:
             each = np.square(values - targets).mean(axis=0), targets.var(axis=0)
             loss, constant, learnt = each[0].mean(), each[1].mean(), bool((ratio(*each, 1.0) < 1).any())
+            if targets.shape[1] > 1 and _are_shares(
+                targets
+            ):  # Logits of yes-or-no targets lie far from them.
+                agreement = np.mean((values - values.mean(axis=0)) * targets, axis=0)
+                learnt |= bool(
+                    (agreement > 3 * values.std(axis=0) * targets.std(axis=0) / len(y) ** 0.5).all()
+                )
         if not learnt and loss >= (1 - 1e-6) * constant:
             found[run] = f"its loss on them is {loss:.3g}, and a constant's is {constant:.3g}"
     return found
@@ -82,5 +93,6 @@ def refusal(name: str, failed: dict[int, str]) -> ValueError:
     run = min(failed)
     return ValueError(
         f"{name} {run} does not fit the rows given as its own: {failed[run]}. Either its training failed, or "
-        "these are not the rows as it saw them, with the same columns, and inputs and targets scaled alike."
+        "these are not the rows as it saw them, with the same columns, and inputs and targets scaled alike. "
+        "If it was trained for something else, such as a quantile, use stability without train."
     )

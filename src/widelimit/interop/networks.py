@@ -39,7 +39,7 @@ _MOST_STEPS_TO_CONFIRM = 10**6
 class InPlace(MLP):
     """The architecture of `networks` that we cannot train. Only the width of their last layer is known."""
 
-    networks: tuple[Differentiable, ...] = field(default=(), compare=False, repr=False)
+    networks: tuple[AnyNetwork, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,14 +58,15 @@ class UserNetworks:
     departure: str = ""
     transform: "Preprocessing | None" = None
     _columns: Columns = ()
-    _seen: tuple[Floats, Floats] | None = None
+    _seen: tuple[Floats, dict[Any, Floats]] | None = None
 
     def rows(self, name: str, x: Any) -> Floats:
         """The user's argument `name`, checked, as the inputs of `networks`."""
         if self._seen is not None:
             rows, outputs = self._seen
-            if not np.allclose(
-                [each.predict(rows) for each in self.networks], outputs, atol=1e-3 * outputs.std()
+            if not all(
+                np.allclose(each.predict(rows), was := outputs[each], atol=1e-3 * was.std())
+                for each in self.networks
             ):
                 raise ValueError(
                     "The modules have changed since linearise, which reads them in place; call it again."
@@ -250,7 +251,7 @@ def _of_modules(
     architecture = InPlace(
         [max(each.shape[1] for each in found.inputs[-2:])], networks=tuple(networks), outputs=outputs[0].size
     )
-    seen = few[:4], np.array([network.predict(few[:4]) for network in networks])
+    seen = few[:4], {network: network.predict(few[:4]) for network in networks}
     departure = "anything but linear layers and the usual activations, all of them trained"
     return UserNetworks(
         _problem(architecture, data, training, loss), tuple(networks), departure, None, data.columns, seen

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _FALSE_DISCOVERIES = 0.05
 _LEAST_FREEDOM = 8  # A large `error` is a reach to the variance's upper bound, and overstates the tails.
+_USUAL_TIES = 0.05
 _PRINTED_ROWS = 10
 
 
@@ -130,6 +131,15 @@ def _of_logits(law: Law, new: Predictions, after: Indices) -> Floats:
     )
 
 
+def _of_jumps(old: Floats, new: Floats) -> Floats:
+    """Where runs often tie exactly, as trees do, a row that tied can still jump as far as others have."""
+    if np.mean((old == old[0]).all(axis=(0, 2))) < _USUAL_TIES:
+        return np.zeros(old.shape[1])
+    mean, units = old.mean(axis=0), old.std(axis=(0, 1))
+    seen = np.sort(ratio(np.abs(old - mean), units).max(axis=2), axis=None) * len(old) / (len(old) - 1)
+    return 1 - seen.searchsorted(ratio(np.abs(new.mean(axis=0) - mean), units).max(axis=1)) / (len(seen) + 1)
+
+
 def _of_votes(law: Law, new: Predictions, after: Indices) -> Floats:
     """The chance of so many votes for the new label, under the Dirichlet process of `flips_of_votes`."""
     assert law.details.evidence is not None
@@ -146,14 +156,23 @@ def changes(law: Law, new: Any, y: ArrayLike | None = None, *, outputs: Form | N
 
     Args:
         law: That of the old recipe.
-        new: The updated model's outputs at the law's rows: (rows[, outputs]), or several runs of them.
+        new: The updated model's outputs at the law's rows: (rows[, outputs]), several runs, or their law.
         y: The true labels or targets, to split the changes into fixed and broken.
         outputs: As for `stability`; by default, what the law's own runs gave.
     """
     if not isinstance(law, Law):
         raise ValueError(f"law must be a Law, as stability(runs) gives; got {type(law).__name__}.")
     old, note = law.as_runs(law.mean[None]), ""
-    runs = read_predictions(new, outputs, len(law.mean), old, "new run")
+    if isinstance(new, Law) and new.details.evidence is not None:
+        runs = new.details.evidence.sound
+    else:
+        runs = read_predictions(new, outputs, len(law.mean), old, "new run")
+    if (
+        runs.kind.classes is not None
+        and (old.kind.count, runs.kind.count) == (1, 2)
+        and runs.form != "labels"
+    ):
+        runs = Predictions(np.diff(runs.values, axis=2), old.kind, runs.form)
     if (
         (runs.form == "labels" != old.form)
         or (runs.kind.classes is None) != (old.kind.classes is None)
@@ -178,6 +197,8 @@ def changes(law: Law, new: Any, y: ArrayLike | None = None, *, outputs: Form | N
         seen = float(np.mean([each != runs.labels for each in real.labels]))
         expected, doubt = law.churn, law.churn_error
         note = "Labels alone seldom single out a row; logits or probabilities do." * (old.form == "labels")
+    if len(real) > 1 and old.form != "labels":
+        p_values = np.maximum(p_values, _of_jumps(real.values, runs.values))
     rows, fixed, broken = np.flatnonzero(_discoveries(p_values)), None, None
     if y is not None:
         targets = checked_targets(y, runs)

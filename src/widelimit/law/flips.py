@@ -154,3 +154,13 @@ def flips_of_votes(shares: Floats, runs: int, churn: float) -> Floats:
     # The runner-up in the votes may really be the commoner of the two.
     swap = second * betainc(first, second + 1, 0.5) - first * betainc(first + 1, second, 0.5)
     return 1 - (first + swap) / (runs + concentration)
+
+
+def vote_variance(shares: Floats, runs: int, churn: float) -> tuple[Floats, Floats]:
+    """Under the same process, the variance of whether each class is chosen, and its relative error."""
+    concentration = max(churn / max(1 - churn, 1e-3), 1 / (runs * len(shares)))
+    total = runs + concentration
+    own = runs * shares + concentration / shares.shape[1]
+    variance = own * (total - own) / (total * (total + 1))
+    square = variance * (own + 1) * (total - own + 1) / ((total + 2) * (total + 3))
+    return variance, np.sqrt(np.maximum(square / variance**2 - 1, 0))

@@ -1,5 +1,7 @@
 """Whether one run is broken: far further from the others than they are from each other."""
 
+import warnings
+
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 from scipy.special import fdtri, stdtrit
@@ -80,3 +82,20 @@ def outlying_runs(runs: Predictions) -> dict[int, str]:
         or _by_distance(ratio(centred, ranges[:, None, None]), share * _SHAPE_FREEDOM)
         or _by_range(ranges, rows)
     )
+
+
+def counted_runs(outlying: dict[int, str], count: int) -> list[int]:
+    """Three runs cannot show that an outcome is rare, so an outlying one is left out only from four on."""
+    return [run for run in range(count) if run not in outlying or count == 3]
+
+
+def announce(outlying: dict[int, str], count: int) -> str:
+    """Warn of an outlying run, and return the words for the law's reason."""
+    fate = "It still counts, since three runs cannot show that it is rare; drop it, or train another."
+    said = [
+        f"Run {run} looks broken: it {why}. {fate if count == 3 else 'It is left out.'}"
+        for run, why in outlying.items()
+    ]
+    for words in said:
+        warnings.warn(words, stacklevel=4)
+    return "".join(f" {words}" for words in said)

@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 from widelimit.law.labels import class_numbers, holds_text
 from widelimit.law.outputs import Outputs
-from widelimit.runtime.arrays import Floats, Indices, evenly
+from widelimit.runtime.arrays import Floats, Indices, evenly, ratio
 from widelimit.runtime.memory import require_memory
 
 Form = Literal["values", "logits", "probabilities", "labels"]
@@ -20,7 +20,7 @@ FORMS = ", ".join(map(repr, get_args(Form)))
 
 _LARGE = 2**22  # A run with more logits than this is kept in float32.
 _SUM_TOLERANCE = 0.03  # Probabilities may have been rounded, or computed in half precision.
-_COMPARED_ENTRIES = 4096
+_COMPARED_ENTRIES, _ROUNDING = 4096, 1e-2  # Pairs that are this near at some entries are compared at all.
 _PLAUSIBLE_DIFFERENCES = 20  # Where runs usually differ in more places than this, none agree by chance.
 
 
@@ -123,13 +123,14 @@ class Predictions:
             return
         flat = (self.votes if self.form == "labels" else self.values).reshape(len(self), -1)
         some = flat[:, evenly(flat.shape[1], _COMPARED_ENTRIES)].astype(np.float64)
-        gaps, rounding = pdist(some, "chebyshev"), 1e-6 * some[0].std()
+        gaps = pdist(ratio(some, np.abs(some).max(axis=0)), "chebyshev")
         shares = pdist(some, "hamming")
         # Sound runs can agree on every one of a few labels, or of a few trees' votes.
         by_chance = 0 < shares.max() < 1 and np.median(shares) * flat.shape[1] < _PLAUSIBLE_DIFFERENCES
         pairs = np.transpose(np.triu_indices(len(self), 1))
-        for first, second in () if by_chance else pairs[gaps <= rounding]:
-            if np.abs(1.0 * flat[first] - flat[second]).max() <= 4 * rounding:
+        for first, second in () if by_chance else pairs[gaps <= _ROUNDING]:
+            one, other = (self.values[run].astype(np.float64) for run in (first, second))
+            if (np.abs(one - other) <= 1e-5 * one.std(axis=0) + 1e-15 * np.abs(one)).all():
                 raise ValueError(
                     f"{name}s {first} and {second} give the same {self.form}, as copies of one run do; train "
                     "each with its own seed. A recipe that ignores its seed has no spread to measure."
@@ -207,6 +208,13 @@ def read_predictions(
     # Runs that count as labels may have given probabilities of 0 and 1.
     wide = like is not None and like.form == "labels" and arrays[0].size > rows
     form = stated_form(outputs or ("probabilities" if wide else like.form if like else None), arrays[0])
+    if (
+        outputs is None
+        and form == "logits"
+        and all(look_like_probabilities(run.reshape(rows, -1)) for run in arrays)
+    ):
+        raise ValueError(f"The {name}s look like probabilities, and the law is of logits; say outputs=.")
+    require_same_order(runs)
     classes = named_classes(runs[0])
     known = like.kind.classes if like and like.form != "values" else None
     if form != "labels" and classes is not None:
@@ -218,6 +226,14 @@ def read_predictions(
             for number, each in enumerate(zip(arrays, map(named_classes, runs), strict=True))
         ]
     return Predictions.of(arrays, form, classes if known is None else known, name)
+
+
+def require_same_order(runs: Sequence[Any]) -> None:
+    """Rows are matched by position, so pandas indexes must not say otherwise."""
+    first, *others = [run.index for run in runs if hasattr(run, "iloc")] or [None]
+    for other in others:
+        if not other.equals(first) and other.sort_values().equals(first.sort_values()):
+            raise ValueError("The runs' indexes hold the same rows in different orders; sort them alike.")
 
 
 def in_order(

@@ -1,9 +1,10 @@
 """A PyTorch module, evaluated in place: on its own device and in its own precision, and watched by hooks."""
 
 import inspect
+import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch.utils import data
 from widelimit.law.predictions import Form, as_array
 from widelimit.runs.protocol import NEURONS, Reading
 from widelimit.runs.rows import count_rows, each_part, is_loader, take_rows
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.arrays import Floats, chunks, evenly
 
 LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _FIRST_BATCH, _MOST_BATCH, _NUMBERS_IN_A_LAYER = 32, 8192, 2**22
@@ -25,24 +26,29 @@ _TARGET_KEYS = ("labels", "label")
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Eval mode, without compiling. The modes, the frozen weights and the random state are put back."""
-    modes = [(part, part.training) for part in module.modules()]
+    modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
     learning = [(weight, weight.requires_grad) for weight in module.parameters()]
     devices = {weight.device for weight, _ in learning if weight.device.type == "cuda"}
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices))
-        torch.default_generator.manual_seed(0)  # So that every run sees the same random crops.
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+            seed(0)  # So that every run sees the same order of a stream, and the same random crops.
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         try:
             if any(training for _, training in modes):
-                module.eval()
+                with suppress(NotImplementedError):  # An exported module has its mode built in.
+                    module.eval()
             yield
         finally:
             for part, training in modes:  # Through train(), which users override; parents come first.
                 if part.training != training:
                     part.train(training)
             for weight, learns in learning:
-                weight.requires_grad = learns
+                if weight.requires_grad != learns:
+                    weight.requires_grad = learns
 
 
 @contextmanager
@@ -113,7 +119,8 @@ class ModuleRun:
                 return part
             part = torch.from_numpy(array.astype(np.float64) if array.dtype == object else array)
         floats = part.is_floating_point() or not self._integers
-        return part.to(self._like.device, self._like.dtype if floats else None)
+        # A copy, since a module may work in place on its input.
+        return part.to(self._like.device, self._like.dtype if floats else None, copy=True)
 
     def _call(self, rows: Any) -> Any:
         rows, names = each_part(self._tensor, rows), self._forward.parameters
@@ -190,6 +197,11 @@ class ModuleRun:
         sampler = getattr(rows.batch_sampler, "sampler", rows.sampler)
         if most is None and (isinstance(sampler, _RANDOM_SAMPLERS) or rows.drop_last):
             raise ValueError("the queries' DataLoader shuffles or drops rows; turn off shuffle and drop_last")
+        if most is not None and rows.batch_size and not isinstance(rows.dataset, data.IterableDataset):
+            # The same rows for every run, from the whole of what the loader visits.
+            visited = getattr(sampler, "indices", range(len(rows.dataset)))
+            some = [int(visited[place]) for place in evenly(len(visited), most)]
+            rows = data.DataLoader(rows.dataset, rows.batch_size, sampler=some, collate_fn=rows.collate_fn)
         for batch in rows:
             yield _split_batch(batch, self._forward)
 

@@ -46,7 +46,7 @@ def take_rows(rows: Any, which: Indices | slice) -> Any:
             return [part[row] for row in np.arange(len(part))[which]]
         if hasattr(part, "tocsr"):
             return part.tocsr()[which]
-        if is_from("pyarrow", "Table", part):
+        if is_from("pyarrow", "Table", part) or is_from("pyarrow", "RecordBatch", part):
             return part.take(np.arange(len(part))[which])
         return getattr(part, "iloc", part)[which]
 

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.extmath import safe_sparse_dot
 
-from widelimit.law.predictions import Form, log_chances
+from widelimit.law.predictions import Form, look_like_probabilities
 from widelimit.runs.protocol import NEURONS, Reading
 from widelimit.runs.rows import count_rows, take_rows
 from widelimit.runtime.arrays import Floats, chunks
@@ -48,7 +48,8 @@ class EstimatorRun:
     def _method(self) -> tuple[str, Form]:
         if not is_classifier(self.model):
             return "predict", self.form or "values"
-        if self.form == "labels":
+        # With a threshold of its own, the label is not the likeliest class.
+        if self.form == "labels" or {"threshold", "best_threshold_"} & set(vars(last_step(self.model))):
             return "predict", "labels"
         if hasattr(self.model, "predict_proba"):
             return "predict_proba", "probabilities"
@@ -70,11 +71,8 @@ class EstimatorRun:
             if len(getattr(last_step(self.model), "coefs_", ())) > 1:
                 neurons.append(self._neurons(batch))
         found, classes = np.concatenate(outputs), getattr(self.model, "classes_", None)
-        if isinstance(classes, list) or (
-            getattr(last_step(self.model), "out_activation_", "") == "logistic" and found.shape[1:] != (2,)
-        ):
+        if form == "probabilities" and (isinstance(classes, list) or not look_like_probabilities(found)):
             raise ValueError("it has several targets with classes; give each one's predictions alone")
-        if method == "predict_proba" and found.shape[1] == 2 and (found % 1).any():
-            # One logit, from both columns, since the smaller chance has the more digits.
-            found, form = np.diff(log_chances(found.astype(np.float64)), axis=1), "logits"
+        if form == "probabilities" and found.shape[1] == 2:
+            found = found[:, 1].astype(np.float64)
         return Reading(found, np.vstack(neurons) if neurons else None, form, classes)

@@ -1,7 +1,7 @@
 """The tangent form: the law of a training's predictions at any queries, from a few of its networks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -64,6 +64,7 @@ class TangentForm:
     inherited: float = 1.0
     reason: str = ""
     users: UserNetworks | None = None
+    outlying: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -156,7 +157,7 @@ class FormAtQueries(Details):
         runs = Predictions(
             predictions[:, 0], problem.output_kind, "logits" if problem.classifies else "values"
         )
-        self.evidence = Evidence(runs, {}, runs, level_error)
+        self.evidence = Evidence(runs, form.outlying, runs, level_error)
 
     def _chunks(self) -> Iterator[tuple[slice, Factors]]:
         """Some of the sites, and the theory there."""

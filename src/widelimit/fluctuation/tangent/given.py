@@ -18,7 +18,9 @@ from widelimit.fluctuation.tangent.probed import Probed, probe_count
 from widelimit.fluctuation.tangent.probes import probe_rows
 from widelimit.fluctuation.tangent.runs import Run, nearby_steps, predict_run, train_runs
 from widelimit.fluctuation.tangent.theory import Theory
-from widelimit.interop.networks import UserNetworks, as_list, read_networks
+from widelimit.interop.networks import InPlace, UserNetworks, as_list, read_networks
+from widelimit.law.outliers import announce, counted_runs, outlying_runs
+from widelimit.law.predictions import Predictions
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Data
 from widelimit.problem.recipes import Recipe
@@ -114,7 +116,15 @@ def linearise(
         ```
     """
     users = read_networks([*as_list(network), *others], data, training, loss)
-    problem, count, dynamics = users.problem, len(users.networks), Dynamics.of(users.problem)
+    problem, dynamics = users.problem, Dynamics.of(users.problem)
+    between = predict_run(problem, users.networks, probe_rows(problem.data, probe_count(problem)))
+    outlying = outlying_runs(
+        Predictions(between, problem.output_kind, "logits" if problem.classifies else "values")
+    )
+    warning, kept = announce(outlying, len(between)), counted_runs(outlying, len(between))
+    users, count = replace(users, networks=tuple(users.networks[run] for run in kept)), len(kept)
+    if isinstance(problem.network, InPlace):
+        problem = replace(problem, network=replace(problem.network, networks=users.networks))
     rank = usual_rank(dynamics) if rank is None else whole_number("rank", rank)
     given = None if probes is None else users.rows("probes", probes)
     with single_blas_thread():
@@ -135,4 +145,4 @@ def linearise(
         reason += f" alone, since {why}." if why else "."
     if isinstance(form.accuracy, Probed) and form.accuracy.fit.modes.level_error > _ROUGH_LEVEL:
         reason += " A few modes carry the spread, so only more networks can tell its size well."
-    return replace(form, reason=reason, users=users)
+    return replace(form, reason=reason + warning, users=users, outlying=outlying)
