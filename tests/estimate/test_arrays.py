@@ -169,3 +169,19 @@ wl.compare(law, runs[3:], np.arange(50) % 3, metric="auc").p_value
 assert not {"jax", "torch", "sklearn", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_variance_of_labels_is_that_of_their_indicators(recipe):
+    labels = recipe().runs(203, 0).argmax(axis=2)
+    law, real = wl.stability(labels[:3], outputs="labels"), np.eye(5)[labels[3:]].var(axis=0)
+    assert law.variance.max() <= 0.25
+    assert law.variance.mean() == pytest.approx(real.mean(), rel=0.25)
+    assert np.mean(np.abs(real - law.variance) < 3 * law.error * law.variance) > 0.93
+
+
+def test_probabilities_are_not_taken_for_a_laws_logits_nor_rows_for_others(recipe):
+    runs = recipe(outputs=1).runs(4, 0)[..., 0]
+    with pytest.raises(ValueError, match="look like probabilities"):
+        wl.changes(wl.stability(runs[:3], outputs="logits"), 1 / (1 + np.exp(-runs[3])))
+    with pytest.raises(ValueError, match="different orders"):
+        wl.stability([pd.Series(runs[0]), pd.Series(runs[1])[::-1]], outputs="logits")

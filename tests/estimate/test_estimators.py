@@ -6,10 +6,12 @@ import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier
-from sklearn.linear_model import Ridge, SGDClassifier
+from sklearn.linear_model import Ridge, SGDClassifier, SGDRegressor
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 
 import widelimit as wl
 
@@ -65,3 +67,34 @@ def test_the_variance_of_a_forest_and_the_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             wl.stability(runs, **{"queries": QUERIES} | more)
+
+
+def test_a_binary_classifiers_law_takes_probabilities_and_honours_a_threshold():
+    y, truth = CODES[:300] == 0, CODES[300:] == 0
+    models = [fit(RandomForestClassifier(15, min_samples_leaf=3, random_state=seed), y) for seed in range(4)]
+    law, chances = wl.stability(models[:3], QUERIES), [each.predict_proba(QUERIES) for each in models]
+    for new in (chances[3], chances[3][:, 1]):
+        assert len(wl.changes(law, new).rows) < 3
+    assert wl.compare(law, chances[3][:, 1], truth, metric="accuracy").b.mean == models[3].score(
+        QUERIES, truth
+    )
+    brier = np.mean([(each[:, 1] - truth) ** 2 for each in chances[:3]])
+    assert law.spread(lambda y, p: np.mean((p - y) ** 2), truth).mean == pytest.approx(brier, rel=0.01)
+    eager = [fit(FixedThresholdClassifier(each[-1], threshold=0.1), y) for each in models]
+    real = np.mean([each.score(QUERIES, truth) for each in eager])
+    assert wl.stability(eager, QUERIES).spread("accuracy", truth).mean == pytest.approx(real)
+    two = [MLPClassifier(max_iter=5, random_state=seed).fit(NUMBERS, NUMBERS[:, :2] > 0) for seed in (0, 1)]
+    with pytest.raises(ValueError, match="several targets"):
+        wl.stability(two, NUMBERS)
+
+
+@pytest.mark.filterwarnings("error")
+def test_neither_linear_models_nor_trees_raise_false_alarms():
+    x, y = NUMBERS[:, :2], NUMBERS[:, 0] + np.sin(NUMBERS[:, 2])
+    lines = np.array([SGDRegressor(random_state=seed).fit(x[:300], y[:300]).predict(x) for seed in range(60)])
+    assert not any(wl.stability(each, outputs="values").outlying_runs for each in np.split(lines, 20))
+    trees = [
+        DecisionTreeRegressor(random_state=s).fit(NUMBERS[:300], y[:300]).predict(NUMBERS[300:])
+        for s in range(4)
+    ]
+    assert len(wl.changes(wl.stability(trees[:3], outputs="values"), trees[3]).rows) < 2

@@ -1,5 +1,6 @@
 """`stability` on PyTorch modules of every shape, against their own outputs."""
 
+import copy
 import gc
 import weakref
 from types import SimpleNamespace
@@ -124,3 +125,31 @@ def test_batch_normalisation_at_a_constant_rate_has_its_real_spread_of_rmse():
     laws = [wl.stability(models[k : k + 3], X[300:], train=(X[:300], y[:300])) for k in range(0, 36, 3)]
     assert 0.7 < np.median([law.spread("rmse", y[300:]).std for law in laws]) / real < 1.3
     assert np.mean([np.abs(outputs.var(0).numpy() / law.variance - 1) < 3 * law.error for law in laws]) > 0.9
+
+
+def test_every_run_sees_the_same_rows():
+    class Halving(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.div_(2))
+
+    class Stream(data.IterableDataset):
+        def __iter__(self):
+            return iter(TOKENS.float()[np.random.permutation(90)])
+
+    models, rows, state = [Halving(6, 3) for _ in range(3)], TOKENS.float(), np.random.get_state()[1].copy()
+    real = np.var([model(rows.clone()).detach().numpy() for model in models], axis=0, ddof=1).mean()
+    for queries in (rows, data.DataLoader(Stream(), 32)):
+        given = wl.stability(models, queries, outputs="values").details.evidence.given
+        assert given.values.var(axis=0, ddof=1).mean() == pytest.approx(real, rel=1e-4)
+    assert torch.equal(rows, TOKENS.float()) and (state == np.random.get_state()[1]).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_frozen_scripts_and_weights_made_for_inference():
+    models = [nn.Sequential(nn.Linear(6, 4), nn.ReLU(), nn.Linear(4, 3)).eval() for _ in range(2)]
+    for change in (
+        lambda each: torch.jit.freeze(torch.jit.script(each)),
+        torch.inference_mode()(copy.deepcopy),
+    ):
+        law = wl.stability(map(change, models), TOKENS.float(), outputs="logits")
+        np.testing.assert_allclose(law.mean, mean_of(models, TOKENS.float()), atol=1e-4)

@@ -12,7 +12,7 @@ import widelimit as wl
 from widelimit.fluctuation.tangent import layers
 from widelimit.fluctuation.tangent.accuracy import Accuracy
 from widelimit.fluctuation.tangent.agreement import contradiction
-from widelimit.fluctuation.tangent.runs import train_runs
+from widelimit.fluctuation.tangent.runs import nearby_steps, predict_run, train_runs
 from widelimit.fluctuation.tangent.sites import Sites, split_loss
 from widelimit.runtime.archive import read_archive, write_archive
 
@@ -122,7 +122,17 @@ def test_jitter_is_found_only_at_a_constant_rate():
         return np.median(law.sgd_variance / law.variance)
 
     assert share("cosine") < 0.05
-    assert share("constant rate") > 0.2
+    # One run's iterates, a few epochs apart, differ by the jitter alone.
+    problem = PROBLEMS["constant rate"]
+    runs = np.array(
+        [
+            predict_run(problem, run, QUERIES)
+            for run in train_runs(problem, 9, range(40), nearby_steps(problem), None)
+        ]
+    )
+    real = np.mean((runs[:, 1] - runs[:, -1]) ** 2) / 2
+    laws = [wl.linearise(three("constant rate", seed), NUMBERS).law(QUERIES) for seed in range(12)]
+    assert np.mean([law.sgd_variance for law in laws]) == pytest.approx(real, rel=0.3)
 
 
 @pytest.mark.parametrize("name", ["constant rate", "classes"])
@@ -157,7 +167,9 @@ def test_data_variance_and_influence_match_retraining(name):
         wl.ensemble(problem, QUERIES, members=100, seed=100, bootstrap=True).variance - truth(name).variance
     )
     assert 0.8 < np.median([each.data_variance / real for each in (law, *others)]) < 1.3
-    assert np.mean(np.abs(real / law.data_variance - 1) < 3 * law.data_error) > 0.9
+    gaps = np.abs(real / law.data_variance - 1) / law.data_error
+    assert np.mean(gaps < 3) > 0.9
+    assert np.median(gaps) > 0.2  # An error that is far too wide would cover anything.
 
     def mean(weights):
         lighter = replace(problem, data=wl.Table(X, problem.data.labels, weights))

@@ -225,3 +225,18 @@ def test_a_class_that_the_table_lacks_keeps_its_logit(table):
     form = wl.linearise(models, wl.Table(table.X, labels))
     assert isinstance(form.network, wl.TrainedMLP) and list(form.problem.classes) == [0, 1, 2, 3]
     np.testing.assert_array_equal(form.law(FAR).labels, own_outputs(models, FAR).mean(axis=0).argmax(axis=1))
+
+
+def test_a_broken_run_is_named_and_left_out(table):
+    sound = fitted(plain, table.X, table.y, seeds=range(3), steps=200)
+    with pytest.warns(UserWarning, match="Run 3 looks broken"):
+        law = wl.linearise(sound + fitted(plain, table.X, table.y, seeds=[3], steps=8), table).law(FAR / 5)
+    assert list(law.outlying_runs) == [3]
+    np.testing.assert_allclose(law.variance, wl.linearise(sound, table).law(FAR / 5).variance)
+
+
+def test_several_yes_or_no_targets_are_learnt_as_logits(table):
+    y = (table.X[:, :3] > 0) * 1.0
+    models = fitted(lambda: plain(outputs=3), table.X, y, F.binary_cross_entropy_with_logits)
+    law = wl.stability(models, FAR, train=(table.X, y), outputs="values")
+    np.testing.assert_allclose(law.mean, own_outputs(models, FAR).mean(axis=0), atol=1e-3)

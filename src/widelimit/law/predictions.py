@@ -204,7 +204,7 @@ def read_predictions(
     arrays = [as_array(run) for run in runs]
     if not arrays or any(run.shape[:1] != (rows,) for run in arrays):
         shapes = getattr(given, "shape", [run.shape for run in arrays[:8]])
-        raise ValueError(f"The {name}s must have shape (runs, {rows}[, outputs]); got {shapes}.")
+        raise ValueError(f"{name}s must have shape (runs, {rows}[, outputs]); got {shapes}.")
     # Runs that count as labels may have given probabilities of 0 and 1.
     wide = like is not None and like.form == "labels" and arrays[0].size > rows
     form = stated_form(outputs or ("probabilities" if wide else like.form if like else None), arrays[0])
@@ -213,7 +213,7 @@ def read_predictions(
         and form == "logits"
         and all(look_like_probabilities(run.reshape(rows, -1)) for run in arrays)
     ):
-        raise ValueError(f"The {name}s look like probabilities, and the law is of logits; say outputs=.")
+        raise ValueError(f"{name}s look like probabilities, and the law is of logits; say outputs=.")
     require_same_order(runs)
     classes = named_classes(runs[0])
     known = like.kind.classes if like and like.form != "values" else None

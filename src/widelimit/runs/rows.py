@@ -17,9 +17,12 @@ def each_part(function: Callable[[Any], Any], rows: Any) -> Any:
     """The same structure, with `function` applied to every array in it."""
     if isinstance(rows, Mapping):
         return {name: each_part(function, part) for name, part in rows.items()}
-    if isinstance(rows, tuple) or (isinstance(rows, list) and rows and is_from("torch", "Tensor", rows[0])):
+    texts = isinstance(rows, tuple) and all(isinstance(each, str) for each in rows)
+    if (isinstance(rows, tuple) and not texts) or (
+        isinstance(rows, list) and rows and is_from("torch", "Tensor", rows[0])
+    ):
         return tuple(each_part(function, part) for part in rows)
-    return None if rows is None else function(rows)
+    return None if rows is None else function(list(rows) if texts else rows)
 
 
 def count_rows(name: str, rows: Any) -> int:
