@@ -172,7 +172,9 @@ def test_arrays_of_version_0_2_give_what_they_gave():
     arrays = dict(np.load(Path(__file__).with_name("version-2-form.npz")))
     form = wl.TangentForm.from_arrays(arrays, wl.Problem(wl.MLP((16,)), table(24), None))
     law = form.law(QUERIES / 2)
-    np.testing.assert_allclose([*form.variances(QUERIES / 2), law.mean, law.error], arrays["recorded"], rtol=2e-3)
+    np.testing.assert_allclose(
+        [*form.variances(QUERIES / 2), law.mean, law.error], arrays["recorded"], rtol=2e-3
+    )
 
 
 def test_settings_that_the_networks_contradict_are_left_out(form):

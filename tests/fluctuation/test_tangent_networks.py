@@ -169,7 +169,7 @@ def test_data_variance_and_influence_match_retraining(name):
     assert 0.8 < np.median([each.data_variance / real for each in (law, *others)]) < 1.3
     gaps = np.abs(real / law.data_variance - 1) / law.data_error
     assert np.mean(gaps < 3) > 0.9
-    assert np.median(gaps) > 0.2  # An error that is far too wide would cover anything.
+    assert 0.1 < np.median(gaps) < 0.7  # It is generous here, and twice as wide would fail.
 
     def mean(weights):
         lighter = replace(problem, data=wl.Table(X, problem.data.labels, weights))

@@ -20,7 +20,7 @@ from widelimit.runtime.arrays import Floats, evenly, ratio
 _PRIOR_SHARE, _PRIOR_ENTRIES = 0.8, 50
 # The regression's least squared relative error, and what one output adds, whose signs say less than many do.
 _USUAL_MISFIT, _LONE_MISFIT = 0.06, 0.16
-_THEORY_PRIOR = 20.0  # The tangent theory's shape is this many times as sure as the other signs' slopes.
+_THEORY_PRIOR = 40.0  # The tangent theory's shape is this many times as sure as the other signs' slopes.
 _TIE = 0.01
 _MOST_ROWS, _MOST_ENTRIES, _CHECKED_ENTRIES, _STEPS = 4096, 2**17, 512, 3
 

@@ -18,7 +18,8 @@ from widelimit.runtime.arrays import Floats
 _SITES, _MOST_SITES, _FEWEST_PROBES = 384, 4096, 64
 _CHANCE_GAP = 0.9  # In logs, how far two networks' whole variance lies from the theory's by chance.
 _LEVEL_GAIN = 0.8  # The error of the theory's level, over that of the regression's.
-_PROBE_ERROR = 0.15  # The relative error of a level from made rows, as a guide to real ones.
+_BURST_ERROR = 0.7  # The relative deviation of one run's level of jitter.
+_PROBE_GAP = 0.6  # In logs, the most that the probes' level usually differs from the queries'.
 
 
 def probe_count(problem: Problem) -> int:
@@ -48,9 +49,10 @@ class Probed:
         # If the kernel has one mode, as on unscaled inputs, no luck of the runs can hide that. Its count is
         # squared, since training spreads the variance over far more modes than an even kernel has.
         reach = float(upper_bound((len(values) - 1) * independent_sites(fast[:_SITES]) ** 2) - 1) / 3
-        fit = replace(
-            fit, modes=replace(fit.modes, level_error=max(_LEVEL_GAIN * fit.modes.level_error, reach))
-        )
+        # Jitter comes in bursts, so each run has its own level of it.
+        bursts = _BURST_ERROR * np.mean(squares(fast) / (theory.ravel() + TINY)) / np.sqrt(len(values) - 1)
+        error = max(_LEVEL_GAIN * fit.modes.level_error, reach, float(bursts))
+        fit = replace(fit, modes=replace(fit.modes, level_error=error))
         return cls(probes, fit, float(fit.at(rows).error.mean()))
 
     def at(self, rows: Rows, doubt: Floats) -> tuple[Blend, float]:
@@ -62,6 +64,6 @@ class Probed:
         fit, (runs, _, count, _) = self.fit, rows.values.shape
         axis = None if fit.signs.classifies else 0
         gap = np.log(excess(sample_variance(rows.values[:, :1]), fit.variance(rows), runs - 1, axis) + 1e-300)
-        chance = 4 * _PROBE_ERROR**2 + 9 * 2 / ((runs - 1) * count)
+        chance = _PROBE_GAP**2 + 9 * 2 / ((runs - 1) * count)
         fit = fit.scaled(np.exp(gap * np.maximum(1 - chance / gap**2, 0) ** 0.5) if count > 8 else 1.0)
         return fit.at(rows, doubt), fit.modes.level_error
