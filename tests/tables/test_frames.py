@@ -174,6 +174,12 @@ def test_unknown_inputs_get_stand_ins():
     assert (second[:, 1].mean(), set(second[:, 0]), np.isnan(second[:, 2]).all()) == (0.25, {5}, True)
 
 
+def test_a_new_level_is_like_the_rare_ones_where_many_are_rare():
+    names = ["chain"] * 150 + [f"shop {row}" for row in range(50)]
+    schema, values = fit_schema(pd.DataFrame({"name": names, "x": np.arange(200) / 7}))
+    assert set(schema.stand_in(schema.values({"name": ["new"], "x": [1.0]}))[:, 0]) == {values[-1, 0]}
+
+
 def test_a_raw_frame_gives_the_inputs_that_its_file_does(read):
     rows = [
         '007,13/01/2024,"$1,200.50",25%,None,TRUE,1.50,1h 5m,',

@@ -61,6 +61,10 @@ def summarise(columns: Sequence[Column], values: Floats, weights: Floats, target
     ):
         known = ~np.isnan(exact)
         shown = (exact if column.kind == "category" else blur)[known]
+        if column.kind == "category" and np.sum(shown == len(column.levels)) >= SEVERAL:
+            # Where many levels have one row, a new level will be like the rare ones.
+            counts = np.bincount(shown.astype(np.intp))
+            mass[known] /= np.r_[counts[:-1], 1][shown.astype(np.intp)] ** 2
         quantiles = [float(f"{shown.sum():.0e}")] * len(_SHARES)
         if len(shown) > 1:
             quantiles = np.quantile(shown, _SHARES, weights=mass[known], method="inverted_cdf").tolist()

@@ -23,7 +23,7 @@ _SHARES = np.linspace(0.1, 1, 10)  # Of the networks, in their blend with ridge 
 # Fitted constants; `benchmarks/peers.py --random 40 --tuning` scores a change to them.
 _FIRST_PENALTY, _PENALTY_PER_NOISE, _RATIO = 5.0, 30.0, 3
 LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.03
-_SKEWED, _STRUCTURED, _QUIET = 0.6, 0.7, 0.03
+_SKEWED, _STRUCTURED, _QUIET = 0.6, 0.8, 0.03
 _GROSS = 3.0  # Times the errors' 90th percentile, which is five standard deviations of normal noise.
 DISTRUSTED = 0.25  # The trust in a row whose error is twice as large again.
 
