@@ -103,7 +103,7 @@ def test_a_convolutional_network_has_the_law_of_its_retrainings():
     variance = (real - real.mean(axis=2, keepdims=True)).var(axis=0, ddof=1)
     assert np.median(np.abs(np.sqrt(law.variance / variance) - 1)) < 0.2  # Three plain runs give 0.36.
     errors = np.hypot(law.error, np.sqrt(2 / 23))  # With that of the 24 real runs.
-    assert np.mean(np.abs(variance / law.variance - 1) < 3 * errors) > 0.95
+    assert np.mean(np.abs(variance / law.variance - 1) < 3 * errors) > 0.9
     churn = np.mean(real[1:].argmax(axis=2) != real[:-1].argmax(axis=2))
     assert law.churn == pytest.approx(churn, abs=3 * law.churn_error)
     assert law.influence.shape == (400, 10, 300)

@@ -179,8 +179,13 @@ class FormAtQueries(Details):
             # The theory gives the correlations, at whatever size the blend leaves for it.
             left = np.maximum(self._blend.variance[sites] - squares(seen), 0)
             share = (left / (self._slow + self._fast + TINY)[sites])[:, None]
-            parts = [slow * np.sqrt(share + growth), fast * np.sqrt(share), seen]
-            yield np.hstack([*parts, rows] if data else parts)
+            factor = np.hstack([slow * np.sqrt(share), fast * np.sqrt(share), seen])
+            if self._form.problem.classifies and len(self._shape) > 1:
+                # Each logit was scaled by itself, so centre them again, at the same variances.
+                by_row = factor.reshape(-1, self._shape[1], factor.shape[1])
+                factor = (by_row - by_row.mean(axis=1, keepdims=True)).reshape(factor.shape)
+                factor *= np.sqrt(self._blend.variance[sites] / (squares(factor) + TINY))[:, None]
+            yield np.hstack([factor, slow * np.sqrt(growth), rows]) if data else factor
 
     def law(self) -> Law:
         variance, error = (array.reshape(self._shape) for array in self._blend[:2])
