@@ -22,8 +22,9 @@ from widelimit.runtime.errors import UnresolvedError
 # Without `rtol`, a solve aims at the first error. From the adjoint it settles for what runs would reach in
 # _PATIENCE seconds, up to the second. Past the third, the adjoint is in doubt.
 _USUAL_ERROR, _SETTLED_ERROR, _DOUBTFUL_ERROR, _PATIENCE = 0.1, 0.3, 0.5, 0.5
-# The adjoint is refined to this error, or to a third of the error that will do, if that takes no longer.
-_FINE_ERROR, _SPARE_SECONDS = 0.06, 0.15
+# In a few inputs the adjoint's error is mostly scatter, which more pairs of runs reduce. They are added if
+# it is past this error, or a third of the one that will do, and they take no longer than this.
+_FEW_INPUTS, _FINE_ERROR, _SPARE_SECONDS = 3, 0.06, 0.15
 _ADJOINT_SHARE = 0.5  # The most that it may cost, as a share of the runs that it would replace.
 _MEAN_ERROR_PER_GOAL = 6.0  # The mean is brought within this many deviations, times the wanted error.
 _AFFORDABLE_SECONDS = 4.0  # Runs that end within this are preferred to the tangent method's coarser answer.
@@ -83,7 +84,9 @@ class Planner:
             # Four times the work can at best halve the error, which saves so many runs.
             saved = _runs_for(max(self._goal, error / 2)) - _runs_for(error)
             rough = not self.rtol and min(_FINE_ERROR, self._goal / 3) < error < _DOUBTFUL_ERROR
-            spare = _SPARE_SECONDS * (rough and len(adjoint.pairs) == 1)  # A level would compile anew.
+            spare = _SPARE_SECONDS * (
+                rough and len(adjoint.pairs) == 1 and runs.problem.data.dim <= _FEW_INPUTS
+            )
             worthwhile = adjoint.next_seconds <= max(_ADJOINT_SHARE * saved * runs.seconds, spare)
             unchecked = adjoint.needs_more_checks and error <= self._goal  # Or else real runs will check it.
             if not (unchecked or worthwhile) or (adjoint.level and error > 0.8 * before):
@@ -171,7 +174,9 @@ class Planner:
         except (UnresolvedError, MemoryError) as failure:
             note, rare = f"The adjoint does not serve here. {failure}", isinstance(failure, RareEventsError)
         doubtful = adjoint is None or self._judged(adjoint.estimate.error) > _DOUBTFUL_ERROR
-        if doubtful and not rare and self.tangent_pays():
+        # On a population, what defeats the adjoint defeats the tangent form too.
+        hopeless = rare or (adjoint is not None and not isinstance(runs.problem.data, Table))
+        if doubtful and not hopeless and self.tangent_pays():
             try:
                 law = solve_tangent(
                     runs.problem,
