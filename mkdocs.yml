@@ -19,7 +19,7 @@ plugins:
             show_source: false
             show_bases: false
             members_order: source
-            filters: ["!^_"]
+            filters: ["!^_", "!^(as_runs|deviations|labelling|output_kind|require_outputs)$"]
 nav:
   - index.md
   - Tutorials:

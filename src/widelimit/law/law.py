@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
@@ -12,21 +12,21 @@ from numpy.typing import ArrayLike, NDArray
 from widelimit.law.churn import Labelling
 from widelimit.law.details import Details
 from widelimit.law.flips import LeadingLogits, drawn_correlations
+from widelimit.law.forecasts import DRAWS, by_slice, spread_of
 from widelimit.law.labels import chosen_classes
 from widelimit.law.metrics import Metric, Scorer
 from widelimit.law.outputs import Outputs
-from widelimit.law.predictions import Predictions, as_array
-from widelimit.law.spread import Scores, Spread
+from widelimit.law.predictions import Predictions
+from widelimit.law.spread import Spread
 from widelimit.law.summary import printed, to_frame
 from widelimit.law.what_if import WhatIf, count_for, least_count
-from widelimit.runtime.arrays import Floats, Indices, chunks, ratio
+from widelimit.runtime.arrays import Floats, Indices, chunks
 from widelimit.runtime.checks import checked_seed, real_number, whole_number
 from widelimit.runtime.memory import require_memory
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_DRAWS = 1024  # They give the correlations between logits to 3%, and a metric's spread to 2%.
 _NUMBERS_AT_ONCE = 2**24
 
 
@@ -141,7 +141,7 @@ class Law(Generic[AnyProblem]):
         values, vectors = np.linalg.eigh(self.covariance.reshape(self.mean.size, -1))
         return vectors * np.sqrt(np.maximum(values, 0))
 
-    def _deviations(self, count: int, seed: int = 0) -> Iterator[Floats]:
+    def deviations(self, count: int, seed: int = 0) -> Iterator[Floats]:
         """Joint draws about the mean, a block at a time."""
         rng = np.random.default_rng(seed)
         for part in chunks(count, max(_NUMBERS_AT_ONCE // self.mean.size, 1)):
@@ -152,10 +152,10 @@ class Law(Generic[AnyProblem]):
 
     def sample(self, members: int, *, seed: int = 0) -> Floats:
         """Joint draws from the Gaussian law, one row each: ensemble members that nobody trained."""
-        self._require_outputs("sample")
+        self.require_outputs("sample")
         members = whole_number("members", members)
         require_memory(24 * members * self.mean.size, "Sampling", "draw fewer members")
-        return self.mean + np.concatenate(list(self._deviations(members, checked_seed(seed))))
+        return self.mean + np.concatenate(list(self.deviations(members, checked_seed(seed))))
 
     @property
     def _query_shape(self) -> tuple[int, ...]:
@@ -184,7 +184,7 @@ class Law(Generic[AnyProblem]):
     def _of_labels(self) -> bool:
         return self.details.evidence is not None and self.details.evidence.sound.form == "labels"
 
-    def _require_outputs(self, wanted: str) -> None:
+    def require_outputs(self, wanted: str) -> None:
         if self._of_labels:
             raise ValueError(f"{wanted} needs the runs' logits or probabilities, and these gave labels.")
 
@@ -196,7 +196,7 @@ class Law(Generic[AnyProblem]):
 
         def correlations(order: Indices) -> Floats:
             known = self.details.correlations(order)
-            return drawn_correlations(self._deviations(_DRAWS), order) if known is None else known
+            return drawn_correlations(self.deviations(DRAWS), order) if known is None else known
 
         shape = math.prod(self._query_shape), -1
         mean, std, error, mean_error = (
@@ -246,39 +246,7 @@ class Law(Generic[AnyProblem]):
             networks: The outputs or logits are the mean of this many networks.
         """
         scorer = Scorer.of(metric, y, self.as_runs(self.mean[None]))
-        return self._spread(scorer, slice(None), whole_number("networks", networks))
-
-    def _spread(self, scorer: Scorer, rows: Indices | slice, networks: int) -> Spread:
-        if (evidence := self.details.evidence) is None:
-            return self._drawn_spread(scorer, rows, networks)
-        one = Scores.of(evidence.sound.at(rows), scorer).spread()
-        if networks == 1:
-            return one
-        self._require_outputs("Averaging networks")
-        # The normal law says only how averaging changes what the real runs show.
-        single, averaged = (self._drawn_spread(scorer, rows, count) for count in (1, networks))
-        share = averaged.std / single.std if single.std else networks**-0.5
-        gain = averaged.mean - single.mean
-        return Spread(
-            one.mean + gain,
-            share * one.std,
-            math.hypot(one.mean_error, gain * self.level_error),
-            share * one.std_error,
-        )
-
-    def _drawn_spread(self, scorer: Scorer, rows: Indices | slice, networks: int) -> Spread:
-        # The mean is itself off by mean_error, which is spread that the metric's level has already met.
-        met = ratio(self.mean_error**2, self.variance)
-        scales = np.sqrt(np.maximum(1 / networks - met, 0)), networks**-0.5
-        blocks = [
-            [scorer.values(self.as_runs(self.mean + scale * block).at(rows)) for scale in scales]
-            for block in self._deviations(_DRAWS)
-        ]
-        levels, scores = np.hstack(blocks)
-        std, error = float(scores.std(ddof=1)), math.hypot(self.error.mean() / 2, (2 * _DRAWS) ** -0.5)
-        return Spread(
-            float(levels.mean()), std, std * math.sqrt(networks * met.mean() + 1 / _DRAWS), std * error
-        )
+        return spread_of(self, scorer, slice(None), whole_number("networks", networks))
 
     def by_slice(
         self, slices: ArrayLike, metric: Metric | None = None, y: ArrayLike | None = None
@@ -294,29 +262,7 @@ class Law(Generic[AnyProblem]):
             The columns `rows`; `churn` and `churn_error` for classes, and else `std`, the root of the mean
             variance, and `std_error`; and with a metric, its `Spread` as `metric_mean` and so on.
         """
-        import pandas as pd
-
-        if (metric is None) != (y is None):
-            raise ValueError("A metric's spread needs both metric and y.")
-        runs, names = self.as_runs(self.mean[None]), pd.Series(as_array(slices).ravel())
-        if len(names) != len(self.mean):
-            raise ValueError(f"slices must name each of the {len(self.mean):,} queries; got {len(names):,}.")
-        scorer = None if metric is None or y is None else Scorer.of(metric, y, runs)
-        (codes, distinct), table = pd.factorize(names, use_na_sentinel=False), []
-        for rows in np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]):
-            if self.output_kind.classes is None:
-                std = np.sqrt(self.variance[rows].mean())
-                found = {"std": std, "std_error": std * self.error[rows].mean() / 2}
-            else:
-                found = dict(zip(("churn", "churn_error"), self.labelling.churn(rows), strict=True))
-            if scorer is not None:
-                # A slice of one class has no AUC.
-                ranked = metric != "auc" or np.ptp(scorer.y[rows])
-                spread = self._spread(scorer.at(rows), rows, 1) if ranked else Spread(*[np.nan] * 4)
-                found |= {f"metric_{name}": value for name, value in asdict(spread).items()}
-            table.append({"rows": len(rows)} | found)
-        frame = pd.DataFrame(table, pd.Index(distinct, name="slice"))
-        return frame.sort_values(frame.columns[1], ascending=False, kind="stable")
+        return by_slice(self, slices, metric, y)
 
     def what_if(
         self,
@@ -380,7 +326,7 @@ class Law(Generic[AnyProblem]):
         """
         if (std is None) == (churn is None) or (metric is None) != (y is None):
             raise ValueError("Give either std or churn; the std of a metric needs both metric and y.")
-        self._require_outputs("Averaging networks")
+        self.require_outputs("Averaging networks")
         if churn is not None:
             wanted = real_number("churn", churn, positive=True, most=1)
             shape = self._query_shape
