@@ -34,7 +34,7 @@ def accuracy(reference):
         (False, "ensemble", real),
     ):
         laws, wanted = (
-            [wl.solve(PROBLEM, X, seed=seed, limit=limit) for seed in range(10)],
+            [wl.solve(PROBLEM, X, seed=seed, limit=limit) for seed in range(10, 20)],
             reference[against],
         )
         init = wanted.get("scaled_init_variance")
@@ -50,7 +50,7 @@ def accuracy(reference):
 
 def speed():
     member = cpu_seconds(lambda: wl.ensemble(PROBLEM, X, members=4))[0] / 4
-    seeds = [cpu_seconds(lambda seed=seed: wl.solve(PROBLEM, X, seed=seed))[0] for seed in range(10)]
+    seeds = [cpu_seconds(lambda seed=seed: wl.solve(PROBLEM, X, seed=seed))[0] for seed in range(10, 20)]
     times = np.linspace(300, 6000, 20)
     entries = {
         "one member of `ensemble`": member,

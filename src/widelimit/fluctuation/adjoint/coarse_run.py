@@ -20,8 +20,6 @@ from widelimit.runtime.compilation import compiled, precision
 from widelimit.runtime.errors import UnresolvedError
 from widelimit.runtime.memory import require_memory
 
-STEPS_PER_LEG = 64
-
 
 class Coarseness(NamedTuple):
     """How a coarse run is resolved.
@@ -61,11 +59,11 @@ def _advance(neuron: AnyNeuron, settings: Settings, state: State, draws: Draws) 
         return index + 1, fetch(index + 1), state, jax.tree.map(lambda a, b: a.at[index].set(b), steps, step)
 
     def unfinished(carry: Any) -> Array:
-        return (carry[0] < STEPS_PER_LEG) & (carry[2].left > 0)
+        return (carry[0] < len(draws.batch)) & (carry[2].left > 0)
 
     nodes, theta = draws.nodes.y.shape[1:], jnp.shape(state.theta)
     shapes = (), theta, 2 * nodes, nodes, nodes, nodes, (), theta[1:]
-    empty = Step(*(jnp.zeros((STEPS_PER_LEG, *shape)) for shape in shapes))
+    empty = Step(*(jnp.zeros((len(draws.batch), *shape)) for shape in shapes))
     return jax.lax.while_loop(unfinished, take, (0, fetch(0), state, empty))[2:]
 
 
@@ -74,12 +72,13 @@ def _number(value: float) -> Array:
 
 
 def _draws(problem: Problem, coarseness: Coarseness, rng: np.random.Generator) -> Iterator[Draws]:
-    for nodes in fresh_nodes(problem.data, rng, STEPS_PER_LEG, coarseness.nodes):
-        batch, injected = np.zeros((STEPS_PER_LEG, 2, coarseness.nodes), np.float32), None
+    steps = 192 if coarseness.nodes <= 16 else 64  # In a leg, which must outlast the cost of a call.
+    for nodes in fresh_nodes(problem.data, rng, steps, coarseness.nodes):
+        batch, injected = np.zeros((steps, 2, coarseness.nodes), np.float32), None
         if coarseness.noise:
             rng.standard_normal(dtype=np.float32, out=batch)
         if problem.training.weight_noise:
-            shape = STEPS_PER_LEG, problem.parameters, coarseness.particles // 2
+            shape = steps, problem.parameters, coarseness.particles // 2
             half = problem.training.weight_noise * rng.standard_normal(shape, np.float32)
             injected = np.concatenate([half, -half], axis=2)
         yield Draws._make([nodes, batch, injected])
@@ -135,7 +134,7 @@ class CoarseRun:
                 # Steps may yet grow, so only a quarter of those that seem to be left are counted.
                 if self.taken * (1 + left / (4 * (stop - left) + 1) * bool(self.legs[stop])) > most_steps:
                     raise UnresolvedError("Its steps must be so short that it would cost too much.")
-                require_memory((self.taken + STEPS_PER_LEG) * step_bytes, "The adjoint", "use method='runs'")
+                require_memory((self.taken + 64) * step_bytes, "The adjoint", "use method='runs'")
                 given = next(draws)
                 with precision(np.float32):
                     state, steps = jax.tree.map(

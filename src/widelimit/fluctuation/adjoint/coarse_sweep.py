@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from widelimit.fluctuation.adjoint.coarse_run import STEPS_PER_LEG, CoarseRun, Leg
+from widelimit.fluctuation.adjoint.coarse_run import CoarseRun, Leg
 from widelimit.fluctuation.adjoint.coarse_step import Settings
 from widelimit.fluctuation.adjoint.covariance import Carried, batch_covariance, in_blocks
 from widelimit.fluctuation.observables import Probe
@@ -50,9 +50,10 @@ def _undo(
         values -= (duration * root * response) @ features.values()
         return (values, gradients, effects), responses.at[~index].set(response)
 
-    responses = jnp.zeros((STEPS_PER_LEG, len(state[0]), leg.nodes.y.shape[1]))
+    steps, nodes = leg.nodes.y.shape
+    responses = jnp.zeros((steps, len(state[0]), nodes))
     backwards = jax.tree.map(lambda array: array[::-1], (leg.nodes, leg.steps))
-    return loop_over(undo, backwards, STEPS_PER_LEG - leg.taken, STEPS_PER_LEG, (state, responses))
+    return loop_over(undo, backwards, steps - leg.taken, steps, (state, responses))
 
 
 @dataclass(frozen=True, eq=False)
