@@ -103,17 +103,17 @@ def accuracy(cases):
     table = []
 
     def row(case):
-        worths, gaps, errors = [], [], []
+        worths, tangent, gaps, errors = [], [], [], []
         for models, outputs, others in case.triples():
             law = wl.stability(models, case.queries, train=(case.X, case.y))
-            form = wl.linearise(models, wl.Table(case.X, case.y))
-            worths.append(
-                [worth(each.variance, others) for each in (case.law(outputs), law, form.law(case.queries))]
-            )
+            worths.append([worth(each.variance, others) for each in (case.law(outputs), law)])
+            if case.name != "fine-tune":  # There, each call takes as long as several runs.
+                form = wl.linearise(models, wl.Table(case.X, case.y))
+                tangent.append(worth(form.law(case.queries).variance, others))
             gaps.append(variance_of(others) / law.variance - 1)
             errors.append(law.error)
         table.append(stats.gmean(worths))
-        return case.name, *table[-1], honesty(gaps, errors)
+        return case.name, *table[-1], stats.gmean(tangent) if tangent else "", honesty(gaps, errors)
 
     print_table(["Recipe", "Outputs", "Modules", "`linearise`", "Variance"], map(row, cases))
     print("Geometric means:", stats.gmean(table).round(1), "\n")
