@@ -65,7 +65,9 @@ def test_the_example_commands_work_as_typed(run, answer, monkeypatch, tmp_path):
     assert (compared["winner"], len(compared["runs"])) == ("b", 6)
     planted = [row for row in changed["changed"] if row["id"].endswith("1") and row["after"] == "refund"]
     assert len(planted) >= 0.8 * len(changed["changed"]) > 10
-    assert "run-4.csv was left out as broken" in run(*lines[0]).out
+    three = "stability", "run-1.csv", "run-2.csv", "run-4.csv"
+    assert answer(*three)["churn"] > 1.5 * stable["churn"]  # Among three it counts, and the report says so.
+    assert ["left out" in run(*words).out for words in (lines[0], three)] == [True, False]
     worse = "compare", "--b", "old-*.csv", "--a", "new-*.csv", "--truth", "labels.csv"
     statuses = [
         run(*words).status for words in (worse, (*worse, "--fail-if-worse"), (*lines[1], "--fail-if-worse"))

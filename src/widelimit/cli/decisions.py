@@ -116,13 +116,15 @@ def changes(
 
 def _law(saved: "SavedRuns") -> tuple[Any, list[str], dict[str, Any]]:
     """That of the first set of runs, with what the report and the JSON say of a broken one."""
+    from widelimit.law.outliers import described
+
     if len(names := saved.names[0]) < 2:
         raise ValueError("give two or more runs: a file each, or one .npy of shape (runs, rows, outputs).")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Run \d+ ")
         law = wl.stability(saved.runs[0], outputs=saved.outputs)
     broken = {names[run]: why for run, why in law.outlying_runs.items()}
-    lines = [f"{name} was left out as broken: it {why}." for name, why in broken.items()]
+    lines = [described(name, why, len(names)) for name, why in broken.items()]
     return law, lines, {"runs": names, "outlying_runs": broken}
 
 

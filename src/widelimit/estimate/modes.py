@@ -14,9 +14,8 @@ from widelimit.law.spread import upper_bound
 from widelimit.numerics.spectral import leading_modes
 from widelimit.runtime.arrays import Floats, evenly, ratio
 
-_RUN_LEVEL_ERROR = (
-    0.15  # Fitted to real runs of many recipes: that of the level from three runs, with no such mode.
-)
+# Fitted to real runs of many recipes: the relative error of the level from three runs, with no such mode.
+_RUN_LEVEL_ERROR = 0.15
 _SAMPLES = 512
 
 

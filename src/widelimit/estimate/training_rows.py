@@ -76,9 +76,8 @@ def no_better_than_a_constant(runs: Predictions, y: NDArray[Any]) -> dict[int, s
         else:
             each = np.square(values - targets).mean(axis=0), targets.var(axis=0)
             loss, constant, learnt = each[0].mean(), each[1].mean(), bool((ratio(*each, 1.0) < 1).any())
-            if targets.shape[1] > 1 and _are_shares(
-                targets
-            ):  # Logits of yes-or-no targets lie far from them.
+            # Logits of yes-or-no targets lie far from them.
+            if targets.shape[1] > 1 and _are_shares(targets):
                 agreement = np.mean((values - values.mean(axis=0)) * targets, axis=0)
                 learnt |= bool(
                     (agreement > 3 * values.std(axis=0) * targets.std(axis=0) / len(y) ** 0.5).all()

@@ -181,9 +181,8 @@ def _of_estimators(models: list[Any], data: Data, loss: LossName | None) -> User
         raise ValueError(f"loss={loss!r} was given, but the networks are built for loss={own!r}.")
     assert isinstance(shape, MLP)
     table = Table(inputs[0], table.labels, table.weights, classes=table.classes).with_relative_weights()
-    training = scikit_learn.read_recipe(
-        models, len(table.epoch)
-    )  # Its own record outranks the user's memory.
+    # The models' own record outranks the user's memory.
+    training = scikit_learn.read_recipe(models, len(table.epoch))
     problem = _problem(
         scikit_learn.GlorotMLP(shape.hidden, shape.activation, outputs=shape.outputs),
         table,

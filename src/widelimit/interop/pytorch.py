@@ -7,6 +7,7 @@ from itertools import pairwise
 import jax
 import numpy as np
 import torch
+from scipy.special import logsumexp
 from torch import nn
 
 from widelimit.dynamics.network import TrainedMLP
@@ -64,7 +65,7 @@ def as_mlp(network: ModuleNetwork, x: Floats, stated: tuple[Activation, ...] = (
     # After the last layer, a softmax only shifts a row's logits, and saturates far from the rows.
     gaps = network.predict(x).reshape(len(x), -1) - last[: len(x)]
     moderate = np.abs(last[: len(x)]).max(axis=1) < (8 if network.chances else np.inf)
-    shifted = gaps.shape[1] > 1 and np.allclose(np.exp(gaps + last[: len(x)]).sum(axis=1), 1, atol=1e-4)
+    shifted = gaps.shape[1] > 1 and np.allclose(logsumexp(gaps + last[: len(x)], axis=1), 0, atol=1e-4)
     gaps = (gaps - shifted * gaps.mean(axis=1, keepdims=True))[moderate]
     scales = 1e-3 * np.abs(last).max(axis=1, keepdims=True) + 1e-3 * np.abs(last[: len(x)]).max()
     return (

@@ -96,13 +96,15 @@ def counted_runs(outlying: dict[int, str], count: int) -> list[int]:
     return [run for run in range(count) if run not in outlying or count == 3]
 
 
+def described(name: str, why: str, count: int) -> str:
+    """What is said of an outlying run among so many."""
+    kept = "It still counts, since three runs cannot show that it is rare; drop it, or train another."
+    return f"{name} looks broken: it {why}. {kept if count == 3 else 'It is left out.'}"
+
+
 def announce(outlying: dict[int, str], count: int) -> str:
     """Warn of an outlying run, and return the words for the law's reason."""
-    fate = "It still counts, since three runs cannot show that it is rare; drop it, or train another."
-    said = [
-        f"Run {run} looks broken: it {why}. {fate if count == 3 else 'It is left out.'}"
-        for run, why in outlying.items()
-    ]
+    said = [described(f"Run {run}", why, count) for run, why in outlying.items()]
     for words in said:
         warnings.warn(words, stacklevel=4)
     return "".join(f" {words}" for words in said)

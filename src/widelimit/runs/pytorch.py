@@ -152,9 +152,8 @@ class ModuleRun:
         except (RuntimeError, TypeError, IndexError) as error:
             raise ValueError(f"it cannot be run on these rows: {error}") from error
         output, count = _first_output(result), count_rows("A batch", rows)
-        output = (
-            output[None] if count == 1 and output.shape[:1] != (1,) else output
-        )  # After a bare squeeze().
+        if count == 1 and output.shape[:1] != (1,):  # After a bare squeeze().
+            output = output[None]
         if output.shape[:1] != (count,):
             raise ValueError(f"it gives outputs of shape {tuple(output.shape)} for {count} rows")
         return output, result
