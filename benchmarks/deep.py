@@ -22,6 +22,7 @@ from scipy import optimize, special, stats
 import widelimit as wl
 
 RUNS, TRIPLES, DRAWS = 60, 6, 300
+FIRST_SEED = 1000  # Lower ones may be used to tune.
 BANDS = [0.02, 0.05, 0.1, 0.2, 0.3, 1]
 
 
@@ -43,7 +44,7 @@ class Runs:
     def _train(self):
         weights, outputs = [], []
         for seed in range(RUNS):
-            outputs.append(self.recipe.predict(model := self.recipe.train(seed)))
+            outputs.append(self.recipe.predict(model := self.recipe.train(FIRST_SEED + seed)))
             weights += [
                 {key: each for key, each in model.state_dict().items() if "bert.embeddings" not in key}
             ] * (seed < 3 * TRIPLES)
@@ -124,7 +125,7 @@ def answers(cases):
     flips = []
 
     def row(case):
-        laws, std = [case.law(each) for each in case.draws(3, 60)], case.scores(case.outputs).std(ddof=1)
+        laws, std = [case.law(each) for each in case.draws(3)], case.scores(case.outputs).std(ddof=1)
         spreads = [law.spread(case.metric, case.truth) for law in laws]
         found = [np.median([each.std for each in spreads]) / std]
         found.append(honesty([each.std - std for each in spreads], [each.std_error for each in spreads]))
@@ -133,9 +134,9 @@ def answers(cases):
         real = churn_of(case.outputs)
         gaps, counted = (
             [law.churn - real for law in laws],
-            [churn_of(each) - real for each in case.draws(3, 60)],
+            [churn_of(each) - real for each in case.draws(3)],
         )
-        flips.extend((law.flip_probability, 1 - label_shares(case.outputs).max(axis=1)) for law in laws[:10])
+        flips.extend((law.flip_probability, 1 - label_shares(case.outputs).max(axis=1)) for law in laws[:30])
         return (
             case.name,
             *found,
@@ -196,7 +197,7 @@ def _changes(case):
 def _broken(case):
     def train():
         ways = {"faster": 100}, {"share": 0.1}
-        return [case.recipe.predict(case.recipe.train(seed, **way)) for way in ways for seed in (100, 101)]
+        return [case.recipe.predict(case.recipe.train(seed, **way)) for way in ways for seed in (900, 901)]
 
     broken = kept(case.cache, f"deep-{case.name}-broken", train)
     named = [3 in case.law([*sound, run]).outlying_runs for run in broken for sound in case.draws(3, 10)]

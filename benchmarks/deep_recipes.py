@@ -92,18 +92,19 @@ class FineTune(nn.Module):
     """The first two layers of a pretrained encoder, so that sixty runs are affordable."""
 
     def __init__(self):
-        from transformers import AutoModelForSequenceClassification, logging
+        from transformers import AutoModel, logging
 
         super().__init__()
         logging.set_verbosity_error()
         logging.disable_progress_bar()
-        self.model = AutoModelForSequenceClassification.from_pretrained(
-            ENCODER, num_labels=6, num_hidden_layers=2
-        )
-        self.model.bert.embeddings.requires_grad_(False)
+        self.bert = AutoModel.from_pretrained(ENCODER, num_hidden_layers=2, add_pooling_layer=False)
+        self.bert.embeddings.requires_grad_(False)
+        self.head = nn.Linear(384, 6)
 
     def forward(self, tokens):
-        return self.model(tokens, attention_mask=tokens != 0).logits
+        words = (tokens != 0)[..., None]
+        states = self.bert(tokens, attention_mask=tokens != 0).last_hidden_state
+        return self.head((states * words).sum(dim=1) / words.sum(dim=1))
 
 
 def tabular():

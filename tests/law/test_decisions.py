@@ -172,3 +172,22 @@ def test_slices_show_where_labels_are_unstable(recipe):
         assert row["churn"] == pytest.approx(np.mean(own[:50] != own[50:]), abs=3 * row["churn_error"])
         real = (own == known.y[names == name]).mean(axis=1).std()
         assert row["metric_std"] == pytest.approx(real, abs=3 * row["metric_std_error"])
+
+
+def test_a_precise_regressor_that_stopped_early_is_named():
+    rng = np.random.default_rng(0)
+    runs = rng.normal(size=600) + 0.03 * rng.normal(size=(4, 600))
+    assert not wl.stability(runs, outputs="values").outlying_runs
+    runs[3] += 0.1 * rng.normal(size=600)  # Still a tenth of the outputs' range.
+    with pytest.warns(UserWarning, match="Run 3 looks broken"):
+        assert list(wl.stability(runs, outputs="values").outlying_runs) == [3]
+
+
+@pytest.mark.filterwarnings("ignore:Run . looks broken")
+def test_runs_that_agree_in_their_bias_by_luck_do_not_state_a_sure_churn(recipe):
+    known = recipe(300, 4, shared=0.5)
+    known.mean, known.own = 0.02 * known.mean + [0.8, 0, 0, 0], 0.1 * known.own  # It has hardly learnt.
+    labels = known.runs(2000, 999).argmax(axis=2)
+    real = np.mean(labels[:1000] != labels[1000:])
+    laws = [wl.stability(known.runs(3, seed), outputs="logits") for seed in range(60)]
+    assert np.mean([abs(law.churn - real) < 3 * law.churn_error for law in laws]) > 0.85

@@ -10,12 +10,11 @@ from typing import Self
 
 import numpy as np
 
+from widelimit.law.details import PLAIN_LEVEL_ERROR
 from widelimit.law.spread import upper_bound
 from widelimit.numerics.spectral import leading_modes
 from widelimit.runtime.arrays import Floats, evenly, ratio
 
-# Fitted to real runs of many recipes: the relative error of the level from three runs, with no such mode.
-_RUN_LEVEL_ERROR = 0.15
 _SAMPLES = 512
 
 
@@ -54,7 +53,7 @@ class SharedModes:
         # the whole variance, and half way for the smooth modes, which are only a part of it.
         smooth = np.linalg.norm(shares) * (upper_bound(freedom) - 1) / 6
         rough = (upper_bound((runs - 1) * _mode_count(standard[::iterates])) - 1) / 3
-        error = np.hypot(max(smooth, rough), _RUN_LEVEL_ERROR * np.sqrt(2 / (runs - 1)))
+        error = np.hypot(max(smooth, rough), PLAIN_LEVEL_ERROR * np.sqrt(2 / (runs - 1)))
         excess = np.maximum(shares - (1 - shares.sum()) / max(rows - len(shares), 1), 0)
         loadings = whitening * np.sqrt(rows * excess)
         return cls(loadings, max(1 - float(excess.sum()), 1e-6), samples, float(error))

@@ -16,6 +16,7 @@ from widelimit.runtime.arrays import Floats, Indices, evenly, ratio
 
 _MODEL_WORTH = 3.0  # The normal law's churn counts as this many disagreements that were really seen.
 _UNSEEN_RUN_ERROR = 0.12  # The relative error from two runs, which cannot show how much pairs differ.
+_MODE_EFFECT = 0.15  # How far churn follows an error in the level that shared modes cause.
 _SAMPLED_ROWS = 8192
 
 
@@ -31,7 +32,7 @@ def disagreements(votes: Indices) -> Floats:
     return (len(votes) - sizes[groups].reshape(votes.shape)) / (len(votes) - 1)
 
 
-def counted_churn(seen: Floats, expected: Floats) -> Churn:
+def counted_churn(seen: Floats, expected: Floats, shared_error: float) -> Churn:
     """From the runs' `disagreements`, helped by a normal law's `expected` ones where those are few."""
     runs, rows = seen.shape
     counted = float(seen.mean())
@@ -42,10 +43,13 @@ def counted_churn(seen: Floats, expected: Floats) -> Churn:
     # A count of rare events is Poisson; where none was seen, the next run may still bring one.
     by_rows = (events + 1) / (rows * runs / 2) ** 2 * (1 - value) / 2
     by_runs = (value * _UNSEEN_RUN_ERROR) ** 2
-    if runs > 2:  # The jackknife over runs, which for a mean over pairs counts the rows' noise twice.
-        jackknife = 4 * (runs - 1) ** 2 / (runs * (runs - 2) ** 2) * seen.mean(axis=1).var(ddof=1)
-        by_runs = by_runs / (4 * runs**2) + jackknife * (runs - 1) / runs
-    return Churn(value, float(np.sqrt(by_rows + by_runs)))
+    if runs > 2:  # The jackknife over runs, as far as they differ by more than their rows explain.
+        between, within = seen.mean(axis=1).var(ddof=1), seen.var(axis=0, ddof=1).mean() / rows
+        jackknife = 4 * (runs - 1) ** 3 / (runs * (runs - 2)) ** 2 * between
+        by_runs = by_runs / (4 * runs**2) + jackknife * ratio(between, between + within)
+    # Luck in a shared mode moves the count of all rows at once, away from what the logits' spread predicts.
+    by_modes = shared_error**2 * ((_MODE_EFFECT * model) ** 2 + (model - counted) ** 2)
+    return Churn(value, float(np.sqrt(by_rows + by_runs + by_modes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +87,7 @@ class Labelling:
     def churn(self, rows: Indices | slice = slice(None)) -> Churn:
         """Among these queries."""
         if self.evidence is not None:
-            return counted_churn(self._seen[:, rows], self._expected(rows))
+            return counted_churn(self._seen[:, rows], self._expected(rows), self.evidence.shared_error)
         assert self.logits is not None
         expected, doubt = self._normal[1][rows], self.logits.doubt[rows, 0]
         # A row's chance follows its spread, and is off in its own way as far as its mean is.

@@ -8,6 +8,9 @@ import numpy as np
 from widelimit.law.predictions import Predictions
 from widelimit.runtime.arrays import Floats, Indices
 
+# Fitted to real runs of many recipes: the `level_error` of three runs whose rows share no mode.
+PLAIN_LEVEL_ERROR = 0.15
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
@@ -24,6 +27,11 @@ class Evidence:
     outlying: dict[int, str]
     sound: Predictions
     level_error: float
+
+    @property
+    def shared_error(self) -> float:
+        """The part of `level_error` that comes from modes which the rows share, up to 1."""
+        return float(np.sqrt(np.clip(self.level_error**2 - PLAIN_LEVEL_ERROR**2, 0, 1)))
 
 
 class Details(ABC):

@@ -14,7 +14,7 @@ _FALSE_ALARMS = 0.004  # For each of three tests.
 # if it had this many degrees of freedom: as it is, and with its own offset and scale taken off.
 _WHOLE_FREEDOM, _SHAPE_FREEDOM = 9.0, 28.0
 _USUAL_SCALE, _SCALE_FREEDOM = 0.1, 4  # The prior for the deviation of the log of a run's range of outputs.
-_LEAST_DISTANCE = 0.005
+_LEAST_DISTANCE = 0.008
 _FEWEST_ROWS, _ROWS, _OUTPUTS = 10, 2048, 64
 
 
@@ -40,13 +40,14 @@ def _by_distance(points: Floats, freedom: float) -> dict[int, str]:
     # A few rows can carry most of a distance, which then has as few degrees of freedom.
     each = np.square(points - points.mean(axis=0)).sum(axis=2)
     carrying = min(np.median(ratio(each.sum(axis=1) ** 2, np.square(each).sum(axis=1))), each.shape[1] - 2)
-    flat = points.reshape(len(points), -1)
-    # Where a few modes carry the spread, as in a linear model, two sound runs can agree closely by luck. So
-    # every distance gets a share of the outputs' own range, which a broken run has lost a part of.
-    floor = _LEAST_DISTANCE * np.median(
-        np.square(points - points.mean(axis=1, keepdims=True)).sum(axis=(1, 2))
-    )
-    squares = squareform(pdist(flat, "sqeuclidean") + floor)
+    pairs = pdist(points.reshape(len(points), -1), "sqeuclidean")
+    # Where a few modes carry the spread, as in a linear model, sound runs can agree closely by luck. So every
+    # distance gets a share of the outputs' own range, unless the nearest runs are evenly spaced, which takes
+    # many modes.
+    nearest = np.sort(pairs)[: (len(points) - 1) * (len(points) - 2) // 2]
+    uneven = 1 - ratio(nearest[0], nearest[-1]) if len(nearest) > 1 else 1
+    extent = np.median(np.square(points - points.mean(axis=1, keepdims=True)).sum(axis=(1, 2)))
+    squares = squareform(pairs + _LEAST_DISTANCE * uneven * extent)
     found = _furthest(squares, max(1 / (1 / freedom + 1 / max(3 * carrying, 1)), 1))
     words = "lies {:.1f} times as far from the other runs as they do from each other"
     return {found[0]: words.format(found[1] ** 0.5)} if found else {}

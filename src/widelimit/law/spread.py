@@ -20,7 +20,7 @@ from widelimit.runtime.arrays import Floats, Indices
 
 # Fitted to real runs of many recipes. The usual ratio of the real variance to that of independent rows, and
 # its degrees of freedom: for metrics of labels, and for smooth ones, which also feel a run's overall quality.
-_LABEL_PRIOR, _SMOOTH_PRIOR = (1.1, 4.0), (2.3, 2.0)
+_LABEL_PRIOR, _SMOOTH_PRIOR = (1.1, 4.0), (1.6, 3.0)
 _HALVING_EFFECT = 2.0  # The design effect of similar rows that halves those degrees of freedom.
 _EFFECT_POWER = 0.7  # What one cluster gains, another partly loses, so the design effect overstates.
 _MIXTURES = 96
