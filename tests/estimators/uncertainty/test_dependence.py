@@ -148,6 +148,13 @@ def test_a_column_coarser_than_the_stated_times_gives_sane_error_bars(calibrated
     assert fitted.at(np.array([[2.0, 0.0]])).std == pytest.approx(1, rel=0.3)
 
 
+def test_a_column_finer_than_the_stated_times_tells_the_time(calibrated):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (300, 2))
+    fitted = calibrated(X, X[:, 0] + rng.normal(size=300), lambda x: x[:, 0], times=np.floor(X[:, 1]))
+    assert fitted.bars.dependence.time_column == 1
+
+
 def test_stated_groups_choose_the_settings_whatever_they_are_called(rows_of):
     X, y, subject = traits(np.random.default_rng(0))
     rows, renamed = rows_of(X, y, groups=subject), rows_of(X, y, groups=1000 - 7 * subject)

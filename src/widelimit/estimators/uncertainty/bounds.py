@@ -205,6 +205,8 @@ def _refuted(answers: "Answers", ends: Floats, counts: bool) -> bool:
     ordered = np.sort(answers.prediction * np.sign(np.mean(y - ends[gaps.min(axis=0).argmin()])))
     if counts and ordered[len(y) // 10] - ordered[0] > 0.2 * np.ptp(ordered):  # The rows thin out on the way.
         return False
+    if np.mean((ordered - ordered.mean()) ** 3) > 0.5 * ordered.std() ** 3:  # They pile up on its side.
+        return False
     logs = np.log(np.maximum(gaps, errors.mean() + 1e-12)).sum(axis=1)
     logs, sizes = logs - logs.mean(), np.minimum(sizes, errors[int(0.98 * len(y))])
     power = logs @ sizes / ((sizes.mean() + 1e-12) * (logs @ logs + 1e-12))

@@ -62,7 +62,8 @@ def sorted_by_an_input(rows: Rows) -> bool:
 def column_of(values: Floats, times: Floats) -> int:
     """The finest column that never falls as the stated `times` rise, or −1."""
     rows = spaced(len(times), 20_000)
-    steps = np.diff(values[rows[np.argsort(times[rows], kind="stable")]], axis=0)
+    # Rows of one time may come in any order, as the dates of one stated year do.
+    steps = np.diff([column[np.lexsort((column, times[rows]))] for column in values[rows].T]).T
     rises = np.where((steps < 0).any(axis=0), 0, (steps > 0).sum(axis=0))
     return int(rises.argmax()) if rises.max() >= min(3, len(np.unique(times[rows])) - 1) else -1
 
