@@ -67,7 +67,7 @@ def read(name):
         frame = frame if name in HELD_OUT else frame.sort_index()
     # Through text, so that the columns have the types and gaps that a user's CSV file would give.
     X = pd.read_csv(io.StringIO(frame.to_csv(index=False)))
-    return X, X.pop(source.target)
+    return X, X.pop(source.target).astype(str if source.classifies else float)
 
 
 def drawn(count, seed, *, tuning=False):

@@ -188,7 +188,7 @@ def test_a_changed_byte_is_refused_or_changes_nothing(model, table, tmp_path_fac
 @pytest.mark.parametrize("kind", layout.PARTS)
 def test_the_layout_lists_every_field(kind):
     held = {field.name for field in dataclasses.fields(layout.PARTS[kind][0])} - {"schema"}
-    assert set(layout.entries(kind).values()) == held
+    assert set(layout.PARTS[kind][1].split()) == held
 
 
 def test_settings_may_come_and_go(model, saved, table):

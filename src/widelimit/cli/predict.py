@@ -34,15 +34,15 @@ def predict(
         raise ValueError(f"predictions are written as CSV; name the output {output.stem}.csv.")
     from widelimit.cli.model import open_rows, source_of
     from widelimit.cli.report import save_plot
-    from widelimit.cli.streaming import Sample, write_predictions
+    from widelimit.cli.streaming import write_predictions
     from widelimit.estimators.model_file.layout import read_model
 
-    file, sample = read_model(model), Sample() if plot else None
+    file = read_model(model)
     if shares and file.model.classes is not None:
         raise ValueError(f"{model} predicts classes, which have no --quantiles; --level sizes their sets.")
     with open_rows(file, rows, settings) as table, open_output(output) as out:
-        write_predictions(out, file.model, table, level=level, quantiles=shares, parts=parts, sample=sample)
-    if plot and sample:
-        if sample.results is None:
+        sample = write_predictions(out, file.model, table, level, shares, parts)
+    if plot:
+        if sample.empty:
             raise ValueError(f"{rows} has no rows to plot.")
-        save_plot(plot, sample.results, file.model.schema, source_of(file).target.name, level)
+        save_plot(plot, sample, file.model.schema, source_of(file).target.name, level)

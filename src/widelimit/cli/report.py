@@ -28,10 +28,6 @@ _AMPLE_ROWS_PER_COLUMN = 50
 _MOST_COLUMNS_RANKED, _MOST_CLASSES = 10, 20
 
 
-def label_set(labels: Iterable[Any]) -> str:
-    return " | ".join(map(str, labels))
-
-
 def signed(value: float, like: float | None = None) -> str:
     text = figure(abs(value), like)
     return text if not text.strip("0.") else "+-"[value < 0] + text

@@ -17,29 +17,11 @@ from widelimit.tables.names import listing
 _SAMPLE_ROWS = 5_000
 
 
-class Sample:
-    """A uniform random sample of the rows that have streamed past, for a figure."""
-
-    def __init__(self) -> None:
-        self.results: pd.DataFrame | None = None
-        self._rng = np.random.default_rng(0)
-
-    def add(self, results: pd.DataFrame) -> None:
-        drawn = pd.concat([self.results, results.assign(ticket=self._rng.random(len(results)))])
-        self.results = drawn.nsmallest(_SAMPLE_ROWS, "ticket")
-
-
 def write_predictions(
-    file: BinaryIO,
-    model: TableModel,
-    table: OpenTable,
-    *,
-    level: float,
-    quantiles: Sequence[float],
-    parts: bool,
-    sample: Sample | None,
-) -> None:
-    """Write the table's own columns, followed by ours."""
+    file: BinaryIO, model: TableModel, table: OpenTable, level: float, quantiles: Sequence[float], parts: bool
+) -> pd.DataFrame:
+    """Write the table's own columns, followed by ours. Returns a random sample of the results, to draw."""
+    sample, rng = pd.DataFrame(), np.random.default_rng(0)
     schema, outside, total = model.schema, 0, 0
     ours = [name for name in model.sample_accounts(level, quantiles)[0] if parts or name not in MEANINGS]
     names = writing.carried_names(table.header, [*ours, "unknown_inputs"])
@@ -54,9 +36,10 @@ def write_predictions(
         carried = map(writing.text_cells, batch.written)
         writing.write_rows(file, [*carried, *writing.result_cells(results[ours]), unknown])
         outside, total = outside + int(results["outside"].sum()), total + len(batch)
-        if sample:
-            sample.add(results.assign(x=plotted_input(schema, values)))
+        drawn = results.assign(x=plotted_input(schema, values), ticket=rng.random(len(results)))
+        sample = (pd.concat([sample, drawn]) if len(sample) else drawn).nsmallest(_SAMPLE_ROWS, "ticket")
     if outside:
         table.notes.append(
             f"Outside the training data: {outside:,} of {total:,} rows (see the column outside)."
         )
+    return sample

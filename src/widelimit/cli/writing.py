@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widelimit.cli.report import MEANINGS, label_set
+from widelimit.cli.report import MEANINGS
 from widelimit.tables.arrow import mask, matching
 
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
@@ -41,7 +41,7 @@ def result_cells(results: pd.DataFrame) -> list[pa.Array]:
         values = column.to_numpy()
         if classes and name in ("prediction", "set"):
             which, distinct = pd.factorize(values)
-            words = [label_set(it) if name == "set" else str(it) for it in distinct]
+            words = [" | ".join(map(str, it)) if name == "set" else str(it) for it in distinct]
             cells.append(text_cells(pa.array(words, pa.string())).take(which))
             continue
         if name != "outside" and name not in MEANINGS:

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_array
 
+from widelimit.estimators.training_rows import GivenRows
 from widelimit.runtime.arrays import Floats, Indices
 from widelimit.runtime.checks import real_number
 from widelimit.tables import targets
-from widelimit.tables.frame import Frame, as_frame
+from widelimit.tables.frame import Frame, Table, as_frame
 from widelimit.tables.names import counted, listing
 from widelimit.tables.remarks import input_codes
-from widelimit.tables.schema import Schema
 
 Seed = int | np.random.RandomState | None
 
@@ -22,7 +22,7 @@ class RowsNotStoredError(ValueError, AttributeError):
     """A loaded model lacks its training rows. It is an `AttributeError` too, so that `hasattr` works."""
 
 
-def table(X: Any, least_rows: int = 1) -> Frame:
+def table(X: Table, least_rows: int = 1) -> Frame:
     frame = as_frame(X)
     if len(frame) < least_rows:
         raise ValueError(f"X has {len(frame)} sample(s), and at least {least_rows} must be given.")
@@ -35,7 +35,7 @@ def one_for_each_row(name: str, values: NDArray[Any], rows: int, *, columns: boo
     return values
 
 
-def numeric_targets(y: Any, rows: int) -> Floats:
+def numeric_targets(y: ArrayLike, rows: int) -> Floats:
     """(rows,) or (rows, targets). Durations become seconds, and dates days since 1970."""
     if np.asarray(y).ndim == 2:
         frame = as_frame(y, "y")
@@ -46,9 +46,13 @@ def numeric_targets(y: Any, rows: int) -> Floats:
     return one_for_each_row("y", numbers, rows, columns=True)
 
 
-def refuse_target_codes(y: Floats) -> None:
-    """`y` is (rows, targets). The user drops such rows, since a score would still count those that we did."""
-    for at, target in enumerate(y.T):
+def check_codes(given: GivenRows) -> None:
+    """Refuse a number such as -9999 that stands for "no reading" in the target, and warn of one in an input.
+
+    The user drops such rows, since a score would still count those that we did.
+    """
+    y = given.y[given.weights > 0]
+    for at, target in enumerate(y.T if given.classes is None else ()):
         if (code := targets.suspect_code(target)) is not None:
             name = "y" if y.shape[1] == 1 else f"Column {at} of y"
             raise ValueError(
@@ -56,10 +60,7 @@ def refuse_target_codes(y: Floats) -> None:
                 "which looks like a code for a missing value. Leave those rows out, or set check_codes=False "
                 "if it is real."
             )
-
-
-def warn_of_input_codes(schema: Schema, values: Floats) -> None:
-    if codes := input_codes(schema, values):
+    if codes := input_codes(given.schema, given.values):
         written = ", ".join(sorted({f"{code:.10g}" for code in codes.values()}))
         warnings.warn(
             f"X holds {written} in {listing(list(codes))}, far from the other values. If that means no "

@@ -3,8 +3,9 @@
 import copy
 import os
 from abc import ABCMeta, abstractmethod
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,14 +18,18 @@ from sklearn.utils.validation import check_is_fitted
 from widelimit import estimators
 from widelimit.estimators import arguments
 from widelimit.estimators.model import TableModel
-from widelimit.estimators.model_file.contents import ModelFile
+from widelimit.estimators.model_file.contents import WIDTH, ModelFile
 from widelimit.estimators.model_file.layout import read_model, write_model
 from widelimit.estimators.training_rows import GivenRows, TrainingRows
 from widelimit.runtime.arrays import Floats, Indices
 from widelimit.runtime.checks import whole_number
+from widelimit.tables.frame import Frame, Table
 from widelimit.tables.schema import Schema
 
+PerRow = ArrayLike | None
 
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     """The methods of every estimator.
 
@@ -36,23 +41,25 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     """
 
     _kind: ClassVar[str]  # Its name in a model file, which users' subclasses inherit.
-    _file: ModelFile
-    random_state: arguments.Seed
-    progress: bool
-    n_jobs: int | None
-    executor: Executor | None
+    _file: ModelFile = field(init=False)
+    width: int = WIDTH
+    detect: bool = True
+    random_state: arguments.Seed = None
+    progress: bool = False
+    n_jobs: int | None = None
+    executor: Executor | None = None
 
     @abstractmethod
-    def _read_target(self, y: Any, rows: int) -> NDArray[Any]:
+    def _read_target(self, y: ArrayLike, rows: int) -> NDArray[Any]:
         """`y` checked: labels, or numbers of shape (rows,) or (rows, targets)."""
 
     def fit(
         self,
-        X: Any,
+        X: Table,
         y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        times: ArrayLike | None = None,
+        sample_weight: PerRow = None,
+        groups: PerRow = None,
+        times: PerRow = None,
     ) -> Self:
         """Choose the settings on held-out rows, train on all rows, and calibrate the error bars.
 
@@ -70,12 +77,9 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
         self.__dict__.pop("_file", None)  # A failed refit must not leave the old model in place.
         given, rng = self._given(X, y, sample_weight, groups, times), check_random_state(self.random_state)
-        self._check_codes(given)
+        if getattr(self, "check_codes", True):
+            arguments.check_codes(given)
         return self._holding(fit_model(given, self._kind, self._parameters(), rng, self.executor))
-
-    def _check_codes(self, given: GivenRows) -> None:
-        """Look for numbers such as -9999 that stand for "no reading"."""
-        arguments.warn_of_input_codes(given.schema, given.values)
 
     def _parameters(self) -> dict[str, Any]:
         """Those that a file stores, and none that a user's subclass adds."""
@@ -83,7 +87,13 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         return {name: getattr(self, name) for name in names if name != "executor"}
 
     def _given(
-        self, X: Any, y: Any, weights: Any, groups: Any, times: Any, schema: Schema | None = None
+        self,
+        X: Table,
+        y: PerRow,
+        weights: PerRow,
+        groups: PerRow,
+        times: PerRow,
+        schema: Schema | None = None,
     ) -> GivenRows:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -121,7 +131,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         check_is_fitted(self)
         return self._file.model
 
-    def _queries(self, X: Any) -> Any:
+    def _queries(self, X: Table) -> Frame | Floats:
         frame, schema = arguments.table(X), self._model.schema
         from_an_old_command = self._file.source and not self._model.digest
         if from_an_old_command and not frame.origin.named and frame.shape[1] == schema.width:
@@ -135,18 +145,18 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
             )
         return frame
 
-    def _stacked(self, answers: Any) -> NDArray[Any]:
+    def _stacked(self, answers: Sequence[NDArray[Any]]) -> NDArray[Any]:
         """One array for each target as one array, whose last axis is the targets' if `y` had such an axis."""
         return np.stack(answers, axis=-1) if self._model.target_axis else answers[0]
 
-    def _framed(self, frames: list[pd.DataFrame], X: Any = None) -> pd.DataFrame:
+    def _framed(self, frames: list[pd.DataFrame], X: Table | None = None) -> pd.DataFrame:
         frame = pd.concat(dict(enumerate(frames)), axis=1) if self._model.target_axis else frames[0]
         return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
 
-    def _explain(self, X: Any, level: float, y: Any) -> pd.DataFrame:
+    def _explain(self, X: Table, level: float, y: NDArray[Any] | None) -> pd.DataFrame:
         return self._framed(self._model.explain(self._queries(X), arguments.level(level), y=y), X)
 
-    def attributions(self, X: Any) -> pd.DataFrame:
+    def attributions(self, X: Table) -> pd.DataFrame:
         """How far each column moves each row's prediction from `baseline_`; a row's entries sum to that.
 
         They are integrated gradients, averaged over made-up rows that are spread as the training rows are.
@@ -191,11 +201,11 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
     def restore_rows(
         self,
-        X: Any,
+        X: Table,
         y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        times: ArrayLike | None = None,
+        sample_weight: PerRow = None,
+        groups: PerRow = None,
+        times: PerRow = None,
     ) -> Self:
         """Give a loaded model what `fit` was given, so that `influential_rows` and `targets_` work again.
 
@@ -207,7 +217,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         self._file = replace(self._file, rows=self._file.rows or rows)
         return self
 
-    def influential_rows(self, X: Any, count: int = 5) -> tuple[Indices, Floats]:
+    def influential_rows(self, X: Table, count: int = 5) -> tuple[Indices, Floats]:
         """The training rows that move each prediction most, strongest first.
 
         Returns:

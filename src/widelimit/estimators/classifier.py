@@ -1,6 +1,6 @@
 """The classifier."""
 
-from concurrent.futures import Executor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from widelimit.estimators import arguments
 from widelimit.estimators.base import TableEstimator
-from widelimit.estimators.model_file.contents import MEMBERS, WIDTH
+from widelimit.estimators.model_file.contents import MEMBERS
 from widelimit.runtime.arrays import Floats
+from widelimit.tables.frame import Table
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class MeanFieldClassifier(ClassifierMixin, TableEstimator):
     """The mean of a few wide two-layer networks, with calibrated probabilities and conformal sets.
 
@@ -30,22 +32,9 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
     """
 
     _kind = "MeanFieldClassifier"
+    members: int = MEMBERS
 
-    def __init__(
-        self,
-        *,
-        width: int = WIDTH,
-        members: int = MEMBERS,
-        detect: bool = True,
-        random_state: arguments.Seed = None,
-        progress: bool = False,
-        n_jobs: int | None = None,
-        executor: Executor | None = None,
-    ) -> None:
-        self.width, self.members, self.random_state = width, members, random_state
-        self.progress, self.n_jobs, self.executor, self.detect = progress, n_jobs, executor, detect
-
-    def _read_target(self, y: Any, rows: int) -> NDArray[Any]:
+    def _read_target(self, y: ArrayLike, rows: int) -> NDArray[Any]:
         labels = _labels(y, rows)
         check_classification_targets(labels)
         return labels
@@ -55,15 +44,15 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
         """The labels in rising order, which is that of the columns of `predict_proba` and `predict_set`."""
         return self._model.classes
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Table) -> NDArray[Any]:
         """The likeliest label for each row."""
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Table) -> Floats:
         """Calibrated probabilities, of shape (rows, classes)."""
         return self._model.means(self._queries(X))[0]
 
-    def predict_set(self, X: Any, level: float = 0.9) -> NDArray[np.bool_]:
+    def predict_set(self, X: Table, level: float = 0.9) -> NDArray[np.bool_]:
         """Sets of labels that hold the true one for a share `level` of the new rows of each class.
 
         Returns:
@@ -72,7 +61,7 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
         level = arguments.level(level)
         return self._model.from_distribution(self._queries(X), lambda it: it.sets(level))[0]
 
-    def explain(self, X: Any, level: float = 0.9, y: ArrayLike | None = None) -> pd.DataFrame:
+    def explain(self, X: Table, level: float = 0.9, y: ArrayLike | None = None) -> pd.DataFrame:
         """A table with a row for each row of `X`.
 
         Its columns are `prediction` and its `probability`; `set`, a tuple of labels; `probability_<label>`
@@ -83,7 +72,7 @@ class MeanFieldClassifier(ClassifierMixin, TableEstimator):
         return self._explain(X, level, None if y is None else _labels(y, len(self._queries(X)))[:, None])
 
 
-def _labels(y: Any, rows: int) -> NDArray[Any]:
+def _labels(y: ArrayLike, rows: int) -> NDArray[Any]:
     labels = arguments.one_for_each_row("y", column_or_1d(np.asarray(y), warn=True), rows)
     if (gaps := pd.isna(np.asarray(y, dtype=object))).any():  # Among words, NumPy would make NaN a word.
         raise ValueError(f"y has no label (NaN) in row {gaps.argmax()}; leave such rows out.")

@@ -107,9 +107,12 @@ def target_model(
     )
     accounts, scores, heavy = [], dict[str, Any](), np.flatnonzero(rows.weights > 2 * rows.capped)
     for scheme, answers in evidence.answers.items():
-        held = answers.row[once := answers.once]
-        truth = target[held] if classes is None else classes[rows.y[held]]
-        columns = account(laws[scheme].take(once), classes, VALIDATION_LEVEL, truth=truth)
+        truth, held = (
+            target[answers.row] if classes is None else classes[answers.y],
+            answers.row[answers.once],
+        )
+        each = account(laws[scheme], classes, VALIDATION_LEVEL, truth=truth)
+        columns = {name: column[answers.once] for name, column in each.items()}
         accounts.append(HeldOutResults(held, columns, odd, heavy))
         scores[scheme] = score(pd.DataFrame(columns), rows.weights[held], VALIDATION_LEVEL)
         scores[scheme]["rows"] = int(np.isin(copies.distinct, held).sum())

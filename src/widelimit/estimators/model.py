@@ -4,7 +4,7 @@ It imports neither JAX nor scikit-learn, so that a short prediction starts quick
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from widelimit.estimators.attributions import contributions, summing_to
 from widelimit.estimators.networks.committee import Committee
 from widelimit.estimators.uncertainty.bars import ErrorBars
 from widelimit.estimators.uncertainty.classes import ClassBars, ClassDistribution
-from widelimit.estimators.uncertainty.distribution import UNKNOWN_PART, Distribution
+from widelimit.estimators.uncertainty.distribution import Distribution
 from widelimit.estimators.uncertainty.rows import Scaling
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.runtime.arrays import Arrays, Floats, Indices, Mask, chunks
@@ -84,9 +84,7 @@ class TargetModel:
 
     def distribution(self, queries: Queries) -> Law:
         each = self.bars.distribution(queries.x, self.committee.moments(queries.x), queries.values)
-        if queries.copies == 1:
-            return each
-        return replace(each.pooled(queries.copies), outside=np.ones(len(queries.rows), bool))
+        return each if queries.copies == 1 else each.pooled(queries.copies)
 
     def attributions(self, queries: Queries, references: Floats, source: Indices) -> Floats:
         """(rows, columns, outputs), where the outputs are the classes, or the one prediction."""
@@ -223,7 +221,7 @@ def account(
     if isinstance(distribution, Distribution):
         lower, upper, *others = distribution.quantiles([(1 - level) / 2, (1 + level) / 2, *quantiles]).T
         columns = {"prediction": distribution.mean, "std": distribution.std, "lower": lower, "upper": upper}
-        columns |= {quantile_name(share): values for share, values in zip(quantiles, others, strict=True)}
+        columns |= {f"quantile_{share:.12g}": each for share, each in zip(quantiles, others, strict=True)}
     else:
         assert classes is not None
         chances = distribution.probabilities
@@ -231,28 +229,17 @@ def account(
         columns["set"] = _label_sets(distribution.sets(level), classes)
         columns |= {f"probability_{label}": each for label, each in zip(classes, chances.T, strict=True)}
         columns["flip_probability"] = distribution.flip_probability
-    columns |= distribution.parts
-    columns.setdefault(UNKNOWN_PART, np.zeros(len(distribution.outside)))
-    columns["outside"] = distribution.outside
+    columns |= {**distribution.parts, "outside": distribution.outside}
     if truth is None:
         return columns
     if isinstance(distribution, Distribution):
         covering, log_density = distribution.covering_level(truth), distribution.log_density(truth)
     else:
-        codes = class_positions(classes, truth)
+        codes = pd.Index(classes).get_indexer(truth)  # −1 for a label that training lacked.
         covering = np.where(codes < 0, 1, distribution.covering_level(codes.clip(0)))
         with np.errstate(divide="ignore"):
             log_density = np.log(chances[np.arange(len(codes)), codes] * (codes >= 0))
     return {"target": truth, **columns, "covering_level": covering, "log_density": log_density}
-
-
-def class_positions(classes: NDArray[Any] | None, labels: NDArray[Any]) -> Indices:
-    """Each label's place among `classes`, or −1 if it is not one of them."""
-    return pd.Index(classes).get_indexer(labels)
-
-
-def quantile_name(level: float) -> str:
-    return f"quantile_{level:.12g}"
 
 
 def _label_sets(members: Mask, classes: NDArray[Any]) -> NDArray[np.object_]:

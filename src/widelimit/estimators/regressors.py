@@ -1,6 +1,6 @@
 """The two regressors."""
 
-from concurrent.futures import Executor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,31 +10,28 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from widelimit.estimators import arguments
 from widelimit.estimators.base import TableEstimator
-from widelimit.estimators.model_file.contents import MEMBERS, STEPS, WIDTH
-from widelimit.estimators.training_rows import GivenRows
+from widelimit.estimators.model_file.contents import MEMBERS, STEPS
 from widelimit.estimators.uncertainty.bars import ErrorBars
 from widelimit.estimators.uncertainty.bounds import Stated
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.memory import require_memory
+from widelimit.tables.frame import Table
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
     """The methods of both regressors. With several targets, each gets a model of its own.
 
     The mean, `std`, intervals, quantiles and density all come from one predictive distribution.
     """
 
-    check_codes: bool
+    bounds: Stated = "auto"
+    check_codes: bool = True
 
-    def _read_target(self, y: Any, rows: int) -> Floats:
+    def _read_target(self, y: ArrayLike, rows: int) -> Floats:
         return arguments.numeric_targets(y, rows)
 
-    def _check_codes(self, given: GivenRows) -> None:
-        if self.check_codes:
-            arguments.refuse_target_codes(given.y[given.weights > 0])
-            super()._check_codes(given)
-
-    def _truth(self, y: Any, rows: int) -> Floats:
+    def _truth(self, y: ArrayLike, rows: int) -> Floats:
         truth = arguments.numeric_targets(y, rows).reshape(rows, -1)
         if truth.shape[1] != len(self._model.targets):
             raise ValueError(f"y has {truth.shape[1]} columns, and the model has {len(self._model.targets)}.")
@@ -46,11 +43,11 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
         bars = [it.bars for it in self._model.targets if isinstance(it.bars, ErrorBars)]
         return self._stacked([np.array([it.bounds.low, it.bounds.high]) for it in bars])
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² of the predictions. `y` is read as in `fit`, so a duration is in seconds."""
         return float(super().score(X, self._truth(y, len(self._queries(X))), sample_weight))
 
-    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
+    def predict(self, X: Table, return_std: bool = False, return_cov: bool = False) -> Any:
         """The predictions, of shape (rows,) or (rows, targets).
 
         Args:
@@ -70,7 +67,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
         require_memory((48 + 16 * len(model.targets)) * len(rows) ** 2, "The covariance", "use return_std")
         return mean, self._stacked(model.covariances(rows))
 
-    def predict_quantiles(self, X: Any, levels: ArrayLike) -> Floats:
+    def predict_quantiles(self, X: Table, levels: ArrayLike) -> Floats:
         """The values that a new label stays below with each chance in `levels`, such as [0.1, 0.5, 0.9].
 
         Returns:
@@ -81,13 +78,13 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
             raise ValueError("levels is empty; give shares between 0 and 1, such as [0.1, 0.5, 0.9].")
         return self._stacked(self._model.from_distribution(self._queries(X), lambda it: it.quantiles(shares)))
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
+    def predict_interval(self, X: Table, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of central intervals that hold a share `level` of new labels."""
         level = arguments.level(level)
         ends = self.predict_quantiles(X, [(1 - level) / 2, (1 + level) / 2])
         return ends[:, 0], ends[:, 1]
 
-    def predict_log_density(self, X: Any, y: ArrayLike) -> Floats:
+    def predict_log_density(self, X: Table, y: ArrayLike) -> Floats:
         """The logarithm of the predictive density at each row's `y`, in the shape of `predict`.
 
         Minus its mean over test rows is the negative log-likelihood. At a bound that has a mass, such as
@@ -97,7 +94,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
         results = self._model.explain(rows, 0.9, y=self._truth(y, len(rows)))
         return self._stacked([result["log_density"].to_numpy() for result in results])
 
-    def explain(self, X: Any, level: float = 0.9, y: ArrayLike | None = None) -> pd.DataFrame:
+    def explain(self, X: Table, level: float = 0.9, y: ArrayLike | None = None) -> pd.DataFrame:
         """A table with a row for each row of `X`; with several targets, `explain(X)[k]` is the kth's.
 
         Its columns are `prediction`, `std`, `lower` and `upper`; then `noise_variance`, `data_variance`,
@@ -108,6 +105,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableEstimator):
         return self._explain(X, level, None if y is None else self._truth(y, len(self._queries(X))))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class MeanFieldRegressor(TableRegressor):
     """The mean of a few wide two-layer networks, with error bars that say where they come from.
 
@@ -137,25 +135,10 @@ class MeanFieldRegressor(TableRegressor):
     """
 
     _kind = "MeanFieldRegressor"
-
-    def __init__(
-        self,
-        *,
-        width: int = WIDTH,
-        members: int = MEMBERS,
-        bounds: Stated = "auto",
-        check_codes: bool = True,
-        detect: bool = True,
-        random_state: arguments.Seed = None,
-        progress: bool = False,
-        n_jobs: int | None = None,
-        executor: Executor | None = None,
-    ) -> None:
-        self.width, self.members, self.bounds, self.random_state = width, members, bounds, random_state
-        self.check_codes, self.progress, self.n_jobs, self.executor = check_codes, progress, n_jobs, executor
-        self.detect = detect
+    members: int = MEMBERS
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class AdaptiveKernelRegressor(TableRegressor):
     """Kernel ridge regression with the kernel k(x, x') = meanⱼ φ(x, zⱼ) φ(x', zⱼ), whose zⱼ are learnt.
 
@@ -170,20 +153,4 @@ class AdaptiveKernelRegressor(TableRegressor):
     """
 
     _kind = "AdaptiveKernelRegressor"
-
-    def __init__(
-        self,
-        *,
-        width: int = WIDTH,
-        steps: int = STEPS,
-        bounds: Stated = "auto",
-        check_codes: bool = True,
-        detect: bool = True,
-        random_state: arguments.Seed = None,
-        progress: bool = False,
-        n_jobs: int | None = None,
-        executor: Executor | None = None,
-    ) -> None:
-        self.detect = detect
-        self.width, self.steps, self.bounds, self.random_state = width, steps, bounds, random_state
-        self.check_codes, self.progress, self.n_jobs, self.executor = check_codes, progress, n_jobs, executor
+    steps: int = STEPS

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from widelimit.estimators.uncertainty.distribution import PARTS, UNKNOWN_PART
+from widelimit.estimators.uncertainty.distribution import PARTS
 from widelimit.runtime.arrays import Floats, Mask
 
 VALIDATION_LEVEL = 0.9
@@ -22,8 +22,10 @@ def score(results: pd.DataFrame, weights: Floats, level: float) -> Scores:
         **{name: float(value) if math.isfinite(value) else None for name, value in errors.items()},
     }
     scores |= _by_class(results, shares) if "set" in results else {}
-    coverage, parts = float(shares @ covered(results)), variance_shares(results, shares)
-    return scores | {"level": level, "coverage": coverage, "variance_shares": parts}
+    parts = results[list(PARTS)]
+    causes = shares @ parts.div(parts.sum(axis=1).clip(lower=np.finfo(float).tiny), axis=0)
+    coverage = float(shares @ covered(results))
+    return scores | {"level": level, "coverage": coverage, "variance_shares": causes.to_dict()}
 
 
 def covered(results: pd.DataFrame) -> Mask:
@@ -82,12 +84,6 @@ def _by_class(results: pd.DataFrame, shares: Floats) -> Scores:
             own, others = (np.bincount(rank, shares * rows) / (shares @ rows) for rows in (true, ~true))
             areas.append(own @ (np.cumsum(others) - others / 2))
     return {"auc": float(np.mean(areas)) if areas else None, "by_class": classes}
-
-
-def variance_shares(results: pd.DataFrame, shares: Floats) -> dict[str, float]:
-    """Each cause's share of a row's variance, averaged over the rows."""
-    parts = results[[*PARTS, UNKNOWN_PART]]
-    return (shares @ parts.div(parts.sum(axis=1).clip(lower=np.finfo(float).tiny), axis=0)).to_dict()
 
 
 def gains(scores: Scores, training_rmse: float) -> Scores:

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from widelimit.estimators.model import Queries, TableModel, class_positions
+from widelimit.estimators.model import Queries, TableModel
 from widelimit.estimators.uncertainty.copies import DistinctRows, distinct_rows
 from widelimit.estimators.uncertainty.rows import Scaling
 from widelimit.runtime.arrays import Arrays, Floats, Indices, chunks
+from widelimit.tables.frame import Frame
 from widelimit.tables.inference import fit_schema
 from widelimit.tables.schema import Schema
 
@@ -43,7 +44,7 @@ class GivenRows:
     @classmethod
     def read(
         cls,
-        X: Any,
+        X: Frame,
         y: NDArray[Any],
         weights: Floats,
         groups: Indices | None,
@@ -54,7 +55,7 @@ class GivenRows:
     ) -> Self:
         """`y` holds `labels`, or else numbers. A fitted model's `schema` reads the rows as its fit did."""
         classes = _classes(y[weights > 0]) if labels else None
-        numbers = y if classes is None else class_positions(classes, y)
+        numbers = y if classes is None else pd.Index(classes).get_indexer(y)
         numbers = numbers.astype(np.float64).reshape(len(y), -1)
         if (largest := np.abs(numbers).max()) > _LARGEST_TARGET:
             raise ValueError(
@@ -158,7 +159,7 @@ class TrainingRows:
         columns = {name: column[places] for name, column in held.columns.items()}
         return pd.DataFrame(columns, copies.given[listed])
 
-    def influential(self, model: TableModel, X: Any, count: int) -> list[tuple[Indices, Floats]]:
+    def influential(self, model: TableModel, X: Frame | Floats, count: int) -> list[tuple[Indices, Floats]]:
         """For each target, the given rows that move each prediction most, and by how much."""
         from widelimit.estimators.selection.influence import influential
 

@@ -56,10 +56,16 @@ def plot_predictions(
         middle[0].legend(frameon=False, loc="lower right")
     order = np.argsort(position)[: np.isfinite(position).sum()]
     results, position = results.iloc[order], position[order]
+    shown = np.linspace(0, len(results) - 1, min(len(results), _MOST_POINTS)).round().astype(int)
+    rows, at = results.iloc[shown], position[shown]
     if classes:
-        _draw_probabilities(first, results, position)
+        first.plot(at, rows["probability"], ".", color=BLUE, ms=8 if len(rows) < 50 else 2, label="stated")
+        first.set_ylim(0, 1.03)
     else:
-        _draw_bands(first, results, position, level, joined=x is not None)
+        _draw_bands(first, rows, at, level, joined=x is not None)
+    if "outside" in rows and (outside := rows["outside"].to_numpy()).any():
+        first.plot(at[outside], rows[ranked_by][outside], "x", color=RED, label="outside the training data")
+    first.legend(frameon=False, loc="lower right" if classes else "upper left")
     _draw_parts(parts, results, position)
     first.set_title("Predictions")
     parts.set_title("Causes of the doubt" if classes else "Parts of the variance")
@@ -72,26 +78,7 @@ def plot_predictions(
     return figure
 
 
-def _thinned(results: pd.DataFrame, position: Floats) -> tuple[pd.DataFrame, Floats]:
-    shown = np.linspace(0, len(results) - 1, min(len(results), _MOST_POINTS)).round().astype(int)
-    return results.iloc[shown], position[shown]
-
-
-def _mark_outside(axes: Axes, rows: pd.DataFrame, at: Floats, height: str) -> None:
-    if "outside" in rows and (outside := rows["outside"].to_numpy()).any():
-        axes.plot(at[outside], rows[height][outside], "x", color=RED, label="outside the training data")
-
-
-def _draw_probabilities(axes: Axes, results: pd.DataFrame, position: Floats) -> None:
-    rows, at = _thinned(results, position)
-    axes.plot(at, rows["probability"], ".", color=BLUE, ms=8 if len(rows) < 50 else 2, label="stated")
-    axes.set_ylim(0, 1.03)
-    _mark_outside(axes, rows, at, "probability")
-    axes.legend(frameon=False, loc="lower right")
-
-
-def _draw_bands(axes: Axes, results: pd.DataFrame, position: Floats, level: float, *, joined: bool) -> None:
-    rows, at = _thinned(results, position)
+def _draw_bands(axes: Axes, rows: pd.DataFrame, at: Floats, level: float, *, joined: bool) -> None:
     few, interval = len(rows) < 50, f"{100 * level:g}% interval"
     if joined and not few:
         axes.fill_between(at, rows["lower"], rows["upper"], color=BLUE, alpha=0.25, lw=0, label=interval)
@@ -100,8 +87,6 @@ def _draw_bands(axes: Axes, results: pd.DataFrame, position: Floats, level: floa
     axes.plot(at, rows["prediction"], "o" if few else "-", color=BLUE, label="prediction")
     if "target" in rows:
         axes.plot(at, rows["target"], ".", color="black", ms=6 if few else 2, label="true value")
-    _mark_outside(axes, rows, at, "prediction")
-    axes.legend(frameon=False, loc="upper left")
 
 
 def _draw_calibration(axes: Axes, results: pd.DataFrame, level: float) -> None:

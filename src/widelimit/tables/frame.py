@@ -16,6 +16,7 @@ from widelimit.tables.arrow import as_text, to_arrow
 from widelimit.tables.names import column_key, quote, suggestion, tidy
 from widelimit.tables.settings import Settings
 
+Table = Any  # Whatever `as_frame` takes. pandas, Polars, Arrow and SciPy share no type.
 _DROPPED_COLUMNS = 100
 # Arrow lacks these types, and would be handed the addresses of the objects.
 _POLARS_ONLY = {"Object", "Int128", "UInt128"}
@@ -131,7 +132,7 @@ def concatenate(frames: Sequence[Frame]) -> Frame:
     return Frame(frames[0].origin, np.concatenate([frame.lines for frame in frames]), columns)
 
 
-def as_frame(X: Any, name: str = "X") -> Frame:
+def as_frame(X: Table, name: str = "X") -> Frame:
     """A pandas, Polars or Arrow frame, an array, a list of rows or a sparse matrix, with its types kept."""
     if isinstance(X, Frame):
         return X
@@ -176,7 +177,7 @@ def categorical_positions(schema: pa.Schema) -> set[int]:
     return {position for position, type_ in enumerate(schema.types) if pa.types.is_dictionary(type_)}
 
 
-def _matrix(X: Any, name: str) -> NDArray[Any]:
+def _matrix(X: Table, name: str) -> NDArray[Any]:
     if hasattr(X, "toarray"):
         from widelimit.runtime.memory import require_memory
 

@@ -3,16 +3,16 @@
 import re
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from widelimit.runtime.arrays import Floats
 from widelimit.tables.cells import MISSING, CellError, Cells
 from widelimit.tables.column import Column
-from widelimit.tables.frame import Frame, as_frame
+from widelimit.tables.frame import Frame, Table, as_frame
 from widelimit.tables.kinds import categories, split_dates
 from widelimit.tables.kinds.values import FEW_LEVELS, read, recognise
 from widelimit.tables.names import quote
@@ -33,7 +33,9 @@ _NOT_INPUTS = ("target", "weight")
 _LEVEL_CELLS = 10**8
 
 
-def fit_schema(X: Any, weights: Floats | None = None, target: Any = None) -> tuple[Schema, Floats]:
+def fit_schema(
+    X: Table, weights: Floats | None = None, target: ArrayLike | None = None
+) -> tuple[Schema, Floats]:
     """Decide how a training table's columns become inputs.
 
     Args:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from widelimit.runtime.arrays import Floats, Indices, Mask, chunks
 from widelimit.tables.cells import CellError, Cells
 from widelimit.tables.column import STAND_INS, Column
-from widelimit.tables.frame import Frame, Origin, as_frame, position_names
+from widelimit.tables.frame import Origin, Table, as_frame, position_names
 from widelimit.tables.kinds.split_dates import read_parts
 from widelimit.tables.kinds.values import read
 from widelimit.tables.names import listing, suggestion, tidy
@@ -90,7 +90,7 @@ class Schema:
             )
         return positions
 
-    def values(self, X: Any) -> Floats:
+    def values(self, X: Table) -> Floats:
         """The values of a frame or an array, as (rows, columns), with NaN for gaps and unseen levels."""
         frame = as_frame(X)
         positions = self.locate(frame.origin)
@@ -110,7 +110,7 @@ class Schema:
             raise CellError(" ".join(dict.fromkeys(faults)))
         return values
 
-    def training_values(self, X: Any, weights: Floats) -> Floats:
+    def training_values(self, X: Table, weights: Floats) -> Floats:
         """The values that `fit_schema` gave for the training table, whichever version made this schema."""
         values, rows = np.full((len(weights), len(self.inputs)), np.nan), np.flatnonzero(weights)
         known = self.values(as_frame(X).take(rows))
@@ -148,9 +148,9 @@ class Schema:
         filled = np.where(self.unknown(values)[:, None], self.made_up_rows, values[:, None])
         return filled.reshape(len(values) * STAND_INS, values.shape[1])
 
-    def unknown_inputs(self, X: Any, values: Floats) -> list[str]:
+    def unknown_inputs(self, X: Table, values: Floats) -> list[str]:
         """For each row, which inputs were missing and which categories were new."""
-        frame: Frame = as_frame(X)
+        frame = as_frame(X)
         positions, notes = self.locate(frame.origin), np.full(len(values), "", dtype=object)
         for at in np.flatnonzero(np.isnan(values).any(axis=0)):
             column, rows = self.inputs[at], np.flatnonzero(np.isnan(values[:, at]))

@@ -5,11 +5,11 @@ The keys are listed here and nowhere else, so that renaming or adding a field ca
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from widelimit.tables.column import STAND_INS, Column
+from widelimit.tables.column import STAND_INS, Column, Kind
 from widelimit.tables.schema import LeftOut, Schema
 from widelimit.tables.settings import Settings
 from widelimit.tables.training import Roles, TrainingFile
@@ -22,16 +22,15 @@ _LEFT_OUT = ("name", "reason")
 _FILE = ("name", "header", "has_header", "line_steps")
 _ROLES = ("target", "weight", "group", "time", "ignore", "category", "number")
 _SETTINGS = ("encoding", "separator", "header", "sheet", "decimal", "dates", "missing")
-_KINDS = ("number", "boolean", "date", "time", "duration", "category")
 _FIRST_DAY_OF_1900 = -25567.0
 
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
     return {
         "schema_version": VERSION,
-        "inputs": [_written(column, _COLUMN) for column in schema.inputs],
-        "left_out": [_written(column, _LEFT_OUT) for column in schema.left_out],
-        **_written(schema, ("names", "named")),
+        "inputs": [_picked(vars(column), _COLUMN) for column in schema.inputs],
+        "left_out": [_picked(vars(column), _LEFT_OUT) for column in schema.left_out],
+        **_picked(vars(schema), ("names", "named")),
     }
 
 
@@ -45,10 +44,10 @@ def schema_from_json(stored: Any) -> Schema:
 def file_to_json(file: TrainingFile) -> dict[str, Any]:
     return {
         "schema_version": VERSION,
-        "target": _written(file.target, _COLUMN),
-        "roles": _written(file.roles, _ROLES),
-        "settings": _written(file.settings, _SETTINGS),
-        **_written(file, _FILE),
+        "target": _picked(vars(file.target), _COLUMN),
+        "roles": _picked(vars(file.roles), _ROLES),
+        "settings": _picked(vars(file.settings), _SETTINGS),
+        **_picked(vars(file), _FILE),
     }
 
 
@@ -89,14 +88,9 @@ def _column(stored: dict[str, Any], whole: dict[str, Any]) -> Column:
 def _checked(column: Column) -> Column:
     numbers = [column.median, column.offset, *column.cycles, *column.stand_ins]
     whole = len(column.stand_ins) in (0, STAND_INS) and 0 <= column.own_levels <= len(column.levels)
-    if not (column.kind in _KINDS and whole and np.isfinite(numbers).all()):
+    if not (column.kind in get_args(Kind) and whole and np.isfinite(numbers).all()):
         raise TypeError
     return column
-
-
-def _written(record: Any, keys: tuple[str, ...]) -> dict[str, Any]:
-    values = (getattr(record, key) for key in keys)
-    return {key: list(it) if isinstance(it, tuple) else it for key, it in zip(keys, values, strict=True)}
 
 
 def _picked(stored: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:

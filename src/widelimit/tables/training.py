@@ -112,10 +112,6 @@ class TrainingData:
     rows_without_target: int
     notes: list[str]
 
-    @property
-    def lines(self) -> NDArray[np.int64]:
-        return self.frame.lines
-
 
 def read_training(path: Path, roles: Roles, settings: Settings, target: Column | None = None) -> TrainingData:
     """Read a whole table, and take its weights, groups, times and target, which a model may know already."""

@@ -1,7 +1,6 @@
 """Version 3 of the model file: a header that lists the parts of the model, and the arrays that it names.
 
-`PARTS` is the format. A field that is renamed keeps its entry, as `entry=field`, and any other change needs
-a new `VERSION` and a migration from this one.
+`PARTS` is the format. Any change to it needs a new `VERSION` and a migration from this one.
 """
 
 import math
@@ -65,11 +64,6 @@ PARTS: dict[str, tuple[type, str]] = {
 _KINDS = {holder: kind for kind, (holder, _) in PARTS.items()}
 
 
-def entries(kind: str) -> dict[str, str]:
-    """The name of each entry of a part, and that of the field which holds it."""
-    return {entry.split("=")[0]: entry.split("=")[-1] for entry in PARTS[kind][1].split()}
-
-
 def write_model(path: str | os.PathLike[str], file: ModelFile) -> None:
     """Write `file` atomically. Only its owner can read it, since a model tells about its rows."""
     model, arrays = file.model, Arrays()
@@ -110,16 +104,15 @@ def read_model(path: str | os.PathLike[str]) -> ModelFile:
 
 
 def _from_header(header: dict[str, Any], arrays: Arrays) -> ModelFile:
-    return ModelFile(
-        header["estimator"],
-        {name: _restore(value, {}) for name, value in header["parameters"].items()},
-        _restore(
-            header["model"], arrays, header["version"], schema=columns.schema_from_json(header["schema"])
-        ),
+    model = _restore(
+        header["model"], arrays, header["version"], schema=columns.schema_from_json(header["schema"])
+    )
+    parameters = {name: _restore(value, {}) for name, value in header["parameters"].items()}
+    rows, source = (
         _restore(header["rows"], arrays),
         header["source"] and columns.file_from_json(header["source"]),
-        header["metadata"],
     )
+    return ModelFile(header["estimator"], parameters, model, rows, source, header["metadata"])
 
 
 def _plain(parameter: Any) -> Any:
@@ -145,8 +138,8 @@ def _store(value: Any, path: str, arrays: Arrays) -> Any:
         }
     if is_dataclass(value):
         kind = _KINDS[type(value)]
-        parts = {entry: getattr(value, field) for entry, field in entries(kind).items()}
-        return {"part": kind, **{entry: _store(it, f"{path}/{entry}", arrays) for entry, it in parts.items()}}
+        entries = PARTS[kind][1].split()
+        return {"part": kind, **{it: _store(getattr(value, it), f"{path}/{it}", arrays) for it in entries}}
     value = value.item() if isinstance(value, np.generic) else value
     return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -155,9 +148,9 @@ def _restore(stored: Any, arrays: Arrays, version: int = VERSION, **known: Any) 
     restore = partial(_restore, arrays=arrays, version=version)
     match stored:
         case {"part": kind, **given}:
-            parts = {entry: restore(it) for entry, it in given.items()}
-            parts = _from_version_2(kind, parts) if version == 2 else parts
-            return PARTS[kind][0](**known, **{field: parts[entry] for entry, field in entries(kind).items()})
+            parts = {str(entry): restore(it) for entry, it in given.items()}
+            parts, (holder, entries) = _from_version_2(kind, parts) if version == 2 else parts, PARTS[kind]
+            return holder(**known, **{entry: parts[entry] for entry in entries.split()})
         case {"array": path}:
             return arrays[path]
         case {"tuple": items}:
@@ -173,7 +166,7 @@ def _restore(stored: Any, arrays: Arrays, version: int = VERSION, **known: Any) 
     return stored
 
 
-def _from_version_2(kind: str, parts: dict[Any, Any]) -> dict[Any, Any]:
+def _from_version_2(kind: str, parts: dict[str, Any]) -> dict[str, Any]:
     """With the entries that version 3 added, set so that the part answers as it did."""
     match kind:
         case "committee":

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widelimit.estimators.networks.committee import OutputMoments
-from widelimit.estimators.uncertainty.distribution import LEAST_NOISE_SHARE, PARTS, UNKNOWN_PART
+from widelimit.estimators.uncertainty.distribution import LEAST_NOISE_SHARE, PARTS, means_over
 from widelimit.estimators.uncertainty.novelty import USUAL_HORIZON, Dependence
 from widelimit.estimators.uncertainty.support import Support
-from widelimit.runtime.arrays import Floats, Indices, Mask
+from widelimit.runtime.arrays import Floats, Mask
 
 # The levels at which thresholds are kept, closer together towards 1.
 LEVELS = 1 - np.linspace(1, 0, 101) ** 2
@@ -41,7 +41,7 @@ class ClassDistribution:
         thresholds: The least probability of a label in a set, (kinds of row, classes, `LEVELS`).
         kinds: Each row's weights on those kinds, (rows, kinds).
         outside: Whether each row lies outside the training data.
-        unknown: The variance of the probabilities over stand-ins for unknown inputs, if any were tried.
+        unknown: The variance of the probabilities over stand-ins for unknown inputs.
     """
 
     probabilities: Floats
@@ -50,24 +50,13 @@ class ClassDistribution:
     thresholds: Floats
     kinds: Floats
     outside: Mask
-    unknown: Floats | None = None
-
-    def take(self, rows: Indices) -> Self:
-        """The laws of some of the rows."""
-        names = ("probabilities", "familiar", "own", "kinds", "outside", "unknown")
-        return replace(
-            self, **{name: getattr(self, name)[rows] for name in names if getattr(self, name) is not None}
-        )
+    unknown: Floats | float = 0.0
 
     def pooled(self, count: int) -> Self:
         """One law for each `count` consecutive rows, which try stand-ins for one row's unknown inputs."""
-
-        def groups(name: str) -> Floats:
-            return getattr(self, name).reshape(-1, count, *getattr(self, name).shape[1:])
-
-        means = {name: groups(name).mean(axis=1) for name in ("probabilities", "familiar", "own", "kinds")}
-        unknown = groups("probabilities").var(axis=1).sum(axis=1)
-        return replace(self, **means, outside=np.asarray(groups("outside").all(axis=1)), unknown=unknown)
+        unknown = self.probabilities.reshape(-1, count, self.probabilities.shape[1]).var(axis=1).sum(axis=1)
+        means = means_over(count, self, "probabilities", "familiar", "own", "kinds")
+        return replace(self, outside=np.ones(len(unknown), bool), unknown=unknown, **means)
 
     @property
     def doubt(self) -> Floats:
@@ -78,13 +67,12 @@ class ClassDistribution:
     def parts(self) -> dict[str, Floats]:
         """`doubt` by cause. All but the noise are variances of the probabilities, summed over the classes."""
         doubt, chances = self.doubt, self.familiar
-        unknown = np.minimum(0 if self.unknown is None else self.unknown, doubt)
+        unknown = np.minimum(self.unknown, doubt)
         distance = np.clip(doubt - _gini(chances), 0, doubt - unknown)
         own, rest = np.einsum("rpc,rc->pr", self.own, softmax_gains(chances)), doubt - unknown - distance
         room = (1 - LEAST_NOISE_SHARE) * rest
         init, sgd, data = own * room / np.maximum(np.hypot(own.sum(axis=0), room), 1e-300)
-        names = PARTS if self.unknown is None else (*PARTS, UNKNOWN_PART)
-        return dict(zip(names, [rest - init - sgd - data, data, init, sgd, distance, unknown], strict=False))
+        return dict(zip(PARTS, [rest - init - sgd - data, data, init, sgd, distance, unknown], strict=True))
 
     @property
     def flip_probability(self) -> Floats:

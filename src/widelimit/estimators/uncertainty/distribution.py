@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike
 
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.normal import normal_cdf, normal_score
-from widelimit.runtime.arrays import Floats, Indices, Mask
+from widelimit.runtime.arrays import Arrays, Floats, Mask
 
-PARTS = ("noise_variance", "data_variance", "init_variance", "sgd_variance", "distance_variance")
-UNKNOWN_PART = "unknown_input_variance"
+PARTS = tuple(f"{cause}_variance" for cause in ("noise", "data", "init", "sgd", "distance", "unknown_input"))
 LEAST_NOISE_SHARE = 0.2
 _STEP = 0.125
 SCORES = _STEP * np.arange(-31, 32)
@@ -59,6 +58,12 @@ def _with_balanced_tails(errors: Floats, bounded: Mask) -> Floats:
     return errors
 
 
+def means_over(count: int, law: object, *names: str) -> Arrays:
+    """These fields of a `law`, averaged over each `count` consecutive rows."""
+    arrays = {name: getattr(law, name) for name in names}
+    return {name: each.reshape(-1, count, *each.shape[1:]).mean(axis=1) for name, each in arrays.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class Distribution:
     """The laws of new labels at some rows. Fields are in standardised units, and answers in the target's.
@@ -70,7 +75,6 @@ class Distribution:
         own: The networks' init, sgd and data variances, (rows, 3).
         added: Variances for distance, a new subject, a later date and unknown inputs, (rows, 4).
         outside: Whether each row lies outside the training data.
-        stood_in: Whether the rows were pooled over stand-ins for unknown inputs.
     """
 
     bounds: Bounds
@@ -80,23 +84,12 @@ class Distribution:
     own: Floats
     added: Floats
     outside: Mask
-    stood_in: bool = False
-
-    def take(self, rows: Indices) -> Self:
-        """The laws of some of the rows."""
-        names = ("centre", "atoms", "errors", "own", "added", "outside")
-        return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     def pooled(self, count: int) -> Self:
         """One law for each `count` consecutive rows, which try stand-ins for one row's unknown inputs."""
-
-        def groups(values: Floats) -> Floats:
-            return values.reshape(-1, count, *values.shape[1:])
-
-        added = groups(self.added).mean(axis=1)
-        added[:, 3] += groups(self.centre).var(axis=1)
-        means = (groups(each).mean(axis=1) for each in (self.centre, self.atoms, self.errors, self.own))
-        return type(self)(self.bounds, *means, added, groups(self.outside).all(axis=1), True)  # type: ignore[call-arg, arg-type]
+        means = means_over(count, self, "centre", "atoms", "errors", "own", "added")
+        means["added"][:, 3] += self.centre.reshape(-1, count).var(axis=1)
+        return replace(self, outside=np.ones(len(means["centre"]), bool), **means)
 
     @cached_property
     def familiar_variance(self) -> Floats:
@@ -146,8 +139,7 @@ class Distribution:
         room = (1 - LEAST_NOISE_SHARE) * familiar * kept
         init, sgd, data = self.own.T * (room / np.maximum(self.own.sum(axis=1), room + _TINY))
         variances = [familiar * kept - init - sgd - data, data, init, sgd, distance * kept, unknown * kept]
-        names = (*PARTS, UNKNOWN_PART) if self.stood_in else PARTS
-        return {name: part * self.bounds.scale**2 for name, part in zip(names, variances, strict=False)}
+        return {name: part * self.bounds.scale**2 for name, part in zip(PARTS, variances, strict=True)}
 
     def quantiles(self, levels: ArrayLike) -> Floats:
         """(rows, levels), for levels strictly between 0 and 1."""

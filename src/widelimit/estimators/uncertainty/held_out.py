@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -107,7 +108,7 @@ class Answers:
         """How many independent, equally weighted rows would tell as much, at the least."""
         return effective_count(np.bincount(self.unit, self.weight))
 
-    @property
+    @cached_property
     def once(self) -> Indices:
         """One entry for each row, chosen at random, in the order of the rows."""
         shuffled = np.random.default_rng(0).permutation(len(self))
