@@ -8,13 +8,13 @@ import numpy as np
 
 from widelimit.estimators.networks.committee import Committee
 from widelimit.estimators.uncertainty.classes import softmax
-from widelimit.estimators.uncertainty.rows import spaced, without_strays
-from widelimit.runtime.arrays import Floats, Indices, chunks
+from widelimit.estimators.uncertainty.rows import without_strays
+from widelimit.runtime.arrays import Floats, Indices, chunks, evenly
 from widelimit.tables.summaries import SEVERAL, blurred
 
 _MOST_REFERENCES = 32
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 2048, 2**19
-# By chance, 32 rows spread up to this much more along an axis than the table that they stand for.
+# By chance, the spread of 32 rows along an axis can be this many times the table's.
 _CHANCE_SPREAD = 1.5
 _PAIRS_AT_ONCE, _ENTRIES_AT_ONCE = 1024, 2**21
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)
@@ -79,7 +79,7 @@ def importances(
 
     A few reference rows do, once the attributions are centred on the rows' mean.
     """
-    some = spaced(len(x), 256)
+    some = evenly(len(x), 128)
     shares = contributions(committee, x[some].astype(np.float64), references[:4], source)
     sizes = weights[some] @ np.abs(shares - np.average(shares, 0, weights[some])).sum(axis=2)
     return sizes / (sizes.sum() or 1.0)

@@ -126,7 +126,7 @@ def _classify(cells: Cells, role: str | None, y: Floats) -> tuple[Column, Floats
     stated = role == "category" or (not role and cells.position in origin.categorical)
     if column.kind == "category" and role != "category" and origin.named:
         variety = pc.count_distinct(cells.text).as_py()
-        if variety == filled or variety > max(filled / 2, FEW_LEVELS):
+        if variety == filled or variety > max(0.75 * filled, FEW_LEVELS):
             reason = "it is an identifier" if suspect else "its text hardly repeats, as in names or notes"
             return LeftOut(name, reason + origin.advice(" (--category keeps it)", ""))
     if column.kind == "category" or (stated and (role or column.kind != "boolean")):

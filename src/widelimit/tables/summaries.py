@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from widelimit.runtime.arrays import Floats
 from widelimit.tables.column import DAY, STAND_INS, WEEK, YEAR, Column, month_and_day
@@ -13,6 +14,19 @@ SAMPLE_ROWS = 4096
 SEVERAL = 5  # The fewest rows that anything is learnt from, or that a stored number summarises.
 _MOST_HOLIDAYS, _MOST_EXACT_LEVELS = 24, 7
 _SHARES = np.r_[0.5, (np.arange(STAND_INS) + 0.5) / STAND_INS]
+_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+def row_hashes(values: Floats) -> NDArray[np.uint64]:
+    """One number for each row, equal for equal rows and the same on every machine (SplitMix64)."""
+    hashes = np.zeros(len(values), np.uint64)
+    for column in values.T:
+        bits = (np.where(np.isnan(column), np.inf, column).astype(np.float64) + 0.0).view(np.uint64)
+        hashes = (hashes + np.uint64(0x9E3779B97F4A7C15)) ^ bits
+        for shift, mixer in zip((30, 27), _MIXERS, strict=True):
+            hashes = (hashes ^ (hashes >> np.uint64(shift))) * mixer
+        hashes ^= hashes >> np.uint64(31)
+    return hashes
 
 
 def blurred(table: Floats) -> Floats:
@@ -46,9 +60,7 @@ def summarise(columns: Sequence[Column], values: Floats, weights: Floats, target
 
     Copies of a row count as one row, with the sum of their weights.
     """
-    hashes = np.zeros(len(values), np.uint64)
-    for own in (*values.T, target):
-        hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(np.ascontiguousarray(own))
+    hashes = row_hashes(values) + np.uint64(3) * row_hashes(target[:, None])
     # Sorted by their hashes, the different rows are shuffled, whatever their order and however they repeat.
     _, different, copies = np.unique(hashes, return_index=True, return_inverse=True)
     totals, summarised = np.bincount(copies, weights), []

@@ -66,24 +66,6 @@ def retrained(search, x, seeds, train=None):
     )
 
 
-def test_the_seed_parts_match_real_retrainings():
-    """One table measures each level only roughly, so their mean over tables is what can be checked."""
-    x, ratios, likeness = sample(99).x, [], []
-    for seed in range(6):
-        rows = sample(seed)
-        pairs = retrained(Search(rows, 32, workers()), x, [(k // 2, k) for k in range(20)]).reshape(10, 2, -1)
-        batches = pairs.var(axis=1, ddof=1).mean(axis=0)
-        both = pairs.var(axis=0, ddof=1).mean(axis=0)
-        init, sgd, _ = 8 * learn(rows, members=8, seed=0).committee.moments(x).variances
-        ratios.append(
-            [init.mean() / (both - batches).mean(), sgd.mean() / batches.mean(), sgd.mean() / init.mean()]
-        )
-        likeness.append(np.corrcoef(np.log(init + sgd), np.log(both))[0, 1])
-    *levels, sgd_over_init = np.mean(ratios, axis=0)
-    assert levels == pytest.approx([1, 1], rel=0.2) and np.mean(likeness) > 0.5
-    assert max(abs(levels[0] * sgd_over_init - 1), abs(levels[1] / sgd_over_init - 1)) > 0.2  # If swapped.
-
-
 def test_the_data_part_matches_fresh_samples(learnt, search):
     x, real = sample(1).x, []
     for seed in range(2, 22):

@@ -73,6 +73,16 @@ def test_two_modes_leave_a_valley_between_them(calibrated):
     assert valley < 0.05
 
 
+def test_errors_that_are_biased_and_hardly_scatter_are_covered(calibrated):
+    """As on a price that moves in steps, where each step is predicted a little too high or too low."""
+    rng, X = np.random.default_rng(0), inputs(0, 6000)
+    y = np.round(X[:, 0]) + 0.1 * (-1) ** np.round(X[:, 0]) + 0.02 * rng.normal(size=6000)
+    assert (
+        covered(calibrated(X[:3000], y[:3000], lambda x: np.round(x[:, 0])).at(X[3000:]), y[3000:]).mean()
+        > 0.85
+    )
+
+
 def test_a_mass_at_zero_has_its_chance(calibrated):
     rng, X, new = np.random.default_rng(0), inputs(0, 3000), inputs(1, 3000)
     law, chances = calibrated(X, spend(rng, X), mean_spend).at(new), expit(1 - 2 * new[:, 0])
@@ -197,6 +207,7 @@ def test_validation_can_miss(calibrated):
         (lambda u: 500 - 270 * u, lambda rng, m: rng.normal(m, 8).round(), (-np.inf, np.inf)),
         (lambda u: 0.9 + 0.05 * u, lambda rng, m: rng.normal(m, 0.003), (-np.inf, np.inf)),
         (lambda u: 500 - 270 * u, lambda rng, m: rng.poisson(m) * 1.0, (0, np.inf)),
+        (lambda u: 19.5 + 11 * u, lambda rng, m: rng.normal(m, 0.1).round(), (0, np.inf)),
         (lambda u: 500 - 270 * u, lambda rng, m: rng.gamma(400, m / 400), (0, np.inf)),
         (lambda u: 0.5 + 0.1 * u, lambda rng, m: rng.binomial(200, m) / 200, (0, 1)),
         (lambda u: expit(0.9 * u), lambda rng, m: rng.binomial(200, m) / 200, (0, 1)),
@@ -208,6 +219,7 @@ def test_validation_can_miss(calibrated):
         "whole balance",
         "rate",
         "count",
+        "count from one",
         "price",
         "middling share",
         "wider share",

@@ -14,7 +14,7 @@ from widelimit.estimators.networks.encoding import Encoding
 from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.selection.recipe import QuasiLikelihood
-from widelimit.estimators.selection.retraining import stored_layer
+from widelimit.estimators.selection.retraining import fit_last_layer
 from widelimit.estimators.training_rows import TrainingRows
 from widelimit.estimators.uncertainty.copies import DistinctRows
 from widelimit.estimators.uncertainty.held_out import Learnt
@@ -120,7 +120,7 @@ def _committee(arrays: Arrays, rows: Rows, held: Indices, moments: OutputMoments
     link = Link(*(float(arrays[f"link/{name}"]) for name in ("offset", "factor", "rate", "top")))
     curvature = QuasiLikelihood(link.rate, link.top).curvature(networks(rows.x[held])[:, 0])
     residuals = (rows.y[held] - moments.prediction) / (link.factor or 1) / curvature
-    layer = stored_layer(Predictor(networks, link, None), rows, held, residuals)
+    layer = fit_last_layer(Predictor(networks, link, None), rows, held, residuals)
     shape = Committee(networks, link, None, layer, np.ones((3, 1))).moments(rows.x[held]).variances
     shape[:2] *= len(thetas)  # The stored variances are those of one network.
     levels = moments.variances.sum(axis=1) / np.maximum(shape.sum(axis=1), 1e-30)

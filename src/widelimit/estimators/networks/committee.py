@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.estimators.networks.layers import ACTIVATIONS, BLOCK_ROWS, Networks
+from widelimit.estimators.networks.layers import ACTIVATIONS, Networks
 from widelimit.estimators.networks.link import Link
 from widelimit.estimators.networks.variances import LastLayer
-from widelimit.runtime.arrays import Floats, chunks
+from widelimit.runtime.arrays import Floats
 
 _SHORTEST_SECANT = 1e-6  # Over less, rounding changes a secant by more than the curvature does.
 
@@ -73,7 +73,7 @@ class Committee(Predictor):
         """The predictions and their variances, from one pass."""
         networks = self.networks
         outputs, shapes = np.empty((len(x), len(networks.intercept))), np.empty((3, len(x)))
-        for part in chunks(len(x), BLOCK_ROWS):
+        for part in networks.blocks(len(x)):
             features = networks.features(x[part])
             outputs[part] = networks.read_out(features)
             shapes[:, part] = self.last_layer.shapes(features[:, : networks.width])
@@ -96,7 +96,7 @@ class Committee(Predictor):
         """
         networks, activation = self.networks, ACTIVATIONS[self.networks.activation]
         parts = np.empty((*x.shape, len(networks.intercept)))
-        for part in chunks(len(x), BLOCK_ROWS):
+        for part in networks.blocks(len(x)):
             columns, origin = networks.encoding(x[part]), networks.encoding(reference[part])
             z, start = networks.preactivations(columns), networks.preactivations(origin)
             before, stride = activation(start), _at_least(z - start, _SHORTEST_SECANT)

@@ -1,6 +1,6 @@
 """Two-layer networks side by side, and their forward pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +10,7 @@ import numpy as np
 from widelimit.estimators.networks.encoding import Encoding
 from widelimit.runtime.arrays import Floats, chunks
 
-BLOCK_ROWS = 96  # A block's activations stay in cache.
+_BLOCK_ENTRIES = 49_152  # So many activations stay in the processor's cache.
 
 
 def _silu(z: Any) -> Any:
@@ -80,6 +80,9 @@ class Networks:
         # In float32, BLAS would round a row's answer differently alone and in each place of a batch.
         return self.hidden.astype(np.float64)
 
+    def blocks(self, rows: int) -> Iterator[slice]:
+        return chunks(rows, max(_BLOCK_ENTRIES // max(self.hidden.shape), 32))
+
     def preactivations(self, columns: Floats) -> Floats:
         """In float64: (rows, neurons)."""
         z = columns @ self._hidden
@@ -97,6 +100,6 @@ class Networks:
     def __call__(self, x: Floats) -> Floats:
         """The outputs at standardised inputs, in flat memory: (rows, outputs)."""
         outputs = np.empty((len(x), len(self.intercept)))
-        for part in chunks(len(x), BLOCK_ROWS):
+        for part in self.blocks(len(x)):
             outputs[part] = self.read_out(self.features(x[part]))
         return outputs

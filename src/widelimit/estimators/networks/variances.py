@@ -1,8 +1,7 @@
 """Where a network's output varies over retrainings, from its last layer alone.
 
-Near the end of training, the last layer is a ridge regression on the hidden features. Modes of those features
-that the rows pin down carry the labels' noise, and the others keep what the seed gave them. That needs only
-the features' second moments, where the tangent form would have to store training rows as landmarks.
+Near the end of training, the last layer is a ridge regression on the hidden features. The variances then
+follow that regression's leverages, which need only the features' covariance and no training row.
 """
 
 from dataclasses import dataclass

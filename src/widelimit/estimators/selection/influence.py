@@ -9,8 +9,8 @@ from widelimit.estimators.networks.layers import ACTIVATIONS
 from widelimit.estimators.networks.variances import LastLayer
 from widelimit.estimators.selection.recipe import huber_limit
 from widelimit.estimators.selection.retraining import residuals_and_curvature
-from widelimit.estimators.uncertainty.rows import capped_weights, spaced
-from widelimit.runtime.arrays import Floats, Indices, chunks
+from widelimit.estimators.uncertainty.rows import capped_weights
+from widelimit.runtime.arrays import Floats, Indices, chunks, evenly
 
 _FEATURE_ROWS, _MOST_NEURONS = 8192, 384
 _STRIDE = 0.05
@@ -21,7 +21,7 @@ _MOST_LEVERAGE = 0.9
 def _tangent_features(committee: Committee, x: Floats) -> Callable[[Floats], Floats]:
     """Each neuron's activation, its response to one random change in its ramps' weights, and the linear part.
 
-    A row acts on its neighbours through all. Each change is as large as such weights are, as in the prior.
+    The random changes stand in for the gradient in all those weights, and are as large as the weights.
     """
     networks, inputs, kept = committee.networks, x.shape[1], slice(_MOST_NEURONS)
     linear = np.flatnonzero([] if committee.slopes is None else committee.slopes)
@@ -67,7 +67,7 @@ def influential(
     total = weights @ curvature
     shares, pulls = weights * curvature / total, residuals * (weights / total)[:, None]
 
-    some = spaced(len(rows_x), _FEATURE_ROWS)
+    some = evenly(len(rows_x), _FEATURE_ROWS)
     features = _tangent_features(committee, rows_x[some])
     layer = LastLayer.fit(
         features(rows_x[some]), shares[some] / shares[some].sum(), committee.last_layer.freedom

@@ -24,18 +24,18 @@ def learn(rows: Rows, workers: Workers, *, width: int, members: int, seed: int) 
     search = Search(rows, width, workers)
     task, jobs = search.best.task, search.jobs(search.best.task, rows.folds)
     finals = [search.job(task, search.everything, (1, seed, member)) for member in range(max(members, 2))]
-    again = [job._replace(order=(2, *job.order)) for job in (*finals[:2], jobs[0])]
+    reordered = [job._replace(order=(2, *job.order)) for job in finals[:2]]
     # The winning trial has trained the first folds' networks already.
     pairs = zip(search.best.weights, search.folds, rows.folds, strict=False)
     known = [weights for weights, chosen, fold in pairs if chosen is fold]
     workers.planned = (len(jobs) - len(known) + len(finals) + 3) * task.recipe.steps
-    *others, reordered = workers.train(task, [*jobs[len(known) :], again[2]])
-    wide = workers.train(replace(task, width=width), finals + again[:2])
-    return conclude(search, search.best, task, known + others + wide[:-2], [*wide[-2:], reordered], members)
+    *others, reseeded = workers.train(task, [*jobs[len(known) :], search.job(task, rows.folds[0], (2, 0))])
+    wide = workers.train(replace(task, width=width), finals + reordered)
+    return conclude(search, search.best, task, known + others + wide[:-2], [*wide[-2:], reseeded], members)
 
 
 def conclude(
-    search: Search, best: Trial, task: Task, trained: list[Weights], reordered: list[Weights], members: int
+    search: Search, best: Trial, task: Task, trained: list[Weights], repeats: list[Weights], members: int
 ) -> Learnt:
     """The result of a search. `trained` has a network for each fold, and then some for all rows."""
     rows, share, recipe = search.rows, search.share(best), task.recipe
@@ -53,7 +53,7 @@ def conclude(
         return [fold_moments(rows, committee, *pair) for pair in pairs]
 
     folds, finals = [*map(predictor, trained, rows.folds)], [*map(predictor, trained[len(rows.folds) :])]
-    runs = Runs(finals, [*map(predictor, reordered, [search.everything] * 2 + [rows.folds[0]])], folds)
+    runs = Runs(finals, [*map(predictor, repeats, [search.everything] * 2 + [rows.folds[0]])], folds)
     committee = form_committee(rows, task.targets.weights, runs, members)
     settings = {
         "step_size": step_size(recipe.steps),
@@ -73,9 +73,9 @@ def conclude(
 
 
 def _shift(rows: Rows, task: Task, predictor: Predictor) -> tuple[float, float]:
-    """What restores the mean, which Huber's limit lowers under skewed noise: without gross errors, and with.
+    """The mean error that Huber's loss leaves under skewed noise: first without gross errors, then with them.
 
-    They count only if more of them lie on one side than chance would put there.
+    Gross errors count only if more of them lie on one side than chance would put there.
     """
     if rows.classes:
         return 0.0, 0.0

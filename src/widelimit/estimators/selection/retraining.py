@@ -10,8 +10,8 @@ from widelimit.estimators.networks.layers import Networks
 from widelimit.estimators.networks.variances import LastLayer
 from widelimit.estimators.selection.recipe import QuasiLikelihood
 from widelimit.estimators.uncertainty.classes import softmax, softmax_gains
-from widelimit.estimators.uncertainty.rows import Fold, Rows, effective_count, spaced
-from widelimit.runtime.arrays import Floats, Indices
+from widelimit.estimators.uncertainty.rows import Fold, Rows, effective_count
+from widelimit.runtime.arrays import Floats, Indices, evenly
 
 _FEATURE_ROWS, _PROBE_ROWS = 1024, 256
 _TINY = 1e-30
@@ -24,12 +24,12 @@ class Runs(NamedTuple):
 
     Attributes:
         members: On all rows. There are at least two.
-        reordered: Two members and the first fold's network again, on other batches; none without batches.
+        repeats: Two members on other batches, and the first fold's network from another seed; or none.
         folds: One for each fold of the rows.
     """
 
     members: Sequence[Predictor]
-    reordered: Sequence[Predictor]
+    repeats: Sequence[Predictor]
     folds: Sequence[Predictor]
 
 
@@ -44,25 +44,25 @@ def residuals_and_curvature(predictor: Predictor, x: Floats, y: Floats) -> tuple
     return (y[:, None] == np.arange(classes)) - chances, curvature
 
 
-def last_layer(predictor: Predictor, x: Floats, weights: Floats, freedom: float) -> LastLayer:
+def _last_layer(predictor: Predictor, x: Floats, weights: Floats, freedom: float) -> LastLayer:
     """That of the first network, for training rows `x`."""
-    some = spaced(len(x), _FEATURE_ROWS)
+    some = evenly(len(x), _FEATURE_ROWS)
     shares = weights[some] * residuals_and_curvature(predictor, x[some], some)[1]
     features = predictor.networks.features(x[some])[:, : predictor.networks.width]
     return LastLayer.fit(features, shares / shares.sum(), freedom)
 
 
-def stored_layer(predictor: Predictor, rows: Rows, held: Indices, residuals: Floats) -> LastLayer:
-    """The `residuals` of `held` rows give its degrees of freedom, as in generalised cross-validation."""
+def fit_last_layer(predictor: Predictor, rows: Rows, held: Indices, residuals: Floats) -> LastLayer:
+    """The one that a model keeps. `residuals` at `held` rows give its degrees of freedom, as in GCV."""
     fitted = residuals_and_curvature(predictor, rows.x[held], rows.y[held])[0]
     leverage = max(1 - np.sqrt(np.sum(fitted**2) / (np.sum(residuals**2) + _TINY)), 3 / len(rows))
     freedom = leverage * effective_count(rows.capped)
-    return last_layer(predictor, rows.blurred, rows.capped[rows.sample], freedom)
+    return _last_layer(predictor, rows.blurred, rows.capped[rows.sample], freedom)
 
 
 def _of_fold(rows: Rows, predictor: Predictor, fold: Fold, freedom: float, levels: Floats) -> Committee:
-    some, share = fold.train[spaced(len(fold.train), _FEATURE_ROWS)], len(fold.train) / len(rows)
-    layer = last_layer(predictor, rows.x[some], rows.capped[some], freedom * share)
+    some, share = fold.train[evenly(len(fold.train), _FEATURE_ROWS)], len(fold.train) / len(rows)
+    layer = _last_layer(predictor, rows.x[some], rows.capped[some], freedom * share)
     levels = levels / [[1], [1], [share]]  # The data variance is larger on fewer rows.
     return Committee(predictor.networks, predictor.link, predictor.slopes, layer, levels)
 
@@ -78,15 +78,15 @@ def form_committee(rows: Rows, weights: Floats, runs: Runs, members: int) -> Com
     """The committee of the first `members`.
 
     The last layer tells where the variances are large, and real networks set their levels: the members differ
-    by their seeds alone, the reordered runs by their batches alone, and the folds' networks are a jackknife.
+    by their seeds alone, their repeats by their batches alone, and the folds' networks are a jackknife.
     """
     # Folds of new subjects or later rows measure more than a fresh sample's variance.
     pairs = [*zip(runs.folds, rows.folds, strict=True)]
     pairs = [pair for pair in pairs if pair[1].scheme == "random"] or pairs
-    picks = [(run, fold.held[spaced(len(fold.held), _PROBE_ROWS)]) for run, fold in pairs]
+    picks = [(run, fold.held[evenly(len(fold.held), _PROBE_ROWS)]) for run, fold in pairs]
     held, first = np.concatenate([at for _, at in picks]), runs.members[0]
     residuals = np.vstack([residuals_and_curvature(run, rows.x[at], rows.y[at])[0] for run, at in picks])
-    layer, ones = stored_layer(first, rows, held, residuals), np.ones((3, 1))
+    layer, ones = fit_last_layer(first, rows, held, residuals), np.ones((3, 1))
 
     def said(run: Predictor, x: Floats) -> Floats:
         """Probabilities, since a logit's variance matters only as far as it moves them; or the prediction."""
@@ -100,22 +100,22 @@ def form_committee(rows: Rows, weights: Floats, runs: Runs, members: int) -> Com
         gains = softmax_gains(said(committee, x)) if rows.classes else 1
         return (committee.moments(x).variances * gains).reshape(3, -1).sum(axis=1) / len(x) + _TINY
 
-    probes, count = rows.x[spaced(len(rows), _PROBE_ROWS)], len(runs.members)
+    probes, count = rows.x[evenly(len(rows), _PROBE_ROWS)], len(runs.members)
     mean = np.mean([said(member, probes) for member in runs.members], axis=0)
     seeds, batches, on_new_rows = sum(gap(it, mean, probes) for it in runs.members) / (count - 1), 0.0, 1.0
-    if runs.reordered:
-        (*others, again), fold = runs.reordered, rows.folds[0]
+    if runs.repeats:
+        (*others, again), fold = runs.repeats, rows.folds[0]
         moves = [gap(runs.members[at], said(other, probes), probes) for at, other in enumerate(others)]
         batches = min(float(np.mean(moves)) / 2, 0.9 * seeds)
-        # Seeds matter more on new rows than on those that pin the networks, by more than the last layer says.
+        # Seeds matter more on new rows than on training rows. The fold's network shows by how much.
         once = _of_fold(rows, runs.folds[0], fold, layer.freedom, ones)
-        parts = (rows.x[part[spaced(len(part), _PROBE_ROWS)]] for part in (fold.train, fold.held))
+        parts = (rows.x[part[evenly(len(part), _PROBE_ROWS)]] for part in (fold.train, fold.held))
         seen, new = (gap(once, said(again, x), x) / shapes(once, x)[0] for x in parts)
         on_new_rows = float(np.clip(new / (seen + _TINY), 1, 4))
     gaps = np.mean([gap(run, mean, probes) for run, _ in pairs])
     left_out = np.mean([len(rows) / len(fold.train) - 1 for _, fold in pairs])
     data = max(gaps - seeds * (1 + 1 / count), 0.05 * gaps) / left_out / _JACKKNIFE_BIAS
-    if not rows.classes:  # It overstates most on interpolated rows, but no part exceeds the whole error.
+    if not rows.classes:  # A jackknife can far overstate, so hold the parts below the held-out error.
         errors = rows.y[held] - np.concatenate([run.predict(rows.x[at]) for run, at in picks])
         whole = np.average(errors**2, weights=weights[held])
         data = np.clip(0.8 * whole - seeds, 0.1 * min(data, whole), data)

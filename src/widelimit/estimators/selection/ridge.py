@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.estimators.uncertainty.rows import spaced
-from widelimit.runtime.arrays import Floats, Indices
+from widelimit.runtime.arrays import Floats, Indices, evenly
 
 _PENALTIES = np.geomspace(1e-9, 10, 21)  # For weights that sum to 1.
 _MOST_INPUTS, _MOST_ENTRIES = 1024, 2**23
@@ -28,7 +27,7 @@ class Ridge:
 
     def __init__(self, x: Floats, y: Floats, weights: Floats) -> None:
         self._x, self._y = x, y
-        self._inputs = np.sort(np.argsort(-x[spaced(len(x), 2048)].var(axis=0), kind="stable")[:_MOST_INPUTS])
+        self._inputs = np.sort(np.argsort(-x[evenly(len(x), 2048)].var(axis=0), kind="stable")[:_MOST_INPUTS])
         # A row far larger than the others has larger errors too, and would otherwise set the slopes alone.
         sizes = np.einsum("ij,ij->i", x, x).astype(np.float64)
         self._weights = weights / np.maximum(sizes / (10 * np.quantile(sizes, 0.95) + 1), 1)
@@ -44,7 +43,7 @@ class Ridge:
         self.errors[rows] = errors[:, best]
 
     def _centred(self, rows: Indices) -> tuple[Indices, Floats, Floats, Floats]:
-        rows = rows[spaced(len(rows), _MOST_ENTRIES // len(self._inputs))]
+        rows = rows[evenly(len(rows), _MOST_ENTRIES // len(self._inputs))]
         shares, x = self._weights[rows] / self._weights[rows].sum(), self._x[rows][:, self._inputs]
         return rows, shares, x - shares @ x, self._y[rows] - shares @ self._y[rows]
 

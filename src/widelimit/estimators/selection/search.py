@@ -174,7 +174,7 @@ class Search:
         plain, limit = self._best_form(first), self._limit
         errors, robust = self._errors(plain), self._best_form(replace(first, trust=trust))
         others, weights = self._errors(robust), rows.capped[self.held]
-        # The robust fit must win with gross errors clipped, and must not clearly lose without.
+        # The robust fit must win when gross errors are clipped, and must not clearly lose when they count.
         excess = np.clip(0, np.minimum(errors, others) - gross, np.maximum(errors, others) + gross)
         (gain, error), (clipped_gain, clipped_error) = (
             mean_and_error((errors - cut) ** 2 - (others - cut) ** 2, weights) for cut in (0, excess)
@@ -193,7 +193,7 @@ class Search:
         skewness = np.average(values**3, weights=targets.weights)
         self._skew = int(np.sign(skewness) * (abs(skewness) > _SKEWED))
         self.best = self._trial(replace(first, linear=True))
-        stray = np.abs(errors).max() > np.ptp(self.rows.y)  # A line blows a mistaken input up.
+        stray = np.abs(errors).max() > np.ptp(self.rows.y)  # A line magnifies a mistaken input.
         if self._skew or stray or self.rows.times is not None or self._structured():
             self._challenge(linear=False, skew=self._skew)
         self._limit = huber_limit(self._errors(self.best), targets.weights[self.held])
@@ -203,9 +203,9 @@ class Search:
         """A smooth target is better off without ramps. Collinear inputs may hide it in small differences."""
         if many_levels(self.rows).any():
             self._challenge(levels=False)
-        # A fixed prior on the weights is a penalty in proportion to the noise. A tie goes to that.
+        # A fixed prior on the weights gives a penalty in proportion to the noise. It wins a near tie.
         self._challenge(-_CLEAR_GAIN, penalty=_PENALTY_PER_NOISE * self._noise())
-        if self.best.task.design.ramps:
+        if self.best.task.design.ramps and self._structured():
             self._challenge(_CLEAR_GAIN, ramps=False)
         if collinear(self.rows.x[self.rows.sample]):
             self._challenge(_CLEAR_GAIN, ramps=False, decorrelated=True, linear=False)
@@ -237,7 +237,7 @@ class Search:
         # On few rows, a longer run only follows the noise, unless there is hardly any.
         while self.recipe.steps < self._longest and (many or self.loss(self.best) < _QUIET):
             before = self.loss(self.best)
-            # On many rows, a longer run's networks differ more, so their mean gains where one alone does not.
+            # Longer runs differ more and so gain more from averaging. On many rows they win a near tie.
             self._challenge(-_CLEAR_GAIN if many else 0.01, steps=self._longer())
             if not self.loss(self.best) < (1 - _CLEAR_GAIN) * before:
                 return

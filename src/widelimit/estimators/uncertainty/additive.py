@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ _MOST_BENT = 18
 _PENALTIES = np.array([1e6, 300, 100, 30, 10, 3, 1], np.float32)
 _ITERATIONS = 8
 # Fitted constants; `benchmarks/error_bars.py real` scores a change to them.
-_INPUT_GAIN = 0.35
 _DEGREES_OF_FREEDOM = 5.0
 # A term with this range is tried with more knots, and keeps them if the held-out loss clearly falls.
 _STRONG_RANGE, _CLEAR_GAIN, _MOST_REFINED = 0.7, 10.0, 3
@@ -84,82 +82,59 @@ class Additive:
             total += np.interp(features[:, index], self.knots[index], self.heights[index])
         return np.clip(total, *self.limits)
 
-    @staticmethod
-    def fit(
-        features: Floats, leading: int, likelihood: Likelihood, weights: Floats, part: Indices
-    ) -> tuple["Additive", Floats]:
-        """The sum, and its value at each row when fitted without that row's `part`.
 
-        The penalty is lighter on the `leading` features. The parts choose it, and whether the strongest terms
-        get many more knots, as a jump or a narrow band needs.
-        """
-        allowed = blurred(features)
-        places = [knots(column, 4 if len(features) < 1500 else 8) for column in allowed.T]
-        for index in np.flatnonzero([len(each) > 2 for each in places])[_MOST_BENT:]:
-            places[index] = places[index][[0, -1]]
-        weights = as_counts(weights)
-        fitted = partial(_fitted, features, likelihood, weights, part)
-        best = fitted(places, np.where(np.arange(len(places)) < leading, 1, _INPUT_GAIN))
-        count = min(len(features) // _ROWS_PER_FINE_KNOT, _MOST_FINE_KNOTS)
-        ranges = np.ptp(best.sum.heights, axis=1) * [len(each) > 2 for each in places]
-        for index in np.argsort(-ranges)[:_MOST_REFINED]:
-            if ranges[index] < _STRONG_RANGE or count <= len(places[index]):
-                break
-            finer, gain = best.places.copy(), best.gains.copy()
-            finer[index], gain[index] = knots(allowed[:, index], count), _FINE_GAIN
-            if (trial := fitted(finer, gain)).loss < best.loss - _CLEAR_GAIN:
-                best = trial
-        return best.sum, np.clip(best.held.astype(np.float64), *best.sum.limits)
+def fit_additive(
+    features: Floats, likelihood: Likelihood, weights: Floats, part: Indices
+) -> tuple[Additive, Floats]:
+    """The sum, and its value at each row when fitted without that row's `part`.
+
+    The parts choose the penalty, and whether the strongest terms get many more knots, as a jump needs.
+    """
+    allowed, weights = blurred(features), as_counts(weights)
+
+    def fitted(places: list[Floats], gains: Floats) -> tuple[float, Additive, Floats]:
+        """The least held-out loss, the sum, and its held-out values. A term's penalty is over its gain²."""
+        bases = [_basis(each, column) for each, column in zip(places, features.T, strict=True)]
+        terms = zip(features.T, places, bases, strict=True)
+        design = np.column_stack([np.interp(x, at, each) for x, at, basis in terms for each in basis.T])
+        design -= (centre := weights @ design / weights.sum())
+        owner = np.repeat(np.arange(len(bases)), [basis.shape[1] for basis in bases])
+        values, vectors = np.linalg.eigh(design.T * weights @ design * np.outer(gains[owner], gains[owner]))
+        rotation = gains[owner, None] * vectors
+        rotated = np.column_stack([np.ones(len(design)), design @ rotation]).astype(np.float32)
+        solutions, held = _cross_fitted(rotated, np.r_[weights.sum(), values], likelihood, weights, part)
+        best = (losses := weights @ likelihood.loss(held)).argmin()
+        constant, slopes = solutions[0, best], rotation @ solutions[1:, best]
+        heights = [basis @ slopes[owner == index] for index, basis in enumerate(bases)]
+        heights[0] += constant - centre @ slopes
+        limits = np.sort(blurred(constant + design @ slopes[:, None])[:, 0])[[0, -1]]
+        return losses[best], Additive(_padded(places), _padded(heights), limits), held[:, best]
+
+    places = [knots(column, 4 if len(features) < 1500 else 8) for column in allowed.T]
+    for index in np.flatnonzero([len(each) > 2 for each in places])[_MOST_BENT:]:
+        places[index] = places[index][[0, -1]]
+    loss, total, held = fitted(places, gains := np.ones(len(places)))
+    count = min(len(features) // _ROWS_PER_FINE_KNOT, _MOST_FINE_KNOTS)
+    ranges = np.ptp(total.heights, axis=1) * [len(each) > 2 for each in places]
+    for index in np.argsort(-ranges)[:_MOST_REFINED]:
+        if ranges[index] < _STRONG_RANGE or count <= len(places[index]):
+            break
+        finer, larger = places.copy(), gains.copy()
+        finer[index], larger[index] = knots(allowed[:, index], count), _FINE_GAIN
+        if (trial := fitted(finer, larger))[0] < loss - _CLEAR_GAIN:
+            (loss, total, held), places, gains = trial, finer, larger
+    return total, np.clip(held.astype(np.float64), *total.limits)
 
 
-class _Fit(NamedTuple):
-    """A sum at the penalty that suits held-out rows best. A term's penalty is that over its gain squared."""
-
-    places: list[Floats]
-    gains: Floats
-    sum: Additive
-    held: Floats
-    loss: float
-
-
-def _fitted(
-    features: Floats,
-    likelihood: Likelihood,
-    weights: Floats,
-    part: Indices,
-    places: list[Floats],
-    gains: Floats,
-) -> _Fit:
-    bases = [_basis(each, column) for each, column in zip(places, features.T, strict=True)]
-    design = np.hstack([_at(*term) for term in zip(features.T, places, bases, strict=True)])
-    centre = weights @ design / weights.sum()
-    design -= centre
-    owner = np.repeat(np.arange(len(bases)), [basis.shape[1] for basis in bases])
-    values, vectors = np.linalg.eigh(design.T * weights @ design * np.outer(gains[owner], gains[owner]))
-    rotation = gains[owner, None] * vectors
-    rotated = np.column_stack([np.ones(len(design)), design @ rotation]).astype(np.float32)
-    solutions, held = _cross_fitted(rotated, np.r_[weights.sum(), values], likelihood, weights, part)
-    losses = weights @ likelihood.loss(held)
-    best = int(losses.argmin())
-    constant, slopes = solutions[0, best], rotation @ solutions[1:, best]
-    heights = [basis @ slopes[owner == index] for index, basis in enumerate(bases)]
-    heights[0] += constant - centre @ slopes
-    count = max(2, *map(len, places))
-    padded = (np.array([np.pad(a, (0, count - len(a)), "edge") for a in each]) for each in (places, heights))
-    total = Additive(
-        next(padded), next(padded), knots(blurred(constant + design @ slopes[:, None])[:, 0], 2)[[0, -1]]
-    )
-    return _Fit(places, gains, total, held[:, best], float(losses[best]))
+def _padded(terms: list[Floats]) -> Floats:
+    count = max(2, *map(len, terms))
+    return np.array([np.pad(each, (0, count - len(each)), "edge") for each in terms])
 
 
 def _basis(places: Floats, column: Floats) -> Floats:
     """The values at the knots of a straight line, and of a ramp between each two: (knots, functions)."""
     line = (places[:, None] - places[0]) / (np.clip(column, places[0], places[-1]).std() + 1e-9)
     return np.hstack([line, np.tri(len(places), len(places) - 1, -1)]) if len(places) > 2 else np.sign(line)
-
-
-def _at(column: Floats, places: Floats, basis: Floats) -> Floats:
-    return np.column_stack([np.interp(column, places, heights) for heights in basis.T])
 
 
 def _cross_fitted(
@@ -171,9 +146,8 @@ def _cross_fitted(
     is two matrix products, for all penalties and parts at once.
     """
     parts, count = int(part.max()) + 1, len(_PENALTIES)
-    used = np.repeat(weights[:, None] * (part[:, None] != np.arange(parts + 1)), count, axis=1).astype(
-        np.float32
-    )
+    kept = weights[:, None] * (part[:, None] != np.arange(parts + 1))
+    used = np.repeat(kept.astype(np.float32), count, axis=1)
     ridge = (np.arange(len(information)) > 0)[:, None] * np.tile(_PENALTIES, parts + 1)
     steps = (1 / (information[:, None] + ridge)).astype(np.float32)
     solution, last = np.zeros_like(ridge), np.zeros_like(ridge)

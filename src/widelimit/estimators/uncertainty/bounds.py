@@ -59,7 +59,11 @@ class Bounds:
         counts = np.unique(y, return_counts=True)[1]
         few = whole and len(counts) <= _MOST_STEPS + 1
         ends = scaling(np.array(found))[np.isfinite(found)]
-        if answers and not few and _refuted(answers, ends, whole or len(ends) == 2):
+        if (
+            answers
+            and not few
+            and _refuted(answers, ends, whole or len(ends) == 2, whole * 1.01 / (scale or 1))
+        ):
             found = [-np.inf, np.inf]
         if few:
             # An end is a bound if the counts, carried on geometrically, would put several rows past it.
@@ -189,15 +193,15 @@ class Bounds:
         return errors
 
 
-def _refuted(answers: "Answers", ends: Floats, counts: bool) -> bool:
+def _refuted(answers: "Answers", ends: Floats, counts: bool, step: float) -> bool:
     """Whether the target runs towards the `ends` along a clear trend, with no sign that they hold it back.
 
-    The signs are rows that sit on an end or come nearer than their errors would allow, and errors that shrink
-    on the way: an amount's with its size, and those of `counts` or shares with its root. These also keep
-    their ends if the rows thin out towards them.
+    The signs are rows within a `step` of an end, or nearer than their errors would allow; rows that pile up
+    on its side; and errors that shrink on the way, an amount's with its size and those of `counts` or shares
+    with its root. These also keep their ends if the rows thin out towards them.
     """
     y, errors = answers.y, np.sort(sizes := np.abs(answers.y - answers.prediction))
-    if not len(ends) or np.isin(y, ends).sum() >= 3 or np.mean(errors**2) >= y.var() / 2:
+    if not len(ends) or np.sum(np.abs(y[:, None] - ends) <= step) >= 3 or np.mean(errors**2) >= y.var() / 2:
         return False
     gaps = np.abs(answers.prediction[:, None] - ends)
     if np.sum(1 - np.searchsorted(errors, gaps.min(axis=1)) / len(y)) / 2 >= 3:  # Rows expected beyond.

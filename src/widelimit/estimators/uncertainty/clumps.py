@@ -5,8 +5,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from widelimit.estimators.uncertainty.rows import Rows, spaced
-from widelimit.runtime.arrays import Floats, Indices
+from widelimit.estimators.uncertainty.rows import Rows
+from widelimit.runtime.arrays import Floats, Indices, evenly
 
 _RADII = 3.0 ** np.arange(-7, 0)  # In standard deviations of the inputs.
 _DIMENSIONS, _PROBES, _LARGEST = 6, 128, 16
@@ -32,7 +32,7 @@ def clumps(x: Floats, source: Indices) -> Indices | None:
     def neighbours(x: Floats) -> Floats:
         """The mean number of other rows within each radius. Equal rows go into the tree once."""
         points, counts = np.unique(x @ projection, axis=0, return_counts=True)
-        probes = KDTree(x[spaced(len(x), _PROBES)] @ projection)
+        probes = KDTree(x[evenly(len(x), _PROBES)] @ projection)
         return probes.count_neighbors(KDTree(points), _RADII, weights=(None, counts * 1.0)) / probes.n - 1
 
     found = neighbours(x)

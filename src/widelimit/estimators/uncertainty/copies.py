@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widelimit.estimators.uncertainty.novelty import row_hashes
 from widelimit.runtime.arrays import Floats, Indices
+from widelimit.tables.summaries import row_hashes
 
 _MOST_LEVELS, _COPIES_OF_A_CELL = 32, 5
 # Equal rows are separate observations unless they are this many times as common as chance would make them.
@@ -33,7 +33,7 @@ class DistinctRows:
 
 
 def distinct_rows(values: Floats, y: Floats, weights: Floats, *others: Floats | None) -> DistinctRows:
-    """Merge copies, since one left in training would make its held-out twin look easy.
+    """Merge copies, since one left in training would make a held-out one look easy.
 
     Where columns take few values, equal rows are separate observations, and holding all of them out would
     hide whole cells of the table. There, a row of whole weight w becomes w rows.

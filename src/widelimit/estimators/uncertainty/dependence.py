@@ -56,7 +56,7 @@ def gather_evidence(rows: Rows, learnt: Learnt, detect: bool) -> Evidence:
     if times is not None:
         answers["later"] = answers_of("later", None, times)
     if subjects is not None and subjects.max() ** 2 < len(rows):
-        answers = dict(reversed(answers.items()))  # A few subjects get new dates sooner than new companions.
+        answers = dict(reversed(answers.items()))  # With few subjects, new rows are mostly later ones.
     answers["random"] = random = answers_of("random", rows.copies)
     if rows.copies is not None:
         findings["replicates"] = f"The rows repeat {rows.copies.max() + 1:,} samples, each held out whole."
@@ -80,7 +80,7 @@ def gather_evidence(rows: Rows, learnt: Learnt, detect: bool) -> Evidence:
         named, counters = ([at for at in each if at not in traits] for each in (named, counters))
 
     if detect and times is None:
-        clock = named[0] if named else counters[0] if len(counters) == 1 else -1  # Two would be a grid.
+        clock = named[0] if named else counters[0] if len(counters) == 1 else -1  # Two are coordinates.
         along = rows.order * 1.0 if clock < 0 else rows.values[:, clock]
         along = np.nan_to_num(along, nan=np.nanmin(along))
         if clock >= 0 and not named and not rows.classes:  # The networks follow a counter, so take that out.
@@ -92,7 +92,7 @@ def gather_evidence(rows: Rows, learnt: Learnt, detect: bool) -> Evidence:
             drifts = plausible and drift.errors_wander(rows, along, random.row, random.errors)
         if named or drifts:
             found, worse = tried(forward_folds(along), None, along)
-            if worse or named:  # The folds of a stable series justify narrow bars on later dates.
+            if worse or named:  # A stable series is kept too, since it shows that later rows are safe.
                 answers["later"], times = found, along
     if times is not None:
         findings["later"] = _about_time(rows, clock)

@@ -5,14 +5,14 @@ That function has a mass at either bound, and between them is piecewise linear i
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.normal import normal_cdf, normal_score
-from widelimit.runtime.arrays import Arrays, Floats, Mask
+from widelimit.runtime.arrays import Floats, Mask
 
 PARTS = tuple(f"{cause}_variance" for cause in ("noise", "data", "init", "sgd", "distance", "unknown_input"))
 LEAST_NOISE_SHARE = 0.2
@@ -58,7 +58,7 @@ def _with_balanced_tails(errors: Floats, bounded: Mask) -> Floats:
     return errors
 
 
-def means_over(count: int, law: object, *names: str) -> Arrays:
+def means_over(count: int, law: object, *names: str) -> dict[str, Any]:
     """These fields of a `law`, averaged over each `count` consecutive rows."""
     arrays = {name: getattr(law, name) for name in names}
     return {name: each.reshape(-1, count, *each.shape[1:]).mean(axis=1) for name, each in arrays.items()}
@@ -157,7 +157,7 @@ class Distribution:
             values = np.clip(np.round(values) + 0.0, self.bounds.low, self.bounds.high)
         return np.where(wanted <= low, self.bounds.low, np.where(wanted > 1 - high, self.bounds.high, values))
 
-    def _scores(self, y: Floats) -> tuple[Floats, Floats]:
+    def scores(self, y: Floats) -> tuple[Floats, Floats]:
         """The normal score of each label between the bounds, and its derivative in standardised units."""
         _, middle, grid = self._law
         gap = self.bounds.standardise(y) - middle
@@ -172,7 +172,7 @@ class Distribution:
         """The chances of a label below `y`, and of one at or below it."""
         labels, (low, high), bounds = np.asarray(y, np.float64), self._law[0].T, self.bounds
         edges = (np.ceil(labels) - 0.5, np.floor(labels) + 0.5) if bounds.whole else (labels, labels)
-        below, upto = (low + (1 - low - high) * normal_cdf(self._scores(edge)[0]) for edge in edges)
+        below, upto = (low + (1 - low - high) * normal_cdf(self.scores(edge)[0]) for edge in edges)
         below = np.select([labels <= bounds.low, labels > bounds.high], [0, 1], below)
         upto = np.select([labels < bounds.low, labels >= bounds.high], [0, 1], upto)
         if not bounds.scale:
@@ -189,7 +189,7 @@ class Distribution:
         labels, (low, high), bounds = np.asarray(y, np.float64), self._law[0].T, self.bounds
         if not bounds.scale:
             return np.where(labels == self.mean, 0.0, -np.inf)
-        scores, slopes = self._scores(labels)
+        scores, slopes = self.scores(labels)
         with np.errstate(divide="ignore"):
             height = np.log(np.maximum(1 - low - high, 0) * slopes / np.sqrt(2 * np.pi)) - np.log(
                 bounds.scale

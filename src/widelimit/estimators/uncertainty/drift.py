@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from widelimit.estimators.uncertainty.rows import Rows, spaced, tamed
-from widelimit.runtime.arrays import Floats, Indices
+from widelimit.estimators.uncertainty.rows import Rows, tamed
+from widelimit.runtime.arrays import Floats, Indices, evenly
 from widelimit.tables.kinds.split_dates import are_years
 
 _TIME_NAME = re.compile(r"(?i)t|yr|year|time|timestamp|period|step|epoch|wave|(.*[\W_])?(date|datetime)")
@@ -61,7 +61,7 @@ def sorted_by_an_input(rows: Rows) -> bool:
 
 def column_of(values: Floats, times: Floats) -> int:
     """The finest column that never falls as the stated `times` rise, or −1."""
-    rows = spaced(len(times), 20_000)
+    rows = evenly(len(times), 20_000)
     # Rows of one time may come in any order, as the dates of one stated year do.
     steps = np.diff([column[np.lexsort((column, times[rows]))] for column in values[rows].T]).T
     rises = np.where((steps < 0).any(axis=0), 0, (steps > 0).sum(axis=0))

@@ -6,15 +6,15 @@ from typing import Self
 import numpy as np
 
 from widelimit.estimators.networks.committee import OutputMoments
-from widelimit.estimators.uncertainty.additive import Additive, bernoulli, student_variance
+from widelimit.estimators.uncertainty.additive import Additive, bernoulli, fit_additive, student_variance
 from widelimit.estimators.uncertainty.bounds import Bounds
 from widelimit.estimators.uncertainty.distribution import SCORES, Distribution
 from widelimit.estimators.uncertainty.held_out import Answers, few_rows_factor
+from widelimit.estimators.uncertainty.rows import effective_count
 from widelimit.estimators.uncertainty.shape import Shape
 from widelimit.runtime.arrays import Floats, Indices, Mask
 from widelimit.tables.summaries import SEVERAL
 
-_LEADING_FEATURES = 2
 _MOST_ODD_ROWS = 10
 _TINY = 1e-14
 
@@ -56,9 +56,7 @@ class Atom:
             step = np.linalg.solve(curvature, terms.T @ (weights * (happened - chances)) - ridge @ slopes)
             slopes += step / max(1, np.median(np.abs(terms @ step)) / 4)
         likelihood = bernoulli(happened, terms @ slopes)
-        correction, held = Additive.fit(
-            described, _LEADING_FEATURES, likelihood, answers.weight, answers.part
-        )
+        correction, held = fit_additive(described, likelihood, answers.weight, answers.part)
         return cls(int(side), slopes, correction), terms @ slopes + 2 * held
 
 
@@ -104,7 +102,7 @@ class FamiliarErrors:
         atoms = [Atom.fit(side, touched[:, side], means, described, answers) for side in sides.tolist()]
         masses = _masses({atom.side: logits for atom, logits in atoms}, len(means))
 
-        between = ~touched[:, sides].any(axis=1)
+        between = touched[:, sides].sum(axis=1) == 0
         middle, weights = bounds.split(means, masses)[1][between], answers.weight[between]
         # The rare label at a bound that has no mass is taken to be just inside it.
         plain = (answers.y + touched @ (bounds.margins * [0.5, -0.5]))[between] - middle
@@ -112,9 +110,7 @@ class FamiliarErrors:
         plain += 1e-6 * (1 + np.abs(middle)) * np.random.default_rng(0).normal(size=len(plain))
         residuals = bounds.unsquash(plain[:, None], middle)[:, 0]
         likelihood = student_variance(residuals**2, weights)
-        log_scale, held = Additive.fit(
-            described[between], _LEADING_FEATURES, likelihood, weights, part[between]
-        )
+        log_scale, held = fit_additive(described[between], likelihood, weights, part[between])
         scores, odd = _without_odd(residuals / np.exp(held / 2))
         shape, others = Shape.fit(scores, means[between], held, weights, part[between])
         factors = few_rows_factor(SCORES, count * between.mean())
@@ -124,8 +120,21 @@ class FamiliarErrors:
         logs[between] = held
         for index in np.unique(part):
             errors[part == index] = shapes[min(index, len(others))](means[part == index], logs[part == index])
-        fitted = cls(inputs, log_scale, shapes[-1], tuple(atom for atom, _ in atoms))
-        return fitted, _law(bounds, means, masses, errors, answers.moments), np.flatnonzero(between)[odd]
+        law, factor = _widened(_law(bounds, means, masses, errors, answers.moments), answers, between)
+        shape = replace(shape, table=shape.table * factors * factor)
+        return cls(inputs, log_scale, shape, tuple(it for it, _ in atoms)), law, np.flatnonzero(between)[odd]
+
+
+def _widened(law: Distribution, answers: Answers, between: Mask) -> tuple[Distribution, float]:
+    """The law with its errors times a factor, if its 90% intervals miss more rows than chance explains.
+
+    A law is centred on its mean. Where errors are biased and hardly scatter, that moves it off them.
+    """
+    y, weights, factor = law.bounds.restore(answers.y), answers.weight * between, 1.0
+    most_missed = 0.1 + 0.6 / np.sqrt(effective_count(weights))  # Two standard errors too many.
+    while np.average(np.abs(law.scores(y)[0]) > 1.645, weights=weights) > most_missed and factor < 5:
+        law, factor = replace(law, errors=1.1 * law.errors), 1.1 * factor
+    return law, factor
 
 
 def _law(

@@ -7,9 +7,9 @@ import numpy as np
 from widelimit.estimators.uncertainty.clumps import near_copies
 from widelimit.estimators.uncertainty.drift import column_of
 from widelimit.estimators.uncertainty.novelty import FARTHEST_AHEAD
-from widelimit.estimators.uncertainty.rows import Fold, Rows, Scheme, spaced
+from widelimit.estimators.uncertainty.rows import Fold, Rows, Scheme
 from widelimit.estimators.uncertainty.subjects import in_order_of_rows, naming_columns
-from widelimit.runtime.arrays import Floats, Indices, Mask
+from widelimit.runtime.arrays import Floats, Indices, Mask, evenly
 
 _FOLDS = 5
 # Past this many rows, two tenths of the table say as much as five folds would, at a third of the cost.
@@ -69,4 +69,4 @@ def _known_subjects(fold: Fold, groups: Indices) -> Fold:
 
 def _sampled(mask: Mask) -> Indices:
     rows = np.flatnonzero(mask)
-    return rows[spaced(len(rows), 2 * _MOST_ROWS_PER_FOLD)]
+    return rows[evenly(len(rows), 2 * _MOST_ROWS_PER_FOLD)]

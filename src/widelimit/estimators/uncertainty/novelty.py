@@ -1,4 +1,4 @@
-"""Whether a row belongs to a new subject or a later date, and so has no relatives among the training rows."""
+"""Whether a row belongs to a new subject, or to a date after the training rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,24 +9,12 @@ from numpy.typing import NDArray
 
 from widelimit.runtime.arrays import Floats, Indices, Mask
 from widelimit.tables.column import Column
+from widelimit.tables.summaries import row_hashes
 
 # One new subject in this many has the fingerprint of a known one.
 _FINGERPRINTS_PER_SUBJECT = 256
 # As shares of the training span: how far folds look ahead, and where a row with no time is taken to lie.
 FARTHEST_AHEAD, USUAL_HORIZON = 0.4, 0.2
-_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-
-
-def row_hashes(values: Floats) -> NDArray[np.uint64]:
-    """One number for each row, equal for equal rows and the same on every machine (SplitMix64)."""
-    hashes = np.zeros(len(values), np.uint64)
-    for column in values.T:
-        bits = (np.where(np.isnan(column), np.inf, column).astype(np.float64) + 0.0).view(np.uint64)
-        hashes = (hashes + np.uint64(0x9E3779B97F4A7C15)) ^ bits
-        for shift, mixer in zip((30, 27), _MIXERS, strict=True):
-            hashes = (hashes ^ (hashes >> np.uint64(shift))) * mixer
-        hashes ^= hashes >> np.uint64(31)
-    return hashes
 
 
 @dataclass(frozen=True, eq=False)

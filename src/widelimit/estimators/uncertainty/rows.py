@@ -8,7 +8,7 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widelimit.runtime.arrays import Floats, Indices
+from widelimit.runtime.arrays import Floats, Indices, evenly
 from widelimit.tables.column import Column
 from widelimit.tables.summaries import blurred
 
@@ -39,7 +39,7 @@ class Scaling:
             return cls(np.asarray(first / 2 + third / 2), np.asarray(scale))
         flags = ((values == 0) | (values == 1)).all(axis=0)
         # Centred on the median, single precision tells the small values of a skewed column apart.
-        medians = np.median(values[spaced(len(values), _SAMPLE_ROWS)], axis=0)
+        medians = np.median(values[evenly(len(values), _SAMPLE_ROWS)], axis=0)
         return cls(np.where(flags, low + span * mean, medians), np.where(flags | (span == 0), 1.0, scale))
 
     def __call__(self, values: Floats) -> Floats:
@@ -53,7 +53,7 @@ def without_strays(values: Floats) -> Floats:
 
     Left as it is, one such value would set its column's scale and range, and hide where all other rows lie.
     """
-    ordered = np.sort(values[spaced(len(values), _SAMPLE_ROWS)], axis=0)
+    ordered = np.sort(values[evenly(len(values), _SAMPLE_ROWS)], axis=0)
     strays = max(len(ordered) // 100, min(len(ordered) // 20, 2))
     low, high = ordered[strays], ordered[-1 - strays]
     reach = np.where(high > low, _STRAY_RANGES * (high - low), np.inf)
@@ -114,7 +114,7 @@ class Rows:
 
     @cached_property
     def sample(self) -> Indices:
-        return spaced(len(self), _SAMPLE_ROWS)
+        return evenly(len(self), _SAMPLE_ROWS)
 
     @cached_property
     def blurred(self) -> Floats:
@@ -123,13 +123,6 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.y)
-
-
-def spaced(count: int, most: int) -> Indices:
-    """At most `most` of `count` row numbers, a fixed random choice in rising order."""
-    if count <= most:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 def effective_count(weights: Floats) -> float:

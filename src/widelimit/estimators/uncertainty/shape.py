@@ -20,7 +20,7 @@ from widelimit.tables.summaries import blurred
 # Histograms are of asinh(error), which gives the tails wide bins.
 _EDGES = np.linspace(-6, 6, 401)
 _BINS = (_EDGES[1:] + _EDGES[:-1]) / 2
-_LAYOUTS = ((1, 1), (3, 1), (6, 1), (5, 3), (9, 4), (17, 5))
+_LAYOUTS = ((1, 1), (4, 1), (6, 3), (17, 5))
 _BANDWIDTHS = (0.03, 0.07, 0.16)
 _ROWS_PER_CELL, _PRIOR_ROWS = 40, 100  # What the pooled histogram, and Student's law, count for.
 _STUDENT = np.cosh(_BINS) * (1 + np.sinh(_BINS) ** 2 / 8) ** -4.5  # With 8 degrees of freedom.

@@ -7,9 +7,9 @@ seen a set errs alike on its rows, and differently on the next set.
 import numpy as np
 
 from widelimit.estimators.uncertainty.clumps import clumps
-from widelimit.estimators.uncertainty.novelty import row_hashes
-from widelimit.estimators.uncertainty.rows import CROSS_PARTS, Rows, dealt, spaced, tamed
-from widelimit.runtime.arrays import Floats, Indices
+from widelimit.estimators.uncertainty.rows import CROSS_PARTS, Rows, dealt, tamed
+from widelimit.runtime.arrays import Floats, Indices, evenly
+from widelimit.tables.summaries import row_hashes
 
 _FEWEST_SUBJECTS, _MOST_SEEDS, _MOST_ROWS, _MOST_INPUTS = 8, 6, 4000, 64
 _LEAST_SHARED = 0.15  # Fitted; `benchmarks/error_bars.py dependent` scores a change to it.
@@ -38,7 +38,7 @@ def naming_columns(rows: Rows, labels: Indices) -> Indices:
     constant = constant_columns(values, labels).tolist()
     for column in sorted(constant, key=lambda it: -_labels(heads[:, [it]]).max()):
         more = _labels(heads[:, [*chosen, column]]).max() + 1
-        # Beside a measured trait, a second one makes a match by chance less likely.
+        # A new subject may equal a known one in one number by chance, so a number gets a second column.
         if more > told or (len(chosen) == 1 and not rows.columns[chosen[0]].levels):
             chosen, told = [*chosen, column], more
     return np.array(chosen if told >= 0.95 * len(heads) else [], np.intp)
@@ -62,7 +62,7 @@ def find_subjects(rows: Rows, clocks: list[int]) -> Indices | None:
     best, found = _LEAST_SHARED, None
     for _, labels in sorted(proposals, key=lambda it: -it[0])[:_MOST_SEEDS]:
         shared = _shared_error(rows, labels)
-        # Where no one trait tells subjects apart, another that tends to go with it splits the sets.
+        # Several subjects may share a value. Split the sets by a column that is often constant within them.
         for _ in range(3):
             agreement = _agreement(values, labels)
             beyond = (agreement - chance) / np.maximum(1 - chance, 1e-9) * (agreement <= 0.98)
@@ -77,7 +77,7 @@ def find_subjects(rows: Rows, clocks: list[int]) -> Indices | None:
 
 def _remeasured(rows: Rows) -> Indices | None:
     """Subjects whose traits are measured afresh each time, so that those inputs are only nearly equal."""
-    x = rows.x[spaced(len(rows), 500)].astype(np.float64)
+    x = rows.x[evenly(len(rows), 500)].astype(np.float64)
     squares = (x**2).sum(axis=1) - 2 * x @ x.T + np.diag(np.full(len(x), np.inf))
     steps = np.median(np.abs(x - x[squares.argmin(axis=1)]), axis=0) / (x.std(axis=0) + 1e-12)
     traits = np.flatnonzero((steps > 0) & (steps < 0.3 * steps.max()))
@@ -102,7 +102,7 @@ def _chain(labels: Indices) -> tuple[Indices, Indices]:
 def _agreement(values: Floats, labels: Indices) -> Floats:
     """For each column, how often two rows with the same label have the same value."""
     order, same = _chain(labels)
-    same = same[spaced(len(same), _MOST_ROWS)]
+    same = same[evenly(len(same), _MOST_ROWS)]
     left, right = values[order[same]], values[order[same + 1]]
     return ((left == right) | (np.isnan(left) & np.isnan(right))).sum(axis=0) / max(len(same), 1)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from widelimit.estimators.networks.committee import Committee
-from widelimit.estimators.uncertainty.novelty import row_hashes
-from widelimit.estimators.uncertainty.rows import spaced, without_strays
-from widelimit.runtime.arrays import Floats, Indices, Mask
-from widelimit.tables.summaries import SEVERAL, blurred
+from widelimit.estimators.uncertainty.rows import without_strays
+from widelimit.runtime.arrays import Floats, Indices, Mask, evenly
+from widelimit.tables.summaries import SEVERAL, blurred, row_hashes
 
 _MOST_SAMPLED, _MOST_CENTRES, _LLOYD_STEPS = 4096, 192, 3
 # Fitted constants; tests/estimators/uncertainty/test_support.py holds the cases that set them.
@@ -23,7 +23,7 @@ _UNSEEN_CHANGE = 0.5
 
 def relevance(committee: Committee, x: Floats) -> Floats:
     """How far the prediction moves per standard deviation of each input, between random pairs of rows."""
-    x = without_strays(x[np.random.default_rng(0).permutation(spaced(len(x), 256))])
+    x = without_strays(x[np.random.default_rng(0).permutation(evenly(len(x), 128))])
     moves = committee.contributions(x, np.roll(x, 1, axis=0)).reshape(*x.shape, -1)
     return np.sqrt((moves**2).sum(axis=2).mean(axis=0) / np.maximum(2 * x.var(axis=0), 1e-12))
 
@@ -35,12 +35,12 @@ class Support:
     Attributes:
         metric: The factor on each standardised input.
         centres: Means of clusters of training rows, times `metric`.
-        profiles: The prediction at each, and its slope and curvature on the way there from the rows' mean.
+        profiles: The prediction at each centre, and its slope and curvature along the line from the mean row.
         reach: Near the 98.5th and the 99.5th percentile of a row's distance to the nearest centre.
         radii: How much further each cluster's own rows lie, as those of a few large subjects do.
         limits: Each input's range.
         constant: Which inputs never varied.
-        excused: The inputs that tell the time, for which held-out late rows have measured the error.
+        excused: The inputs that tell the time. Going past their range adds nothing here, but in `Widening`.
         unit: The spread of the target.
         timeless: Whether a later row's distance leaves those inputs out; in version 2 they were only clipped.
     """
@@ -66,9 +66,9 @@ class Support:
         excused: Mask,
     ) -> Self:
         """`predict` gives (rows,) or (rows, outputs); `relevance` is each input's effect on it."""
-        constant, sample = np.ptp(x, axis=0) == 0, _without_copies(x[spaced(len(x), _MOST_SAMPLED)])
+        constant, sample = np.ptp(x, axis=0) == 0, _without_copies(x[evenly(len(x), _MOST_SAMPLED)])
         usual = without_strays(sample)
-        # Where several rows lie far out they are no mistakes.
+        # A few far values in a column are taken for mistakes, and five or more for real ones.
         sample = blurred(exact := np.where((usual != sample).sum(axis=0) < SEVERAL, usual, sample))
         least = _LEAST_RELEVANCE if predict(sample[:1]).ndim == 1 else _LEAST_RELEVANCE_OF_CLASSES
         metric = np.maximum(relevance / (relevance.max() or 1), least) * ~constant
@@ -77,14 +77,14 @@ class Support:
         means, sizes = _means(sample, cluster), np.bincount(cluster)[cluster]
         # Each row's distance to the mean of the other rows in its cluster, as a new row's would be.
         gaps = np.linalg.norm((exact - means[cluster]) * metric, axis=1) * sizes / np.maximum(sizes - 1, 1)
-        radii = 1.5 * np.array([np.median(gaps[cluster == each]) for each in range(len(means))])
+        radii = 1.5 * pd.Series(gaps).groupby(cluster).median().to_numpy()
         reach = np.minimum(np.quantile(gaps, [0.985, 0.995]), 4 * np.quantile(gaps, 0.9) + _MARGIN)
         there, halfway, middle = (
             predict(each).reshape(len(means), -1) for each in (means, means / 2, 0 * means)
         )
         stride = np.maximum(np.linalg.norm(means * metric, axis=1, keepdims=True), 1) / 2
         slope, curvature = (there - halfway) / stride, (there - 2 * halfway + middle) / stride**2
-        # Errors from slope and curvature add, but `__call__` adds their squares; the root of 2 makes up.
+        # Errors from slope and curvature add, where `__call__` adds their squares; √2 allows for that.
         profiles = np.array(
             [there, np.maximum(np.abs(slope), np.abs(slope + curvature * stride / 2)), 2**0.5 * curvature]
         )
@@ -146,7 +146,7 @@ def _means(points: Floats, cluster: Indices) -> Floats:
 
 def _clusters(points: Floats) -> Indices:
     """k-means, less the clusters of so few rows that their mean would show a row."""
-    centres = points[spaced(len(points), int(np.clip(len(points) // (2 * SEVERAL), 2, _MOST_CENTRES)))]
+    centres = points[evenly(len(points), int(np.clip(len(points) // (2 * SEVERAL), 2, _MOST_CENTRES)))]
     for _ in range(_LLOYD_STEPS):
         centres = _means(points, np.unique(_nearest(points, centres), return_inverse=True)[1])
     while True:

@@ -60,8 +60,9 @@ def fit_widening(law: Distribution, answers: Answers, horizons: Floats | None) -
     weights, drift, scatter = answers.weight, np.zeros(3), 0.0
     if horizons is not None:
         rate, common = _walk(answers, horizons)
-        # No fold has looked a whole span ahead. Folds with more of the past are more like the model.
+        # No fold has looked a whole span ahead, so a term in h² allows for a trend that is wrong.
         drift, scatter = rate * np.array([_STARTS[0], 1, 1]) + [0, 0, np.median(familiar) / 4], 1 - common
+        # Folds that train on more rows are more like the final model, and count for more.
         weights = weights * 3.0**answers.fold / np.bincount(answers.fold)[answers.fold]
 
     def levelled(start: float, power: float, used: Mask) -> Widening:
@@ -74,7 +75,7 @@ def fit_widening(law: Distribution, answers: Answers, horizons: Floats | None) -
         return Widening(float(max(level, 0)), start, power, drift, scatter)
 
     def loss(form: tuple[float, float]) -> float:
-        """Of Student's law with 8 degrees of freedom. A power must earn its place with a few per cent."""
+        """Under Student's law with 8 degrees of freedom, plus a small penalty on the power."""
         variances = (familiar + levelled(*form, between)(ahead, familiar))[between] + 1e-300
         losses = np.log(variances) + 9 * np.log1p(squares[between] / variances / 6)
         return float(np.average(losses, weights=weights[between])) + 0.04 * form[1]
@@ -90,7 +91,8 @@ def fit_widening(law: Distribution, answers: Answers, horizons: Floats | None) -
 def _walk(answers: Answers, horizons: Floats) -> tuple[float, float]:
     """How fast the mean error wanders, as a variance per span; and its share of the squared errors.
 
-    The folds' errors are a few draws, and may all be lucky. Their steps from stretch to stretch are many.
+    A fold's overall error is one draw, and may be small by luck. So each fold is cut into stretches of time,
+    and the rate comes from the steps between their mean errors.
     """
     errors, steps, length, common = tamed(answers.errors)[:, 0], 0.0, 1e-300, 0.0
     ahead = horizons if np.ptp(horizons) else answers.ahead / answers.ahead.max() * FARTHEST_AHEAD
