@@ -279,20 +279,29 @@ def test_one_refusal_names_every_column_and_its_remedy_works():
         fit_schema(frame[:29])[0].values(frame)
 
 
-@pytest.mark.parametrize("form", ["d m y", "y m d", "names", "array", "months"])
+@pytest.mark.parametrize("form", ["d m y", "y m d", "names", "array", "months", "apart", "two digits"])
 def test_a_date_in_parts_is_a_date(form):
     days = pd.date_range(
         "2021-01-01", periods=40 if form == "months" else 800, freq="MS" if form == "months" else "D"
     )
     month = days.month_name() if form == "names" else days.month
     frame = pd.DataFrame({"day": days.day, "month": month, "year": days.year, "x": 0.5})
-    frame = {"y m d": frame.iloc[:, ::-1], "array": frame.to_numpy(), "months": frame.iloc[:, 1:]}.get(
-        form, frame
-    )
+    frame = {
+        "y m d": frame.iloc[:, ::-1],
+        "array": frame.to_numpy(),
+        "months": frame.iloc[:, 1:],
+        "apart": frame.assign(u=0.5, v=0.5)[["year", "x", "u", "v", "month", "day"]],
+        "two digits": frame.assign(year=days.year % 100),
+    }.get(form, frame)
     schema, values = fit_schema(frame)
     (at,) = (at for at, column in enumerate(schema.inputs) if column.kind == "date")
     assert values[:, at].tolist() == (days - pd.Timestamp(0)).days.tolist()
     np.testing.assert_array_equal(schema.values(frame), values)
+
+
+def test_text_that_repeats_in_half_of_the_rows_is_kept():
+    towns = [f"town {chr(97 + at // 26)}{chr(97 + at % 26)}" for at in np.arange(100) % 70]
+    assert fit_schema(pd.DataFrame({"town": towns}))[0].inputs[0].own_levels == 30
 
 
 def test_years_beside_other_small_numbers_are_no_date():

@@ -99,7 +99,7 @@ def _read_columns(frame: Frame, y: Floats) -> tuple[list[Column], list[LeftOut],
 def _with_dates(frame: Frame, columns: list[Column], values: Floats) -> list[Column]:
     """A column of years beside its months becomes one of dates, in `values` too."""
     for at, column in enumerate(columns):
-        if column.kind == "number" and split_dates.are_years(values[:, at]):
+        if column.kind == "number" and split_dates.are_years(values[:, at], column.name):
             cells = [Cells.of(frame, frame.origin.find(it.name)) for it in columns]
             measured = np.where([it.kind == "number" for it in columns], values[:, : len(columns)], np.nan)
             if parts := split_dates.find_parts(at, cells, measured):
