@@ -233,17 +233,9 @@ def _large(rows, classes):
     times = [time.process_time()]
     str(law)
     times.append(time.process_time())
-    str(
-        wl.compare(
-            logits[:3],
-            logits[-3:],
-            law.labels,
-            metric="auc" if classes < 100 else "accuracy",
-            outputs="logits",
-        )
-    )
-    seconds = np.diff([start, *times, time.process_time()])
-    return f"{rows:,} × {classes:,}", *seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    str(wl.compare(logits[:3], logits[-3:], law.labels, metric="accuracy", outputs="logits"))
+    return f"{rows:,} × {classes:,}", *np.diff([start, *times, time.process_time()]), peak
 
 
 def scale(_):
@@ -255,7 +247,7 @@ def scale(_):
             "`stability` (s)",
             "Flips (s)",
             "`compare` (s)",
-            "Peak GB, with the input",
+            "Peak GB of the first two, with PyTorch and the input",
         ]
         print_table(header, (fresh.submit(_large, *size).result() for size in sizes))
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import betainc, log_ndtr, ndtr, ndtri, softmax
+from scipy.special import betainc, ndtr, ndtri
 
 from widelimit.runtime.arrays import Floats, Indices, chunks
 
 # Rules for a standard normal. The chances have a kink in the mean, and are smooth in the variance.
 _MEAN_RULE = ndtri((np.arange(24) + 0.5) / 24)
-_NODES = np.tile(_MEAN_RULE / _MEAN_RULE.std(), 3)[:, None, None]
-_EXCESS = np.repeat([-(3**0.5), 0, 3**0.5], 24)[:, None, None]
+_NODES = np.tile(_MEAN_RULE / _MEAN_RULE.std(), 3)[:, None]
+_EXCESS = np.repeat([-(3**0.5), 0, 3**0.5], 24)[:, None]
 _WEIGHTS = np.repeat([1 / 6, 2 / 3, 1 / 6], 24) / 24
 _ROWS_AT_ONCE = 256
 _CLASSES = 5  # The others at a query almost never win.
@@ -21,35 +21,28 @@ _CONTENDING = 6.0  # Standard deviations behind the leader, past which a class i
 _TINY = 1e-150
 
 
-def _log_orthant(mean: Floats, covariance: Floats) -> Floats:
-    """log P(every coordinate > 0), by Mendell and Elston's sequential conditioning. Exact for one."""
-    total = np.zeros(len(mean))
-    for index in range(mean.shape[1]):
-        std = np.sqrt(np.maximum(covariance[:, index, index], _TINY))
-        lead = np.clip(mean[:, index] / std, -_SURE, _SURE)
-        total += (chance := log_ndtr(lead))
-        mills = np.exp(-(lead**2) / 2 - chance) / np.sqrt(2 * np.pi)
-        slope = covariance[:, index] / std[:, None]
-        mean = mean + slope * mills[:, None]
-        covariance = covariance - slope[:, :, None] * slope[:, None] * (mills * (mills + lead))[:, None, None]
-    return total
+def _orthant(mean: Floats, covariance: Floats) -> Floats:
+    """P(every coordinate > 0), by Mendell and Elston's sequential conditioning. Exact for one.
+
+    The coordinates come first, so that NumPy loops over the long axes.
+    """
+    std = np.sqrt(np.maximum(covariance[0, 0], _TINY))
+    chance = ndtr(lead := np.clip(mean[0] / std, -_SURE, _SURE))
+    if len(mean) == 1:
+        return chance
+    mills, slope = np.exp(-(lead**2) / 2) / (np.sqrt(2 * np.pi) * chance), covariance[0, 1:] / std
+    narrowed = covariance[1:, 1:] - slope * slope[:, None] * (mills * (mills + lead))
+    return chance * _orthant(mean[1:] + slope * mills, narrowed)
 
 
 def win_chances(mean: Floats, covariance: Floats) -> Floats:
-    """That each of a few normal logits is the largest: (queries, classes)."""
-    if mean.shape[1] == 2:
-        variance = covariance[:, 0, 0] + covariance[:, 1, 1] - 2 * covariance[:, 0, 1]
-        return ndtr((mean - mean[:, ::-1]) / np.sqrt(np.maximum(variance, _TINY))[:, None])
-    unit = np.eye(mean.shape[1])
-    flat = covariance.reshape(len(mean), unit.size)
-    leads = [np.delete(unit[winner] - unit, winner, axis=0) for winner in range(len(unit))]
-    return softmax(
-        [
-            _log_orthant(mean @ lead.T, (flat @ np.kron(lead, lead).T).reshape(-1, len(lead), len(lead)))
-            for lead in leads
-        ],
-        axis=0,
-    ).T
+    """That each of a few normal logits is the largest, where the classes are the last axes."""
+    unit, chances = np.eye(mean.shape[-1]), []
+    for winner in range(len(unit)):
+        lead = np.delete(unit[winner] - unit, winner, axis=0)
+        between = np.einsum("ac,bd,cd...->ab...", lead, lead, covariance.T)
+        chances.append(_orthant(np.tensordot(lead, mean.T, 1), between))
+    return (np.array(chances) / sum(chances)).T
 
 
 def drawn_correlations(draws: Iterable[Floats], order: Indices) -> Floats:
@@ -132,14 +125,11 @@ class LeadingLogits:
             rows = np.flatnonzero(contenders == count)
             for some in (rows[part] for part in chunks(len(rows), _ROWS_AT_ONCE)):
                 # A wider spread, with the mean's error wider in step, is the same as a smaller lead.
-                mean = (
-                    self.mean[some, :count] * np.exp(-_EXCESS * self.doubt[some])
-                    + _NODES * self.shift[some, :count]
-                )
-                covariance = np.tile(self.covariance[some, :count, :count] / networks, (len(mean), 1, 1))
-                shares = win_chances(mean.reshape(-1, count), covariance).reshape(mean.shape)
-                flip[some] = _WEIGHTS @ (1 - shares.max(axis=2))
-                disagreement[some] = _WEIGHTS @ (1 - (shares**2).sum(axis=2))
+                mean, shift = (each[some, None, :count] for each in (self.mean, self.shift))
+                mean = mean * np.exp(-_EXCESS * self.doubt[some, None]) + _NODES * shift
+                shares = win_chances(mean, self.covariance[some, None, :count, :count] / networks)
+                flip[some] = (1 - shares.max(axis=2)) @ _WEIGHTS
+                disagreement[some] = (1 - (shares**2).sum(axis=2)) @ _WEIGHTS
         return flip, disagreement
 
 

@@ -81,9 +81,8 @@ def plot_comparison(result: Comparison) -> Figure:
     names = []
     for place, (name, side, colour) in enumerate((("A", result.a, BLUE), ("B", result.b, ORANGE))):
         count = len(side.scores)
-        heights = place + 0.4 * (
-            (np.arange(count) + 0.5) / max(count, 1) - 0.5
-        )  # Runs with one score stay apart.
+        # Runs with one score stay apart.
+        heights = place + 0.4 * ((np.arange(count) + 0.5) / max(count, 1) - 0.5)
         scores.plot(side.scores, heights, "o", color=colour)
         scores.vlines(side.mean, place - 0.3, place + 0.3, color="black")
         names.append(f"{name}, {count} run{'s' * (count > 1)}" if count else name)
