@@ -7,7 +7,6 @@ import numpy as np
 from common import print_table
 
 import widelimit as wl
-from widelimit.fluctuation.tangent.cloud import Dynamics
 from widelimit.fluctuation.tangent.given import form_of
 
 
@@ -48,7 +47,7 @@ def _scores(trial, law):
 
 
 def _scored(trial):
-    form = form_of(trial.problem, trial.runs, trial.rank, Dynamics.of(trial.problem), None)
+    form = form_of(trial.problem, trial.runs, trial.rank)
     return _scores(trial, form.law(trial.queries))
 
 

@@ -23,8 +23,8 @@ from sklearn import datasets
 import widelimit as wl
 from widelimit.dynamics.members import Members
 from widelimit.fluctuation.tangent import accuracy as trust
-from widelimit.fluctuation.tangent import form, neurons
-from widelimit.fluctuation.tangent.effort import plan
+from widelimit.fluctuation.tangent import calibration, form, neurons, probed
+from widelimit.fluctuation.tangent.effort import RANK, first_runs
 from widelimit.fluctuation.tangent.runs import nearby_steps, train_runs
 
 SEEDS, TUNING_SEEDS = range(5), range(5, 7)
@@ -158,7 +158,7 @@ def constants(options):
     def trials(cases, count):
         """With as many runs as `solve` takes, or with a `count` of networks as `linearise` gets them."""
         for _, problem, x, plain, resampled in cases:
-            usual, rank = plan(problem, None)
+            usual, rank = first_runs(problem), 512 if count else RANK
             members, nearby = (range(count), []) if count else (range(usual), nearby_steps(problem))
             for seed in TUNING_SEEDS:
                 runs = list(train_runs(problem, seed, members, nearby, None))
@@ -167,15 +167,16 @@ def constants(options):
     def each(module, *names):
         return [(module, name, (0, 2)) for name in names]
 
-    levels = each(trust, "_LEVEL_ERROR", "_LOW_RANK_ERROR", "_JITTER_ERROR")
-    fitted = [(neurons, "_FREE_DURATIONS", (0.5, 2)), *levels, *each(trust, "_SHAPE_ERROR")]
+    levels = each(trust, "LEVEL_ERROR", "_LOW_RANK_ERROR", "_JITTER_ERROR")
+    fitted = [(neurons, "_FREE_DURATIONS", (0.5, 2)), *each(calibration, "_THEORY_RUNS")]
+    fitted += [(probed, "LEVEL_ERROR", (0.5, 100))]
     fitted += each(form, "_DATA_ERROR", "_DATA_LEVERAGE_ERROR")
-    guards = each(trust, "USELESS_WIDTH", "_USELESS_SITES", "REMOTE_ERROR", "_JITTER_ERROR")
+    guards = each(trust, "_USELESS_WIDTH", "_USELESS_SITES", "_JITTER_ERROR") + each(form, "_REMOTE_ERROR")
     tables, edges = list(all_cases(options)), list(with_truth(options, edge_cases(options)))
     for title, cases, count, changed in [
         ("`solve`", tables, None, fitted),
-        ("One network", tables, 1, levels + each(trust, "_OWN_NEURONS_ERROR")),
-        ("Edge cases, `solve`", edges, None, guards),
+        ("One network", tables, 1, levels + each(trust, "_OWN_NEURONS_ERROR", "_SHAPE_ERROR")),
+        ("Edge cases, `solve`", edges, None, each(form, "_REMOTE_ERROR")),
         ("Edge cases, one network", edges, 1, guards),
     ]:
         print(f"{title}\n")

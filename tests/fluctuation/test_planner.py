@@ -91,10 +91,9 @@ def test_a_test_function_with_a_jump_is_not_differentiated():
             call(problem, lambda theta: jnp.sign(theta[0]), limit=True)
 
 
-def test_plain_runs_take_over_where_the_tangent_form_fails(monkeypatch):
+def test_real_runs_correct_a_tangent_form_that_fails(monkeypatch):
     monkeypatch.setattr(Planner, "tangent_pays", lambda _: True)  # As if runs were costly.
     law = wl.solve(wl.Problem(HARD["one neuron"][0], SINE, HARD["one neuron"][1]), X)
-    assert law.method == "runs"
     assert np.max(RANDOM["misses"](law, wl.ensemble(law.problem, X, members=600))) < 3
 
 

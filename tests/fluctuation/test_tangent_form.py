@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.fluctuation.tangent.cloud import Dynamics
-from widelimit.fluctuation.tangent.features import gram_factor
 from widelimit.fluctuation.tangent.jitter import memory
+from widelimit.fluctuation.tangent.modes import gram_factor
 from widelimit.fluctuation.tangent.neurons import LandmarkKernel, mobility
 from widelimit.fluctuation.tangent.sites import thin
 from widelimit.runtime.archive import read_archive, write_archive
@@ -79,14 +78,7 @@ def test_curved_kernel_matches_automatic_derivatives():
     gradients = everywhere(jax.grad(neuron, 1))
     exact = np.einsum("jnp,jpq,jmq->nm", gradients, yields, gradients, optimize=True) / 64
 
-    ours = LandmarkKernel(
-        wl.Dense(),
-        theta,
-        x,
-        mobility(
-            wl.Dense(), theta, x, forces / 140, Dynamics.of(wl.Problem(wl.Network(64), table(5), TRAINING))
-        ),
-    )
+    ours = LandmarkKernel(wl.Dense(), theta, x, mobility(wl.Dense(), theta, x, forces / 140, TRAINING))
     np.testing.assert_allclose(ours(x), exact, atol=1e-3 * exact.max())
     np.testing.assert_allclose(ours(x[::-1]), exact[::-1], atol=1e-3 * exact.max())
 

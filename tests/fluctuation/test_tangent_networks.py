@@ -267,8 +267,8 @@ def test_layer_kernel_matches_the_jacobian(monkeypatch):
         layers, "_rates", lambda a, d, _: (np.full(a.shape[1], 4.0), np.full(d.shape[1], 0.5))
     )
     monkeypatch.setattr(layers, "_DISPLACEMENTS", 20_000)
-    cloud = layers.LayerCloud.of([network], sites)
-    found = cloud.at(QUERIES[:7], directions)
+    linearised = layers.LinearisedLayers.of([network], sites)
+    found = linearised.at(QUERIES[:7], directions)
 
     def jacobian(x, along):
         each = jax.jit(
@@ -278,7 +278,7 @@ def test_layer_kernel_matches_the_jacobian(monkeypatch):
 
     ours = jacobian(QUERIES[:7], directions[:, 0])
     np.testing.assert_allclose(found.columns, 2 * ours @ jacobian(sites.x, sites.directions).T, atol=1e-2)
-    displaced, exact = found.contributions[:, ~cloud.is_neuron], 2 * ours @ ours.T
+    displaced, exact = found.contributions[:, ~linearised.is_neuron], 2 * ours @ ours.T
     np.testing.assert_allclose(displaced @ displaced.T / 20_000, exact, atol=0.05 * exact.max())
 
 

@@ -12,7 +12,8 @@ from widelimit.fluctuation.combined import combined_law
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced
 from widelimit.fluctuation.runs import FEWEST_RUNS, PlainRuns
 from widelimit.fluctuation.tangent import solve_tangent
-from widelimit.fluctuation.tangent.effort import forecast
+from widelimit.fluctuation.tangent.accuracy import size_error
+from widelimit.fluctuation.tangent.effort import algebra_seconds, first_runs, read_run_seconds
 from widelimit.law.law import Law
 from widelimit.problem.data import Table
 from widelimit.problem.smoothness import is_smooth
@@ -30,6 +31,7 @@ _MEAN_ERROR_PER_GOAL = 6.0  # The mean is brought within this many deviations, t
 _AFFORDABLE_SECONDS = 4.0  # Runs that end within this are preferred to the tangent method's coarser answer.
 # Narrower networks that train long on a table come to rest on a few neurons, and the adjoint is too high.
 _WIDE_ON_TABLES = 400
+_TANGENT_ERROR = 0.27  # Of the tangent theory alone, by `benchmarks/tables.py accuracy`.
 _MOST_TAIL_COST = 32  # Where `rtol` takes this many times a normal law's runs, there may be no variance.
 
 
@@ -142,11 +144,13 @@ class Planner:
         runs = self.runs
         if runs.observables.times is not None or not runs.observables.of_outputs:
             return False
-        expected = forecast(runs.problem, len(runs.observables.queries), self.rtol)
-        as_accurate = (1 + _runs_for(expected.error)) * runs.seconds
-        if not runs.problem.mean_field:  # Here a few runs are what people can afford, and a draw will do.
-            return expected.seconds <= min(1.5 * as_accurate, self._plain_seconds)
-        return self._plain_seconds > _AFFORDABLE_SECONDS and expected.seconds <= as_accurate
+        problem = runs.problem
+        worth = _runs_for(math.hypot(_TANGENT_ERROR, size_error(problem.network.width, np.inf)))
+        count = max(first_runs(problem), self._plain_runs - worth if self.rtol else 0)
+        seconds = algebra_seconds(problem) + count * read_run_seconds(problem, len(runs.observables.queries))
+        if not problem.mean_field:  # Here a few runs are what people can afford, and a draw will do.
+            return seconds <= min(1.5 * (count + worth) * runs.seconds, self._plain_seconds)
+        return self._plain_seconds > _AFFORDABLE_SECONDS and seconds <= (count + worth) * runs.seconds
 
     def _require_promise(self) -> None:
         """Raise `UnresolvedError` to say why the adjoint is not worth trying, if it is not."""
@@ -177,18 +181,8 @@ class Planner:
         # On a population, what defeats the adjoint defeats the tangent form too.
         hopeless = rare or (adjoint is not None and not isinstance(runs.problem.data, Table))
         if doubtful and not hopeless and self.tangent_pays():
-            try:
-                law = solve_tangent(
-                    runs.problem,
-                    runs.observables.queries,
-                    seed=runs.seed,
-                    rtol=self.rtol,
-                    executor=runs.executor,
-                    progress=runs.progress,
-                    persist=bool(self.rtol) or not runs.problem.mean_field,
-                )
-                return replace(law, reason=f"{note} Runs are costly, and the tangent form saves most.")
-            except UnresolvedError:
-                note += " The tangent form fits the runs too poorly."
+            queries = runs.observables.queries
+            law = solve_tangent(runs.problem, queries, runs.seed, self.rtol, runs.executor, runs.progress)
+            return replace(law, reason=f"{note} Runs are costly, and the tangent form saves most.")
         law = self.by_runs() if adjoint is None else self._answer(adjoint)
         return replace(law, reason=f"{note} {law.reason}") if doubtful else law

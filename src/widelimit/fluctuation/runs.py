@@ -160,7 +160,7 @@ class RunDetails(Details):
         count = max(_RUNS_PER_ROW * len(table.y), _MOST_USUAL_RUNS)
         final = runs.observables.of_outputs and runs.observables.times is None
         if final and (count * runs.seconds > USUAL_SECONDS or not table.weights.all()):
-            return solve_tangent(runs.problem, runs.observables.queries, seed=runs.seed).influence
+            return solve_tangent(runs.problem, runs.observables.queries, runs.seed).influence
         if not table.weights.all():
             raise UnresolvedError("Real runs cannot show the influence of a row of weight 0; drop such rows.")
         values = runs.train(range(count), bootstrap=True).reshape(count, -1)

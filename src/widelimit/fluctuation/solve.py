@@ -107,15 +107,7 @@ def solve(
         reason = "The limit was asked for, and the adjoint along the flow gives it."
     elif method == "tangent":
         own = () if networks is None else runs_of(problem, networks)
-        law = solve_tangent(
-            problem,
-            observables.queries,
-            seed=runs_seed,
-            rtol=rtol,
-            executor=executor,
-            progress=progress,
-            networks=own,
-        )
+        law = solve_tangent(problem, observables.queries, runs_seed, rtol, executor, progress, own)
         reason = "It can use the given networks." if own else reason
     elif method == "auto":
         return planner.cheapest()

@@ -1,11 +1,12 @@
 """How real networks scale the theory's two parts.
 
-Training cancels nearly all of the slow part in the kernel's leading modes, so the networks' differences there
-are jitter, and set its level. What is left at the probes sets the level of the slow part, and how much less
-is left at the training rows sets the ridge. Known dynamics fix the ridge, and give both levels a prior.
-Without them, the scaled theory is one sign among others in the law of any model.
+The networks are read at some of the sites, and at probes that stand for new rows. Training cancels nearly all
+of the slow part in the kernel's leading modes, so the networks' differences there are jitter, and set its
+level. What is left at the probes sets the level of the slow part, and how much less is left at the sites sets
+the ridge. Mean-field training fixes the ridge, and gives both levels a prior.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,143 +14,101 @@ from scipy.special import softmax
 
 from widelimit.estimate.blend import TINY
 from widelimit.estimate.fit import excess
-from widelimit.estimate.samples import deviations, excess_kurtosis
-from widelimit.fluctuation.tangent.accuracy import Accuracy
-from widelimit.fluctuation.tangent.comparison import Comparison, ModeVariances
-from widelimit.fluctuation.tangent.response import independent_sites, squares
+from widelimit.estimate.samples import deviations
+from widelimit.fluctuation.tangent.probes import probe_rows
+from widelimit.fluctuation.tangent.response import Scales, output_directions, squares
+from widelimit.fluctuation.tangent.runs import Run, predict_run
+from widelimit.fluctuation.tangent.sites import thin
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.runtime.arrays import Floats
 
-# Fitted by `benchmarks/networks.py`, for unknown dynamics.
+# Fitted by benchmarks/networks.py and tables.py.
 _USUAL_RIDGE, _RIDGE_SPREAD = 0.3, 1.7  # The centre of the ridge's prior, and its width in logs.
 _EVIDENCE = 100.0  # How many independent numbers the sites and probes count as, in choosing the ridge.
 _DATA_RIDGE_SHARE = 0.37  # Training follows a changed row as if with this share of that ridge.
 _RIDGE_IN_RATES = 2.0  # With classes, the least ridge, in units of the rate at which the residuals fall.
-_PROBE_ERROR = 0.12  # The relative error of a level from the probes, which are not quite new rows.
-_BURSTS = 0.3  # The least excess kurtosis of jitter.
+_THEORY_RUNS = 3.0  # Mean-field theory tells the levels as well as this many further runs.
 
 _RIDGES = np.geomspace(0.015, 4, 5)  # In mean diagonals of the kernel.
 _LEAST_SLOW_SHARE = 0.03  # The jitter can hide a slow part as small as this at the probes.
-_SWEEPS = 8
-_NOTHING = 1e-100
+_HELD_SITES, _PROBES, _MOST_LEADING_MODES, _SWEEPS = 384, 512, 20, 8
 
 
-class Calibration(NamedTuple):
-    """The theory's free numbers.
+class _Variances(NamedTuple):
+    """Those of the leading modes, and of what they leave at the sites and probes."""
 
-    Attributes:
-        ridge: That of the smoother.
-        data_ridge: That for the rows' effects.
-        scales: The factor on each source of the slow part.
-        fast: The factor on the jitter's variance.
-        accuracy: What is left in doubt, under known dynamics.
-        error: The typical one of the blend at the probes, likewise.
-    """
-
-    ridge: float
-    data_ridge: float
-    scales: Floats
-    fast: float
-    accuracy: Accuracy | None = None
-    error: float = np.nan
+    leading: Floats
+    rest: Floats
 
 
-class _Levels(NamedTuple):
-    kinds: Floats  # The factors on the variance of the neurons and of the displacements, besides `slow`.
-    slow: float
-    fast: float
-    log_likelihood: float
+class _Comparison:
+    """The theory beside real runs. Arrays run over the held sites and then the probes."""
+
+    def __init__(self, theory: Theory, runs: Sequence[Run], given: Floats | None) -> None:
+        self.theory, problem, sites, self.freedom = theory, theory.problem, theory.sites, len(runs) - 1
+        probes = probe_rows(problem.data, _PROBES, given)
+        turns = np.arange(len(probes))
+        directions = output_directions(problem, len(probes))[turns, turns % problem.outputs]
+        held, chances = thin(sites.shares * sites.importance, _HELD_SITES)
+        self.probes, found = slice(len(held), None), theory.linearised.at(probes, directions[:, None])
+        self.tangents = [np.vstack([old[held], new]) for old, new in zip(theory.tangents, found, strict=True)]
+
+        # A mode leads if it outweighs a single site, so that many sites pin it down together.
+        rates, roots = theory.fast_modes.rates, np.sqrt(sites.weights[held] / chances, dtype=np.float32)
+        count = np.clip(np.sum(rates > rates.sum() / len(sites.rows)), 1, _MOST_LEADING_MODES)
+        self.leading = self.tangents[1] @ theory.fast_modes.basis[:, :count]
+        self.regression = np.linalg.pinv(self.leading[: len(held)] * roots[:, None]) * roots
+
+        x, directions = np.vstack([sites.x[held], probes]), np.vstack([sites.directions[held], directions])
+        values = np.array([np.einsum("sno,no->sn", predict_run(problem, run, x), directions) for run in runs])
+        every, returned = (deviations(each).reshape(-1, len(x)).T for each in (values, values[:, :1]))
+        # Further iterates tell of the jitter alone.
+        self.seen = _Variances(self._split(every).leading, self._split(returned).rest)
+
+    def _split(self, factor: Floats) -> _Variances:
+        leading = self.regression @ factor[: self.probes.start]
+        return _Variances(squares(leading) + 1e-100, squares(factor - self.leading @ leading) + 1e-100)
+
+    def _excess(self, rest: Floats, where: slice) -> float:
+        return float(excess(self.seen.rest[where], rest[where], self.freedom))
+
+    def fitted(self, ridge: float) -> tuple[Scales, float]:
+        """The best scales at this ridge, and their log likelihood."""
+        theory, (columns, plain, contributions), probes = self.theory, self.tangents, self.probes
+        net, is_neuron = contributions - columns @ theory.cancelled(ridge), theory.linearised.is_neuron
+        sources = np.ones(len(is_neuron), np.float32)
+        if not is_neuron.all():  # The two kinds of source count alike.
+            for kind in (is_neuron, ~is_neuron):
+                sources[kind] /= np.mean(np.sqrt(self._split(net[:, kind]).rest[probes])) + 1e-30
+        slow_part, fast_part = self._split(net * sources), self._split(plain @ theory.jitter(ridge))
+        slow, fast = self._excess(slow_part.rest, probes), np.mean(self.seen.leading / fast_part.leading)
+        least = _LEAST_SLOW_SHARE * slow
+        for _ in range(_SWEEPS):
+            fast *= np.mean(self.seen.leading / (slow * slow_part.leading + fast * fast_part.leading + TINY))
+            slow = max(slow * self._excess(slow * slow_part.rest + fast * fast_part.rest, probes), least)
+        rest = slow * slow_part.rest + fast * fast_part.rest + TINY
+        likelihood = -np.log(self._excess(rest, slice(None)) + TINY) - np.mean(np.log(rest))
+        return Scales(ridge, ridge, sources * np.sqrt(slow), float(fast)), likelihood
 
 
-def _levels(comparison: Comparison, seen: ModeVariances, freedom: int, expected: ModeVariances) -> _Levels:
-    """The factors on the `expected` variances that give the `seen` ones."""
-    probes, kinds = comparison.probes, np.array([1.0, 0.0])
-    if not comparison.theory.cloud.is_neuron.all():  # The two kinds of source count alike.
-        typical = np.mean(np.sqrt(expected.rest[:2, probes]), axis=1) ** 2
-        kinds = 0.5 / np.where(typical > 0, typical, 1)
-    slow_part = ModeVariances(*(kinds @ each[:2] + _NOTHING for each in expected))
-    fast_part = ModeVariances(*(each[2] + _NOTHING for each in expected))
-
-    def seen_over(theory: Floats, where: slice = probes) -> float:
-        return float(excess(seen.rest[where], theory[where], freedom))
-
-    slow, fast = seen_over(slow_part.rest), float(np.mean(seen.leading / fast_part.leading))
-    least = _LEAST_SLOW_SHARE * slow
-    for _ in range(_SWEEPS):
-        fast *= np.mean(seen.leading / (slow * slow_part.leading + fast * fast_part.leading + TINY))
-        slow = max(slow * seen_over(slow * slow_part.rest + fast * fast_part.rest), least)
-    rest = slow * slow_part.rest + fast * fast_part.rest + TINY
-    return _Levels(kinds, slow, fast, -np.log(seen_over(rest, slice(None)) + TINY) - np.mean(np.log(rest)))
-
-
-def _ridges(comparison: Comparison, seen: ModeVariances, freedom: int) -> tuple[float, float]:
-    """The posterior mean of the ridge for the seeds' differences, and the ridge for the rows' effects."""
-    theory = comparison.theory
-    fits = [_levels(comparison, seen, freedom, comparison.expected(each * theory.unit)) for each in _RIDGES]
-    prior = -((np.log(_RIDGES / _USUAL_RIDGE) / _RIDGE_SPREAD) ** 2) / 2
-    chances = softmax(_EVIDENCE * np.array([each.log_likelihood for each in fits]) + prior)
+def calibrate(theory: Theory, runs: Sequence[Run], probes: Floats | None = None) -> Scales:
+    """The scales that these `runs` give the theory. One run leaves it as it stands."""
+    if len(runs) == 1:
+        return Scales(1.0, 1.0, np.ones(len(theory.linearised.is_neuron)), 1.0)
+    comparison = _Comparison(theory, runs, probes)
+    if theory.problem.mean_field:
+        found = comparison.fitted(1.0)[0]
+        # Both levels are drawn towards 1, unless they are far from it.
+        gaps = np.log(np.array([found.sources[0] ** 2, found.fast]) + TINY)
+        evidence = (len(runs) - 1) * (1 + gaps**2)
+        slow, fast = np.exp(gaps * evidence / (evidence + _THEORY_RUNS))
+        return Scales(1.0, 1.0, np.full(len(found.sources), slow**0.5), fast)
+    likelihoods = np.array([comparison.fitted(each * theory.unit)[1] for each in _RIDGES])
+    chances = softmax(_EVIDENCE * likelihoods - (np.log(_RIDGES / _USUAL_RIDGE) / _RIDGE_SPREAD) ** 2 / 2)
     ridge = float(np.exp(chances @ np.log(_RIDGES))) * theory.unit
     if not theory.problem.classifies:
-        return ridge, _DATA_RIDGE_SHARE * ridge
+        return comparison.fitted(ridge)[0]._replace(data_ridge=_DATA_RIDGE_SHARE * ridge)
     # These residuals fall no faster than 1/time, so the rate at which they fall bounds the time. A row's pull
     # saturates, which a linear response overstates, so only that bound is lowered for the rows' effects.
     least = _RIDGE_IN_RATES * theory.residual_rate
-    return max(ridge, least), max(ridge, _DATA_RIDGE_SHARE * least)
-
-
-def _shrunk(level: float, noise: float, prior: float, part: Floats, other: Floats) -> tuple[float, float]:
-    """A level drawn towards 1, and its squared error, when its `part` was measured together with an `other`.
-
-    The prior widens past two standard errors, so that dynamics which the runs contradict count for nothing.
-    """
-    noise /= float(np.mean((part + TINY) / (part + other + TINY))) ** 2 + 1e-6
-    gap = np.log(level + TINY)
-    spread = max(prior, gap**2 - 4 * noise)
-    weight = spread / (spread + noise)
-    return float(np.exp(weight * gap)), weight * noise
-
-
-def calibrate(comparison: Comparison) -> Calibration:
-    """The best scales given the runs so far, of which there must be two."""
-    theory, probes, values = comparison.theory, comparison.probes, comparison.values
-    # Further iterates tell of the jitter alone.
-    leading = comparison.split(deviations(values).reshape(-1, values.shape[2]).T)[0]
-    rest = comparison.split(deviations(values[:, :1])[:, 0].T)[1]
-    seen, freedom = ModeVariances(squares(leading), squares(rest)), len(values) - 1
-    ridge, data_ridge = (1.0, 1.0) if theory.dynamics else _ridges(comparison, seen, freedom)
-    leaders, others = expected = comparison.expected(ridge)
-    kinds, slow, fast, _ = _levels(comparison, seen, freedom, expected)
-    if not theory.dynamics:
-        return Calibration(
-            ridge, data_ridge, np.sqrt(slow * kinds)[np.where(theory.cloud.is_neuron, 0, 1)], fast
-        )
-
-    net, jitter = comparison.slow(ridge), comparison.fast(ridge)
-    independent = independent_sites(comparison.split(net)[1][probes])
-    slow_noise = 2 / (independent * freedom) + _PROBE_ERROR**2
-    fast_noise = 2 / (len(leaders[0]) * freedom * np.sqrt(values.shape[1])) + _PROBE_ERROR**2
-    usual = Accuracy.usual(theory.problem.network.width, len(theory.sites.rows), theory.fullness(ridge))
-    slow, slow_noise = _shrunk(slow, slow_noise, usual.slow, others[0, probes], others[2, probes])
-    fast, fast_noise = _shrunk(fast, fast_noise, usual.fast, leaders[2], leaders[0])
-
-    slow_part, fast_part = slow * squares(net), fast * squares(jitter)
-    # A few neurons can carry most of the spread, and then these networks are a poor sample of them.
-    fourths = np.sum(np.square(net[probes], dtype=np.float64) ** 2, axis=1)
-    sampling = np.mean(slow * np.sqrt(fourths) / (slow_part + fast_part + TINY)[probes])
-    # Jitter comes in bursts that last over a run's iterates, so those do not average its heavy tails out.
-    kurtosis = float(np.mean(excess_kurtosis(values[:, :, probes])))
-    kurtosis += (values.shape[1] - 1) * max(kurtosis, _BURSTS)
-    accuracy = Accuracy(usual.shape + sampling**2, slow_noise, fast_noise, kurtosis)
-    accuracy = accuracy.checked(slow_part + fast_part, values, independent)
-    errors = accuracy.blend(slow_part[probes], fast_part[probes], values[:, :, probes]).error
-    return Calibration(1.0, 1.0, np.full(net.shape[1], slow**0.5), fast, accuracy, float(np.mean(errors)))
-
-
-def unchecked(theory: Theory) -> Calibration:
-    """The theory as it stands, for one network under known dynamics."""
-    leverage = theory.smoother(1.0).fullness * len(theory.features.moments) / theory.sites.size
-    accuracy = Accuracy.usual(
-        theory.problem.network.width, len(theory.sites.rows), theory.fullness(1.0), min(leverage, 1)
-    )
-    error = float(np.sqrt(accuracy.shape + accuracy.slow))
-    return Calibration(1.0, 1.0, np.ones(len(theory.cloud.is_neuron)), 1.0, accuracy, error)
+    return comparison.fitted(max(ridge, least))[0]._replace(data_ridge=max(ridge, _DATA_RIDGE_SHARE * least))

@@ -10,11 +10,10 @@ from numpy.typing import ArrayLike
 from widelimit.estimate.blend import TINY
 from widelimit.estimate.samples import deviations
 from widelimit.estimate.signs import Rows
-from widelimit.fluctuation.tangent.accuracy import REMOTE_ERROR, Accuracy
-from widelimit.fluctuation.tangent.calibration import Calibration
-from widelimit.fluctuation.tangent.probed import Probed
-from widelimit.fluctuation.tangent.probes import remoteness
-from widelimit.fluctuation.tangent.response import Factors, Response, output_directions, squares
+from widelimit.fluctuation.tangent.accuracy import Accuracy
+from widelimit.fluctuation.tangent.probed import Probed, probe_count
+from widelimit.fluctuation.tangent.probes import probe_rows, remoteness
+from widelimit.fluctuation.tangent.response import Factors, Response, Scales, output_directions, squares
 from widelimit.fluctuation.tangent.runs import Run, predict_run
 from widelimit.fluctuation.tangent.storage import read_parts, write_parts
 from widelimit.fluctuation.tangent.theory import Theory
@@ -22,6 +21,7 @@ from widelimit.interop.networks import AnyNetwork, UserNetworks
 from widelimit.law.details import Evidence
 from widelimit.law.law import Details, Law
 from widelimit.law.predictions import Predictions
+from widelimit.numerics.spectral import relaxation
 from widelimit.numerics.threads import single_blas_thread
 from widelimit.problem.data import Table
 from widelimit.problem.spec import Problem
@@ -34,8 +34,8 @@ from widelimit.runtime.memory import require_memory
 _DATA_ERROR, _DATA_LEVERAGE_ERROR, _DATA_RIDGE_ERROR = 0.4, 0.7, 0.2
 # With classes, on the leverage squared: a boundary that rests on a few rows jumps when one of them is gone.
 _DATA_BOUNDARY_ERROR = 5.0
+_REMOTE_ERROR = 0.5  # Of the variance far from the rows, where no probe checks the theory.
 _SITES_AT_ONCE = 1024
-_NO_PROBES = np.zeros(0)
 
 
 class Variances(NamedTuple):
@@ -61,28 +61,20 @@ class TangentForm:
     runs: Sequence[Run]
     response: Response
     accuracy: Accuracy | Probed
-    inherited: float = 1.0
     reason: str = ""
     users: UserNetworks | None = None
     outlying: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls,
-        theory: Theory,
-        runs: Sequence[Run],
-        fit: Calibration,
-        probes: Floats = _NO_PROBES,
-        values: Sequence[Floats] = (),
-    ) -> Self:
-        """The `theory` of some `runs`, at the scales that they gave it.
-
-        Without known dynamics, it also needs `probes`, and all runs' `values` there.
-        """
-        response = Response.of(theory, runs[0][0], fit.ridge, fit.data_ridge, fit.scales, fit.fast)
-        accuracy = fit.accuracy or Probed.of(theory.problem, response, probes, values)
-        inherited = 1.0 if theory.dynamics is None else theory.dynamics.inherited
-        return cls(theory.problem, runs, response, accuracy, inherited)
+    def of(cls, theory: Theory, runs: Sequence[Run], scales: Scales, probes: Floats | None = None) -> Self:
+        """The `theory` of some `runs`, fitted to them at the user's `probes` or else between the rows."""
+        problem, response = theory.problem, Response.of(theory, runs[0][0], scales)
+        if len(runs) == 1:
+            sizes = problem.network.width, len(theory.sites.rows)
+            return cls(problem, runs, response, Accuracy.usual(*sizes, theory.fullness(1), response.leverage))
+        rows = probe_rows(problem.data, probe_count(problem), probes)
+        values = [predict_run(problem, run, rows) for run in runs]
+        return cls(problem, runs, response, Probed.of(problem, response, rows, values))
 
     def __repr__(self) -> str:
         return f"TangentForm({self.network}, {self.problem.data}, rank={len(self.response.resampling)})"
@@ -125,12 +117,22 @@ class TangentForm:
             raise ValueError(
                 "These pipelines transform their inputs, which arrays cannot hold; pickle the form."
             )
-        return write_parts(self.runs, self.response, self.accuracy, self.inherited)
+        return write_parts(self.runs, self.response, self.accuracy)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Floats], problem: Problem) -> Self:
         """The form that gave `to_arrays`, whose `problem` this is."""
         return cls(problem := problem.pinned(), *read_parts(arrays, problem))
+
+
+def _inherited(problem: Problem) -> float:
+    """The share of the neurons' spread that the initial weights gave, and not injected noise."""
+    if not problem.mean_field or not ((sgd := problem.training).weight_noise and sgd.steps):
+        return 1.0
+    start = problem.init.sample(np.random.default_rng(0), 1024, problem.parameters)
+    rate = 2 * sgd.step_size * sgd.weight_decay
+    kept = start.var(axis=0).mean() * np.exp(-rate * sgd.steps)
+    return float(kept / (kept + sgd.weight_noise**2 * relaxation(rate, sgd.steps)))
 
 
 class FormAtQueries(Details):
@@ -149,11 +151,12 @@ class FormAtQueries(Details):
         self._slow, self._fast, self._data = np.hstack(
             [list(map(squares, each)) for _, each in self._chunks()]
         )
+        doubt = _REMOTE_ERROR * self._remoteness
         if isinstance(form.accuracy, Accuracy):
-            self._blend = form.accuracy.blend(self._slow, self._fast, self._values, self._remoteness)
+            self._blend = form.accuracy.blend(self._slow, self._fast, self._values, doubt)
             return
         rows = Rows(predictions, theory=(self._slow + self._fast).reshape(len(x), -1))
-        self._blend, level_error = form.accuracy.at(rows, REMOTE_ERROR * self._remoteness)
+        self._blend, level_error = form.accuracy.at(rows, doubt)
         runs = Predictions(
             predictions[:, 0], problem.output_kind, "logits" if problem.classifies else "values"
         )
@@ -189,21 +192,13 @@ class FormAtQueries(Details):
 
     def law(self) -> Law:
         variance, error = (array.reshape(self._shape) for array in self._blend[:2])
-        mean, form = self._values[:, 0].mean(axis=0).reshape(self._shape), self._form
-        return Law(
-            form.problem,
-            mean,
-            variance,
-            error,
-            np.sqrt(variance / len(self._values)),
-            "tangent",
-            self,
-            form.reason,
-        )
+        mean = self._values[:, 0].mean(axis=0).reshape(self._shape)
+        mean_error = np.sqrt(variance / len(self._values))
+        return Law(self._form.problem, mean, variance, error, mean_error, "tangent", self, self._form.reason)
 
     def init_variance(self) -> Floats:
         # Runs cannot tell the parts apart, so the theory splits their total.
-        share = self._form.inherited * (self._slow + TINY) / (self._slow + self._fast + TINY)
+        share = _inherited(self._form.problem) * (self._slow + TINY) / (self._slow + self._fast + TINY)
         return (share * self._blend.variance).reshape(self._shape)
 
     def covariance(self, *, data: bool = False) -> Floats:

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from widelimit.fluctuation.tangent.agreement import FEWEST_TO_CHECK, contradiction
-from widelimit.fluctuation.tangent.calibration import calibrate, unchecked
-from widelimit.fluctuation.tangent.cloud import Dynamics
-from widelimit.fluctuation.tangent.comparison import Comparison
-from widelimit.fluctuation.tangent.effort import affordable_runs, usual_rank
+from widelimit.fluctuation.tangent.calibration import calibrate
+from widelimit.fluctuation.tangent.effort import RANK, affordable_runs
 from widelimit.fluctuation.tangent.form import TangentForm
 from widelimit.fluctuation.tangent.probed import Probed, probe_count
 from widelimit.fluctuation.tangent.probes import probe_rows
@@ -31,23 +28,19 @@ from widelimit.runtime.errors import DivergenceError
 
 _REPLAY_SHARE = 0.6  # Of the time of one run in PyTorch.
 _REPLAY_SEED = 2**40 + 1  # Not one that the user's own networks from `train` are likely to have.
-_WORST_LEVEL = 5.0  # Stated dynamics that miss a level by more than this factor are not believed.
+_WORST_LEVEL = 5.0  # Training settings that miss a level by more than this factor are not believed.
+_MEAN_FIELD_RANK = 512  # It has no fitted ridge to make up for a low rank.
 _ROUGH_LEVEL = 0.9  # The error of the level past which the reason asks for more networks.
 
 
-def form_of(
-    problem: Problem, runs: Sequence[Run], rank: int, dynamics: Dynamics | None, probes: Floats | None
-) -> TangentForm:
-    """That of these `runs`. Dynamics that they contradict are left out."""
-    theory = Theory.of(problem, runs, rank, dynamics)
-    fit = unchecked(theory) if len(runs) == 1 else calibrate(Comparison(theory, runs, probes))
-    if dynamics is None:
-        rows = probe_rows(problem.data, probe_count(problem), probes)
-        return TangentForm.of(theory, runs, fit, rows, [predict_run(problem, run, rows) for run in runs])
-    levels = np.array([fit.scales[0] ** 2, fit.fast])
-    if not 1 / _WORST_LEVEL < levels.min() <= levels.max() < _WORST_LEVEL:
-        return form_of(replace(problem, training=None), runs, rank, None, probes)
-    return TangentForm.of(theory, runs, fit)
+def form_of(problem: Problem, runs: Sequence[Run], rank: int, probes: Floats | None = None) -> TangentForm:
+    """That of these `runs`. Mean-field training that they contradict is left out."""
+    theory = Theory.of(problem, runs, rank)
+    scales = calibrate(theory, runs, probes)
+    levels = scales.sources[0] ** 2, scales.fast
+    if problem.mean_field and not 1 / _WORST_LEVEL < min(levels) <= max(levels) < _WORST_LEVEL:
+        return form_of(replace(problem, training=None), runs, rank, probes)
+    return TangentForm.of(theory, runs, scales, probes)
 
 
 def _replays(users: UserNetworks, rank: int, *, stated: bool) -> tuple[list[Run], str]:
@@ -116,7 +109,7 @@ def linearise(
         ```
     """
     users = read_networks([*as_list(network), *others], data, training, loss)
-    problem, dynamics = users.problem, Dynamics.of(users.problem)
+    problem = users.problem
     between = predict_run(problem, users.networks, probe_rows(problem.data, probe_count(problem)))
     outlying = outlying_runs(
         Predictions(between, problem.output_kind, "logits" if problem.classifies else "values")
@@ -125,18 +118,19 @@ def linearise(
     users, count = replace(users, networks=tuple(users.networks[run] for run in kept)), len(kept)
     if isinstance(problem.network, InPlace):
         problem = replace(problem, network=replace(problem.network, networks=users.networks))
-    rank = usual_rank(dynamics) if rank is None else whole_number("rank", rank)
+    usual = _MEAN_FIELD_RANK if problem.mean_field else RANK
+    rank = usual if rank is None else whole_number("rank", rank)
     given = None if probes is None else users.rows("probes", probes)
     with single_blas_thread():
-        replays, why = ([], "") if dynamics else _replays(users, rank, stated=training is not None)
+        replays, why = ([], "") if problem.mean_field else _replays(users, rank, stated=training is not None)
         if why and count == 1:
             raise ValueError(
                 f"One network cannot show how far retrainings differ, and {why}. Train a second with another "
                 "seed, and give both in a list."
             )
         runs = [(each,) * (len(replays[0]) if replays else 1) for each in users.networks] + replays
-        form = form_of(replace(problem, training=None) if why else problem, runs, rank, dynamics, given)
-    if dynamics and form.problem.training is None:
+        form = form_of(replace(problem, training=None) if why else problem, runs, rank, given)
+    if problem.mean_field and form.problem.training is None:
         why = "the spread of the networks contradicts the training settings"
     reason = f"It rests on {count} given network{'s' * (count > 1)}"
     if replays:

@@ -5,10 +5,12 @@ With frozen features the modes are independent, and are driven by correlated noi
 
 import numpy as np
 
-from widelimit.fluctuation.tangent.cloud import Dynamics
-from widelimit.fluctuation.tangent.features import Modes
+from widelimit.fluctuation.tangent.modes import Modes
 from widelimit.fluctuation.tangent.sites import Sites
 from widelimit.numerics.spectral import leading_modes, relaxation
+from widelimit.problem.data import Population
+from widelimit.problem.recipes import SGD
+from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
 
 _LAG_GROUPS = 64
@@ -52,25 +54,25 @@ def memory(contractions: Floats, steps: int, window: int) -> Floats:
     return shares @ shares.T
 
 
-def jitter_root(kicks: Floats, contractions: Floats, dynamics: Dynamics) -> Floats:
+def jitter_root(kicks: Floats, contractions: Floats, sgd: SGD) -> Floats:
     """A factor of the modes' covariance in the returned weights, if one step's noise has `kicks`."""
-    steps = round(dynamics.duration / dynamics.step_size)
-    values, vectors = leading_modes(kicks * memory(contractions, steps, dynamics.averaged_steps), 1e-9)
+    values, vectors = leading_modes(kicks * memory(contractions, sgd.steps, sgd.averaged_steps), 1e-9)
     return (vectors * np.sqrt(values)).astype(np.float32)
 
 
-def driven_jitter(modes: Modes, sites: Sites, dynamics: Dynamics, label_noise: float, width: int) -> Floats:
-    """`jitter_root` under SGD, whose batches draw on the residuals at the `sites`."""
-    roots = np.sqrt(sites.shares)[:, None]
+def driven_jitter(modes: Modes, sites: Sites, problem: Problem) -> Floats:
+    """`jitter_root` under mean-field SGD, whose batches draw on the residuals at the `sites`."""
+    sgd, roots = problem.training, np.sqrt(sites.shares)[:, None]
     pulls = modes.values * (roots * sites.residuals[:, None])
     pulls -= roots * (roots.T @ pulls)
+    label_noise = problem.data.noise if isinstance(problem.data, Population) else 0.0
     batches = pulls.T @ pulls + np.diag(label_noise**2 * modes.rates)
     # Noise injected into modes that training never damps is in the spread of the neurons already.
-    injected = (dynamics.weight_noise * np.expm1(-modes.rates * dynamics.duration)) ** 2 / width
-    kicks = dynamics.step_size**2 / dynamics.batch_size * batches + np.diag(injected)
-    return jitter_root(kicks, dynamics.step_size * (modes.rates + dynamics.decay), dynamics)
+    injected = (sgd.weight_noise * np.expm1(-modes.rates * sgd.duration)) ** 2 / problem.network.width
+    kicks = sgd.step_size**2 / sgd.batch_size * batches + np.diag(injected)
+    return jitter_root(kicks, sgd.step_size * (modes.rates + sgd.weight_decay), sgd)
 
 
 def thermal_jitter(modes: Modes, ridge: float) -> Floats:
-    """The same up to a factor, for any training: each mode that has relaxed holds an equal energy."""
-    return np.diag(np.sqrt(modes.rates / (modes.rates + ridge))).astype(np.float32)
+    """The modes' deviations under any training, up to a factor: each relaxed mode holds the same energy."""
+    return np.sqrt(modes.rates / (modes.rates + ridge)).astype(np.float32)

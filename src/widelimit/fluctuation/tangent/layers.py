@@ -1,4 +1,4 @@
-"""The cloud of networks with layers. No Jacobian is formed, and no second derivative.
+"""Networks with layers, linearised. No Jacobian is formed, and no second derivative.
 
 A weight's derivative is its layer's input times its backward signal. So if each layer's rates are an outer
 product, the kernel is a sum over layers of (inputs·inputsᵀ) ∘ (signals·signalsᵀ).
@@ -13,16 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
 from widelimit.dynamics.network import TrainedMLP, TrainedNetwork
-from widelimit.fluctuation.tangent.cloud import JITTER_RANK, KERNEL_NETWORKS, Tangents
+from widelimit.fluctuation.tangent.linearised import JITTER_RANK, KERNEL_NETWORKS, Tangents
 from widelimit.fluctuation.tangent.sites import Sites
 from widelimit.interop.networks import AnyNetwork
 from widelimit.problem.activations import Activation, as_function
 from widelimit.problem.neurons import Dense
 from widelimit.runs.protocol import Layers
-from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.runtime.arrays import Floats, Mask, chunks, pad
 from widelimit.runtime.compilation import as_dtype, compiled, precision
 
 _DISPLACEMENTS = 128  # For each network in the kernel.
@@ -87,7 +86,7 @@ def _rates(inputs: Floats, signals: Floats, weights: Floats) -> tuple[Floats, Fl
 
 
 @dataclass(frozen=True, eq=False)
-class LayerCloud:
+class LinearisedLayers:
     """The neurons of every hidden layer, and random displacements of all the weights.
 
     A displacement of rank one in each layer acts as a landmark with random inputs and signals does.
@@ -133,7 +132,7 @@ class LayerCloud:
         return [min(width, max(_MOST_NEURONS // (len(self.networks) * len(hidden)), 2)) for width in hidden]
 
     @property
-    def is_neuron(self) -> NDArray[np.bool_]:
+    def is_neuron(self) -> Mask:
         displacements = len(self.inputs) * (self.inputs.shape[2] - len(self.landmarks))
         return np.repeat([True, False], [len(self.networks) * sum(self._lent), displacements])
 

@@ -1,32 +1,29 @@
-"""The cloud of mean-field networks, whose neurons are each held in place by their own curvature."""
+"""Mean-field networks, linearised. Each neuron is held in place by its own curvature."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
 from widelimit.dynamics.network import TrainedNetwork
-from widelimit.fluctuation.tangent.cloud import (
-    JITTER_RANK,
-    Dynamics,
-    Tangents,
-)
+from widelimit.fluctuation.tangent.linearised import JITTER_RANK, Tangents
 from widelimit.fluctuation.tangent.sites import Sites
 from widelimit.problem.neurons import AnyNeuron, neuron_values
+from widelimit.problem.recipes import SGD
 from widelimit.problem.smoothness import is_smooth
-from widelimit.runtime.arrays import Floats, chunks, pad
+from widelimit.problem.spec import Problem
+from widelimit.runtime.arrays import Floats, Mask, chunks, pad
 from widelimit.runtime.compilation import compiled, precision
 
 # Fitted by `benchmarks/tables.py constants`: a neuron with no curvature moves as if pushed for this many
 # training times.
 _FREE_DURATIONS = 5.0
 
-CURVED_NETWORKS = 2  # How many networks share the kernel, each of which costs as much as a form of its own.
+_CURVED_NETWORKS = 2  # How many networks share the kernel, each of which costs as much as a form of its own.
 _TILE = 128
 # Past this many parameters a neuron, the curvature costs more than training does, and is left out.
 _MOST_CURVED_PARAMETERS = 64
@@ -38,50 +35,42 @@ def _tile(x: Floats) -> Floats:
     return pad(x.astype(np.float32), _TILE, repeat=True)
 
 
+def _by_tiles(function: Callable[[Floats], Array | Floats], x: Floats) -> Floats:
+    """`function` of the rows `x`, from one program for any number of them."""
+    with precision(np.float32):
+        return np.concatenate([function(_tile(x[part])) for part in chunks(len(x), _TILE)])[: len(x)]
+
+
 @compiled("neuron")
 def _hessian(neuron: AnyNeuron, x: Array, theta: Array, coefficients: Array) -> Array:
-    return neuron.at(x, theta).hessian(coefficients)
+    return jnp.moveaxis(neuron.at(x, theta).hessian(coefficients), -1, 0)
 
 
-def _hessians(neuron: AnyNeuron, theta: Floats, x: Floats, coefficients: Floats) -> Floats:
-    """Σ over rows of coefficient·∇²σ, of shape (neurons, parameters, parameters)."""
-    single = coefficients.astype(np.float32)
-    total = np.zeros((len(theta), *theta.shape), np.float32)
-    with precision(np.float32):
-        for part in chunks(len(x), _TILE):
-            total += np.asarray(_hessian(neuron, _tile(x[part]), theta, pad(single[part], _TILE)))
-    return np.moveaxis(total, -1, 0)
-
-
-def mobility(neuron: AnyNeuron, theta: Floats, x: Floats, forces: Floats, dynamics: Dynamics) -> Floats:
+def mobility(neuron: AnyNeuron, theta: Floats, x: Floats, forces: Floats, sgd: SGD) -> Floats:
     """How far each neuron yields to a steady push: Rⱼ = (|decay·I − Σ force·∇²σ| + I/(5T))⁻¹."""
-    free = _FREE_DURATIONS * dynamics.duration
+    free, forces = _FREE_DURATIONS * sgd.duration, forces.astype(np.float32)
     if len(theta) > _MOST_CURVED_PARAMETERS or not is_smooth(neuron, x.shape[1]):
-        return np.array(free / (1 + free * dynamics.decay), np.float32)
-    bends, vectors = np.linalg.eigh(_hessians(neuron, theta, x, forces))
-    yields = free / (1 + free * np.abs(dynamics.decay - bends))
+        return np.array(free / (1 + free * sgd.weight_decay), np.float32)
+    with precision(np.float32):
+        parts = (
+            _hessian(neuron, _tile(x[part]), theta, pad(forces[part], _TILE))
+            for part in chunks(len(x), _TILE)
+        )
+        bends, vectors = np.linalg.eigh(sum(map(np.asarray, parts)))
+    yields = free / (1 + free * np.abs(sgd.weight_decay - bends))
     return (vectors * yields[:, None]) @ vectors.mT
 
 
 @compiled("neuron")
-def _directions(neuron: AnyNeuron, landmarks: Array, theta: Array, mobility: Array) -> Array:
-    moved = jnp.einsum("jpq,mqj->pjm", mobility, neuron.at(landmarks, theta).jacobian())
-    return moved.reshape(-1, len(landmarks)) / theta.shape[1]
+def _gradients(neuron: AnyNeuron, theta: Array, mobility: Array | None, x: Array) -> Array:
+    jacobian = neuron.at(x, theta).jacobian()
+    moved = jacobian if mobility is None else jnp.einsum("jpq,mqj->mpj", mobility, jacobian) / theta.shape[1]
+    return moved.reshape(len(x), -1)
 
 
 @compiled("neuron")
-def _gradients(neuron: AnyNeuron, x: Array, theta: Array) -> Array:
-    return neuron.at(x, theta).jacobian().reshape(len(x), -1)
-
-
-@compiled()
-def _product(left: Array, right: Array) -> Array:
-    return left @ right
-
-
-@compiled("neuron")
-def _plain(neuron: AnyNeuron, x: Array, theta: Array, landmarks: Array) -> Array:
-    return neuron.at(x, theta).kernel(neuron.at(landmarks, theta))
+def _plain(neuron: AnyNeuron, theta: Array, x: Array, landmarks: Array) -> Array:
+    return neuron.at(landmarks, theta).kernel(neuron.at(x, theta))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,33 +90,17 @@ class LandmarkKernel:
     mobility: Floats
 
     @cached_property
-    def _against(self) -> list[Array] | list[Floats]:
-        tiles = [_tile(self.landmarks[part]) for part in chunks(len(self.landmarks), _TILE)]
-        if self.mobility.ndim == 0:
-            return tiles
-        return [_directions(self.neuron, tile, self.theta, self.mobility) for tile in tiles]
+    def _moves(self) -> Floats:
+        return _by_tiles(partial(_gradients, self.neuron, self.theta, self.mobility), self.landmarks)
 
-    def _strip(self, x: Floats, tiles: int | None) -> Floats:
+    def _strip(self, x: Floats) -> Floats:
         if self.mobility.ndim == 0:
-            blocks = [_plain(self.neuron, x, self.theta, tile) for tile in self._against[:tiles]]
-            return np.hstack(blocks) * self.mobility
-        gradients = _gradients(self.neuron, x, self.theta)
-        return np.hstack([_product(gradients, tile) for tile in self._against[:tiles]])
+            return _by_tiles(partial(_plain, self.neuron, self.theta, x), self.landmarks).T * self.mobility
+        return np.asarray(_gradients(self.neuron, self.theta, None, x)) @ self._moves.T
 
     def __call__(self, x: Floats) -> Floats:
         """The kernel, of shape (rows, landmarks)."""
-        rank = len(self.landmarks)
-        columns = np.zeros((len(x), rank), np.float32)
-        # Where the first rows are the landmarks themselves, half of their block is enough.
-        mirrored = rank * np.array_equal(x[:rank].astype(np.float32), self.landmarks)
-        with precision(np.float32):
-            for index, part in enumerate(chunks(len(x), _TILE)):
-                strip = self._strip(_tile(x[part]), index + 1 if part.stop <= mirrored else None)
-                columns[part, : strip.shape[1]] = strip[: part.stop - part.start, :rank]
-                if part.start < mirrored:
-                    own = slice(part.start, min(part.stop, rank))
-                    columns[: part.start, own] = columns[own, : part.start].T
-        return columns
+        return _by_tiles(self._strip, x)
 
 
 def centred_neurons(values: Floats, networks: int) -> Floats:
@@ -137,7 +110,7 @@ def centred_neurons(values: Floats, networks: int) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class NeuronCloud:
+class LinearisedNeurons:
     """The neurons of networks with one output, each of which adds σ(x, θⱼ)/width.
 
     Attributes:
@@ -153,21 +126,21 @@ class NeuronCloud:
     width: int
 
     @classmethod
-    def of(
-        cls, networks: Sequence[TrainedNetwork], sites: Sites, landmarks: Sites, dynamics: Dynamics | None
-    ) -> Self:
+    def of(cls, problem: Problem, networks: Sequence[TrainedNetwork], sites: Sites, landmarks: Sites) -> Self:
         """`sites` give the curvature, and hold the residuals of the networks' mean."""
         neuron, width = networks[0].neuron, networks[0].width
-        sharing = min(len(networks), CURVED_NETWORKS)
+        sharing = min(len(networks), _CURVED_NETWORKS)
         most = np.clip(_MOST_WEIGHTS // networks[0].weights.shape[1], _FEWEST_NEURONS, _MOST_NEURONS)
         kept = np.random.default_rng(0).permutation(width)[: most // sharing]
         layers = np.array([each.weights[kept].T for each in networks], np.float32, order="C")
         one, x = np.ones((), np.float32), landmarks.x.astype(np.float32)
         yields = one
-        if dynamics is not None:
+        if problem.mean_field:
             rows, targets = sites.x, sites.table.y[sites.rows]
             each = [
-                mobility(neuron, theta, rows, sites.shares * (targets - network.predict(rows)), dynamics)
+                mobility(
+                    neuron, theta, rows, sites.shares * (targets - network.predict(rows)), problem.training
+                )
                 for theta, network in zip(layers[:sharing], networks, strict=False)
             ]
             yields = np.concatenate(each) if each[0].ndim else each[0]
@@ -175,7 +148,7 @@ class NeuronCloud:
         return cls(kernel, LandmarkKernel(neuron, layers[0], x[:JITTER_RANK], one), layers, width)
 
     @property
-    def is_neuron(self) -> NDArray[np.bool_]:
+    def is_neuron(self) -> Mask:
         return np.ones(len(self.layers) * self.layers.shape[2], bool)
 
     def gram(self) -> Floats:
@@ -183,12 +156,9 @@ class NeuronCloud:
 
     def at(self, x: Floats, directions: Floats) -> Tangents:
         networks, _, neurons = self.layers.shape
-        values = np.empty((len(x), networks, neurons), np.float32)
-        with precision(np.float32):
-            for part in chunks(len(x), _TILE):
-                tile = _tile(x[part])
-                for index, theta in enumerate(self.layers):
-                    found = neuron_values(self.kernel.neuron, tile, theta)
-                    values[part, index] = np.asarray(found)[: part.stop - part.start]
+        neuron = self.kernel.neuron
+        values = _by_tiles(
+            lambda tile: np.hstack([neuron_values(neuron, tile, each) for each in self.layers]), x
+        )
         values *= (self.width * networks * max(neurons - 1, 1)) ** -0.5
-        return Tangents(self.kernel(x), self.plain(x), centred_neurons(values.reshape(len(x), -1), networks))
+        return Tangents(self.kernel(x), self.plain(x), centred_neurons(values, networks))

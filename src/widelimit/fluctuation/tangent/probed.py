@@ -10,6 +10,7 @@ from widelimit.estimate.blend import TINY, Blend
 from widelimit.estimate.fit import Fit, excess
 from widelimit.estimate.samples import sample_variance
 from widelimit.estimate.signs import Rows
+from widelimit.fluctuation.tangent.accuracy import LEVEL_ERROR, size_error
 from widelimit.fluctuation.tangent.response import Response, independent_sites, output_directions, squares
 from widelimit.law.spread import upper_bound
 from widelimit.problem.spec import Problem
@@ -28,9 +29,10 @@ def probe_count(problem: Problem) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Probed:
-    """A regression, and the rows that it was fitted at."""
+    """A regression, the rows that it was fitted at, the runs there, and its typical error there."""
 
     probes: Floats
+    values: Floats
     fit: Fit
     error: float
 
@@ -46,14 +48,18 @@ class Probed:
         if np.ptp(fit.levels) == 0:
             gap = np.mean(np.log((theory + TINY) / (fit.variance(rows) + TINY)))
             fit = fit.scaled(np.exp(gap / (1 + gap**2 * (len(values) - 1) / _CHANCE_GAP**2)))
-        # If the kernel has one mode, as on unscaled inputs, no luck of the runs can hide that. Its count is
-        # squared, since training spreads the variance over far more modes than an even kernel has.
+        # A kernel with few modes, as on unscaled inputs, leaves the level unsure even if the runs agree. The
+        # count is squared, since training spreads the variance over far more modes than the kernel has.
         reach = float(upper_bound((len(values) - 1) * independent_sites(fast[:_SITES]) ** 2) - 1) / 3
         # Jitter comes in bursts, so each run has its own level of it.
         bursts = _BURST_ERROR * np.mean(squares(fast) / (theory.ravel() + TINY)) / np.sqrt(len(values) - 1)
         error = max(_LEVEL_GAIN * fit.modes.level_error, reach, float(bursts))
+        if problem.mean_field:  # Here the theory tells the level too.
+            error = 1 / np.hypot(1 / error, 1 / LEVEL_ERROR)
+            small = size_error(problem.network.width, len(response.resampling))
+            fit = replace(fit, misfit=max(fit.misfit, small**2))
         fit = replace(fit, modes=replace(fit.modes, level_error=error))
-        return cls(probes, fit, float(fit.at(rows).error.mean()))
+        return cls(probes, rows.values, fit, float(fit.at(rows).error.mean()))
 
     def at(self, rows: Rows, doubt: Floats) -> tuple[Blend, float]:
         """The blend at some queries, in flat arrays, and the error of its level.

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from widelimit.fluctuation.tangent.cloud import KERNEL_NETWORKS, Cloud
-from widelimit.fluctuation.tangent.features import NystromFeatures, gram_factor
+from widelimit.fluctuation.tangent.linearised import KERNEL_NETWORKS, Linearised
+from widelimit.fluctuation.tangent.modes import Modes, gram_factor
 from widelimit.fluctuation.tangent.sites import Sites, split_rows
 from widelimit.fluctuation.tangent.theory import Theory
 from widelimit.interop.networks import AnyNetwork
@@ -50,6 +50,22 @@ class Factors(NamedTuple):
     data: Floats
 
 
+class Scales(NamedTuple):
+    """The theory's free numbers.
+
+    Attributes:
+        ridge: That of the smoother.
+        data_ridge: That for the rows' effects.
+        sources: The factor on each source of the slow part.
+        fast: The factor on the jitter's variance.
+    """
+
+    ridge: float
+    data_ridge: float
+    sources: Floats
+    fast: float
+
+
 def _left_out(
     theory: Theory, smoothed: Floats, leverages: Floats, network: AnyNetwork, ridge: float
 ) -> Floats:
@@ -62,7 +78,7 @@ def _left_out(
         misfit = f - (smoothed @ (f * sites.weights).astype(np.float32)) @ smoothed
         misfit *= np.sqrt(1 - theory.fullness(ridge))
         residuals = np.where(np.abs(misfit) > np.abs(residuals), misfit, residuals)
-    # To such a fit a second copy of a row is no news, and mere presence has 1/(e − 1) of a count's variance.
+    # An interpolating fit depends only on whether a row is drawn, which has 1/(e − 1) of a count's variance.
     leverages = np.minimum(leverages, _MOST_LEVERAGE)
     return residuals * np.sqrt(1 - (1 - 1 / (np.e - 1)) * leverages**3) / (1 - leverages)
 
@@ -77,10 +93,10 @@ def _resampling(sites: Sites, smoothed: Floats, residuals: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """What turns the cloud's tangents at a query into the effects of the sources and the rows on it.
+    """What turns the networks' tangents at a query into the effects of the sources and the rows on it.
 
     Attributes:
-        cloud: The neurons.
+        linearised: The networks.
         cancelled: Maps the kernel's columns to what training cancels of each source; (landmarks, sources).
         scales: The factor on each source.
         jitter: Maps the plain columns to a factor of the fast part.
@@ -89,7 +105,7 @@ class Response:
         leverage: The mean share of a row's fit that comes from its own target.
     """
 
-    cloud: Cloud
+    linearised: Linearised
     cancelled: Floats
     scales: Floats
     jitter: Floats
@@ -98,24 +114,19 @@ class Response:
     leverage: float
 
     @classmethod
-    def of(
-        cls, theory: Theory, network: AnyNetwork, ridge: float, data_ridge: float, scales: Floats, fast: float
-    ) -> Self:
-        """With these `scales` on the sources, and a factor `fast` on the jitter's variance."""
-        sites, smoother = theory.sites, theory.smoother(ridge)
-        cancelled = smoother.from_columns(smoother.damped(theory.projections))
-        jitter = theory.fast_modes.basis @ theory.jitter(ridge) * np.float32(min(fast**0.5, _FLOAT32_RANGE))
-        smoother = theory.smoother(data_ridge)
-        smoothed = smoother.damped(theory.features.values)
+    def of(cls, theory: Theory, network: AnyNetwork, scales: Scales) -> Self:
+        """The `theory` at these `scales`."""
+        sites, modes, ridge = theory.sites, theory.slow_modes, scales.data_ridge
+        smoothed = (modes.values * modes.damping(ridge)).T
         leverages = squares(smoothed.T) * sites.curvatures * np.minimum(sites.copies, 1) / sites.size
-        covariance = _resampling(sites, smoothed, _left_out(theory, smoothed, leverages, network, data_ridge))
+        covariance = _resampling(sites, smoothed, _left_out(theory, smoothed, leverages, network, ridge))
         return cls(
-            theory.cloud,
-            cancelled,
-            np.minimum(scales, _FLOAT32_RANGE).astype(np.float32),
-            jitter,
-            smoother.from_columns(gram_factor(covariance)),
-            data_ridge,
+            theory.linearised,
+            theory.cancelled(scales.ridge),
+            np.minimum(scales.sources, _FLOAT32_RANGE).astype(np.float32),
+            theory.jitter(scales.ridge) * np.float32(min(scales.fast**0.5, _FLOAT32_RANGE)),
+            modes.basis * modes.damping(ridge) @ gram_factor(covariance),
+            ridge,
             float(np.average(leverages, weights=sites.weights)),
         )
 
@@ -129,14 +140,14 @@ class Response:
 
     def at(self, x: Floats, directions: Floats) -> Factors:
         """At rows `x`, each with its `directions`."""
-        columns, plain, net = self.cloud.at(x, directions)
+        columns, plain, net = self.linearised.at(x, directions)
         net -= columns @ self.cancelled
         net *= self.scales
         return Factors(net, plain @ self.jitter, columns @ self.resampling)
 
     def _columns(self, x: Floats, directions: Floats) -> Floats:
         parts = chunks(len(x), max(_SITES_AT_ONCE // directions.shape[1], 1))
-        return np.vstack([self.cloud.at(x[part], directions[part]).columns for part in parts])
+        return np.vstack([self.linearised.at(x[part], directions[part]).columns for part in parts])
 
     def influence(self, problem: Problem, networks: Sequence[AnyNetwork], x: Floats) -> Floats:
         """What one copy of each row of the table adds to the outputs at `x`: (queries × outputs, rows)."""
@@ -145,8 +156,8 @@ class Response:
         # The smoother is made afresh, since the form may have seen only a few of the rows.
         sites = Sites.of(problem, networks).thinned(_MOST_INFLUENCE_SITES)
         columns = self._columns(sites.x, sites.directions[:, None])
-        features = NystromFeatures.of(columns, sites.weights, self.cloud.gram())
-        basis = features.smoother(self.ridge).damped(features.whitening).T
+        modes = Modes.of(columns, sites.weights, self.linearised.gram())
+        basis = modes.basis * modes.damping(self.ridge)
 
         rows = np.arange(len(table.y))
         directions, curvatures, residuals = split_rows(problem, networks, table, rows, slice(1))

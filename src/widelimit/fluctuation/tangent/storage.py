@@ -8,33 +8,37 @@ import numpy as np
 
 from widelimit.dynamics.network import TrainedMLP, TrainedNetwork, trained
 from widelimit.fluctuation.tangent.accuracy import Accuracy
-from widelimit.fluctuation.tangent.cloud import CLOUD_NETWORKS, Cloud, Dynamics
 from widelimit.fluctuation.tangent.jitter import jitter_root
-from widelimit.fluctuation.tangent.layers import LayerCloud
-from widelimit.fluctuation.tangent.neurons import LandmarkKernel, NeuronCloud, centred_neurons
+from widelimit.fluctuation.tangent.layers import LinearisedLayers
+from widelimit.fluctuation.tangent.linearised import SOURCE_NETWORKS, Linearised
+from widelimit.fluctuation.tangent.neurons import LandmarkKernel, LinearisedNeurons, centred_neurons
 from widelimit.fluctuation.tangent.probed import Probed
 from widelimit.fluctuation.tangent.response import Response
 from widelimit.fluctuation.tangent.runs import Run, predict_run
-from widelimit.interop.networks import InPlace
+from widelimit.interop.networks import AnyNetwork, InPlace
+from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
 
-Parts = tuple[Sequence[Run], Response, Accuracy | Probed, float]
+Parts = tuple[Sequence[Run], Response, Accuracy | Probed]
 
 _KERNEL = ("theta", "landmarks", "mobility")
 _LAYERS = ("inputs", "signals", "landmarks", "directions")
 _RESPONSE = ("cancelled", "scales", "jitter", "resampling", "ridge", "leverage")
 
 
-def write_parts(
-    runs: Sequence[Run], response: Response, accuracy: Accuracy | Probed, inherited: float
-) -> dict[str, Floats]:
+def write_parts(runs: Sequence[Run], response: Response, accuracy: Accuracy | Probed) -> dict[str, Floats]:
     """The arrays of a form's parts."""
-    cloud: Any = response.cloud
-    groups = {"response": (response, _RESPONSE), "cloud": (cloud, _LAYERS)}
-    if isinstance(cloud, NeuronCloud):
-        groups["cloud"] = cloud, ("layers",)
-        groups |= {"response_kernel": (cloud.kernel, _KERNEL), "jitter_kernel": (cloud.plain, _KERNEL)}
+    linearised = response.linearised
+    groups: dict[str, tuple[object, tuple[str, ...]]] = {"response": (response, _RESPONSE)}
+    if isinstance(linearised, LinearisedNeurons):
+        groups["cloud"] = linearised, ("layers",)
+        groups |= {
+            "response_kernel": (linearised.kernel, _KERNEL),
+            "jitter_kernel": (linearised.plain, _KERNEL),
+        }
+    else:
+        groups["cloud"] = linearised, _LAYERS
     weights = [
         jax.tree.leaves(each.layers if isinstance(each, TrainedMLP) else each.weights.T)
         for run in runs
@@ -48,10 +52,10 @@ def write_parts(
         arrays[f"runs.{index}"] = np.reshape(leaves, (len(runs), -1, *leaves[0].shape))
     # Version 3 keeps the probes, from which the regression follows, where version 2 kept `accuracy`.
     arrays |= {"probes": accuracy.probes} if isinstance(accuracy, Probed) else {"accuracy": accuracy}
-    return {key: np.asarray(value) for key, value in (arrays | {"inherited": inherited}).items()}
+    return {key: np.asarray(value) for key, value in arrays.items()}
 
 
-def _kernels(arrays: Mapping[str, Floats], neuron: Any) -> list[LandmarkKernel]:
+def _kernels(arrays: Mapping[str, Floats], neuron: AnyNeuron) -> list[LandmarkKernel]:
     prefixes = ("response_kernel", "jitter_kernel")
     return [LandmarkKernel(neuron, *(arrays[f"{prefix}.{name}"] for name in _KERNEL)) for prefix in prefixes]
 
@@ -62,42 +66,40 @@ def read_parts(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
         return _read_version_1(arrays, problem)
     leaves = [arrays[f"runs.{index}"] for index in range(sum(key.startswith("runs.") for key in arrays))]
 
-    def network(*own: Floats) -> Any:
+    def network(*own: Floats) -> AnyNetwork:
         weights = list(zip(own[::2], own[1::2], strict=True)) if len(own) > 1 else own[0]
         return trained(problem.model, weights, problem.data.dim)
 
     runs = [tuple(map(network, *run)) for run in zip(*leaves, strict=True)]
     if isinstance(problem.network, InPlace):
         runs = [(each,) for each in problem.network.networks]
-    cloud: Cloud
+    linearised: Linearised
     if "cloud.layers" in arrays:
-        kernel, plain = _kernels(arrays, problem.model)
-        cloud = NeuronCloud(kernel, plain, arrays["cloud.layers"], problem.network.width)
+        kernel, plain = _kernels(arrays, problem.network.neuron)
+        linearised = LinearisedNeurons(kernel, plain, arrays["cloud.layers"], problem.network.width)
     else:
-        cloud = LayerCloud(
-            [run[0] for run in runs[:CLOUD_NETWORKS]], *(arrays[f"cloud.{name}"] for name in _LAYERS)
-        )
+        networks = [run[0] for run in runs[:SOURCE_NETWORKS]]
+        linearised = LinearisedLayers(networks, *(arrays[f"cloud.{name}"] for name in _LAYERS))
     parts: list[Any] = [arrays[f"response.{name}"][()] for name in _RESPONSE]
-    response, inherited = Response(cloud, *parts), float(arrays["inherited"])
+    response = Response(linearised, *parts)
     if "accuracy" in arrays:
-        return runs, response, Accuracy(*arrays["accuracy"]), inherited
+        return runs, response, Accuracy(*arrays["accuracy"])
     values = [predict_run(problem, run, arrays["probes"]) for run in runs]
-    return runs, response, Probed.of(problem, response, arrays["probes"], values), inherited
+    return runs, response, Probed.of(problem, response, arrays["probes"], values)
 
 
 def _read_version_1(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
     """Version 0.1 kept one network, neurons that were neither centred nor scaled, and the jitter's kicks."""
     problem.require_mean_field("A form from version 0.1")
-    dynamics, layers, width = Dynamics.of(problem), arrays["response.layers"], problem.network.width
-    assert dynamics is not None
+    sgd, layers, width = problem.training, arrays["response.layers"], problem.network.width
     (count, _, neurons), leverage = layers.shape, float(arrays["response.leverage"])
     shares = 0.42 * count / np.array([1] + [count - 1] * (count - 1)) if count > 1 else np.ones(1)
-    kernel, plain = _kernels(arrays, problem.model)
+    kernel, plain = _kernels(arrays, problem.network.neuron)
     response = Response(
-        NeuronCloud(kernel, plain, layers, width),
+        LinearisedNeurons(kernel, plain, layers, width),
         centred_neurons(arrays["response.cancelled"], count) * (width * count * max(neurons - 1, 1)) ** -0.5,
         np.repeat(np.sqrt(shares), neurons).astype(np.float32),
-        arrays["jitter.basis"] @ jitter_root(arrays["jitter.kicks"], arrays["jitter.contractions"], dynamics),
+        arrays["jitter.basis"] @ jitter_root(arrays["jitter.kicks"], arrays["jitter.contractions"], sgd),
         arrays["response.resampling"],
         1.0,
         leverage,
@@ -106,4 +108,4 @@ def _read_version_1(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
     accuracy = Accuracy.usual(
         width, len(kernel.landmarks), float(arrays["response.fullness"]), leverage * (count == 1)
     )
-    return [(network,)], response, accuracy, dynamics.inherited
+    return [(network,)], response, accuracy
