@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial import KDTree
 
 from widelimit.estimators.uncertainty.copies import distinct_rows
+from widelimit.estimators.uncertainty.drift import column_of
 from widelimit.estimators.uncertainty.rows import Scaling
 from widelimit.estimators.uncertainty.subjects import find_subjects
 
@@ -153,6 +154,12 @@ def test_a_column_finer_than_the_stated_times_tells_the_time(calibrated):
     X = rng.uniform(-2, 2, (300, 2))
     fitted = calibrated(X, X[:, 0] + rng.normal(size=300), lambda x: x[:, 0], times=np.floor(X[:, 1]))
     assert fitted.bars.dependence.time_column == 1
+
+
+def test_gaps_do_not_make_a_column_tell_the_time():
+    years, sales = np.arange(10.0).repeat(20), np.random.default_rng(0).normal(size=200)
+    sales[::5] = np.nan
+    assert column_of(np.c_[sales, years], years) == 1 and column_of(sales[:, None], years) == -1
 
 
 def test_stated_groups_choose_the_settings_whatever_they_are_called(rows_of):

@@ -62,10 +62,15 @@ def sorted_by_an_input(rows: Rows) -> bool:
 def column_of(values: Floats, times: Floats) -> int:
     """The finest column that never falls as the stated `times` rise, or −1."""
     rows = evenly(len(times), 20_000)
-    # Rows of one time may come in any order, as the dates of one stated year do.
-    steps = np.diff([column[np.lexsort((column, times[rows]))] for column in values[rows].T]).T
-    rises = np.where((steps < 0).any(axis=0), 0, (steps > 0).sum(axis=0))
-    return int(rises.argmax()) if rises.max() >= min(3, len(np.unique(times[rows])) - 1) else -1
+
+    def rises(column: Floats) -> int:
+        known = rows[~np.isnan(column[rows])]
+        # Rows of one time may come in any order, as the dates of one stated year do.
+        steps = np.diff(column[known][np.lexsort((column[known], times[known]))])
+        return 0 if (steps < 0).any() or 2 * len(known) < len(rows) else np.count_nonzero(steps)
+
+    counts = list(map(rises, values.T))
+    return int(np.argmax(counts)) if max(counts) >= min(3, len(np.unique(times[rows])) - 1) else -1
 
 
 def _sorted(values: Floats, share: float = 0.4) -> bool:
