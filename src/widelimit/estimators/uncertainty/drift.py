@@ -67,7 +67,7 @@ def column_of(values: Floats, times: Floats) -> int:
         known = rows[~np.isnan(column[rows])]
         # Rows of one time may come in any order, as the dates of one stated year do.
         steps = np.diff(column[known][np.lexsort((column[known], times[known]))])
-        return 0 if (steps < 0).any() or 2 * len(known) < len(rows) else np.count_nonzero(steps)
+        return 0 if (steps < 0).any() or 2 * len(known) < len(rows) else int(np.sum(steps > 0))
 
     counts = list(map(rises, values.T))
     return int(np.argmax(counts)) if max(counts) >= min(3, len(np.unique(times[rows])) - 1) else -1
