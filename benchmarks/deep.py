@@ -262,7 +262,7 @@ def main():
     if unknown := set(options.parts) - set(parts):
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
     torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", "Run . looks broken")
+    warnings.filterwarnings("ignore", "Run . looks broken|Precision loss")
     for name in options.parts or parts:
         parts[name](Runs(each, options.cache) for each in RECIPES if re.search(options.only, each))
 

@@ -134,8 +134,10 @@ class Scores(NamedTuple):
         # lean on the prior then, but an estimate still gains from it.
         variance, freedom = self.variance(least_worth=1.5)
         std = float(np.sqrt(variance * freedom / 2) / poch(freedom / 2, 0.5))  # Unbiased.
-        # The truth can lie far above the estimate, and three errors should reach that far.
-        error = max(std / np.sqrt(2 * freedom), (np.sqrt(variance * upper_bound(freedom)) - std) / 3)
+        # The truth can lie far above the estimate, and three errors should reach that far. A rare poor run
+        # can set a smooth metric's spread, so there the prior counts for only a quarter.
+        surety = freedom if self.of_labels else (freedom + 3 * (len(self.values) - 1)) / 4
+        error = max(std / np.sqrt(2 * freedom), (np.sqrt(variance * upper_bound(surety)) - std) / 3)
         # Likewise for the mean, which follows Student's t.
         reach = stdtrit(freedom, 0.98) / ndtri(0.98) * np.sqrt(variance / len(self.values))
         return Spread(float(self.values.mean()), std, float(reach), float(error))
