@@ -209,6 +209,8 @@ class Search:
             self._challenge(_CLEAR_GAIN, ramps=False)
         if collinear(self.rows.x[self.rows.sample]):
             self._challenge(_CLEAR_GAIN, ramps=False, decorrelated=True, linear=False)
+            if not self.recipe.decorrelated and len(self.rows) > _MANY_ROWS:
+                self._challenge(decorrelated=True)
 
     def _walk_penalty(self) -> None:
         if (guess := _PENALTY_PER_NOISE * self._noise()) < self.recipe.penalty / _RATIO:
@@ -236,6 +238,10 @@ class Search:
         self.best = self._trial(replace(self.recipe, emphasis=emphasis, steps=self._longer()))
         # On few rows, a longer run only follows the noise, unless there is hardly any.
         while self.recipe.steps < self._longest and (many or self.loss(self.best) < _QUIET):
+            # Short runs of narrow networks favour too high a penalty, which would hold long runs back.
+            for _ in range(5 * many):
+                if not self._challenge(penalty=self.recipe.penalty / _RATIO):
+                    break
             before = self.loss(self.best)
             # Longer runs differ more and so gain more from averaging. On many rows they win a near tie.
             self._challenge(-_CLEAR_GAIN if many else 0.01, steps=self._longer())
