@@ -239,8 +239,10 @@ class Search:
         # On few rows, a longer run only follows the noise, unless there is hardly any.
         while self.recipe.steps < self._longest and (many or self.loss(self.best) < _QUIET):
             # Short runs of narrow networks favour too high a penalty, which would hold long runs back.
-            for _ in range(5 * many):
-                if not self._challenge(penalty=self.recipe.penalty / _RATIO):
+            for _ in range(5):
+                if not self._challenge(
+                    LEAST_GAIN if many else _CLEAR_GAIN, penalty=self.recipe.penalty / _RATIO
+                ):
                     break
             before = self.loss(self.best)
             # Longer runs differ more and so gain more from averaging. On many rows they win a near tie.
