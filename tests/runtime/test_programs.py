@@ -183,11 +183,12 @@ def test_threads_that_need_one_program_compile_it_once(compilations):
     assert len(compilations) == 1
 
 
-def test_a_program_is_freed_with_its_function():
+def test_a_program_is_freed_with_its_trace():
     before = set(compilation._slots)
     (function := compiled()(lambda x: 7 * x))(X)
     [slot] = [weakref.ref(slot) for trace, slot in compilation._slots.items() if trace not in before]
     del function
+    jax.clear_caches()  # From 0.12 on, JAX itself holds the trace of a function with compiler options.
     gc.collect()
     assert slot() is None
 

@@ -1,8 +1,8 @@
 """Which columns of saved runs are the predictions, of what kind, and for which classes."""
 
-import os
 import re
 from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -112,6 +112,11 @@ def both_classes(scores: NDArray[Any], kind: Form) -> NDArray[Any]:
     return np.c_[1 - scores, scores] if kind == "probabilities" else np.c_[-scores, scores] / 2
 
 
+def _common_start(names: list[str]) -> str:
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    return "".join(letters[0] for letters in shared)
+
+
 def classes_of(fields: Fields, shown: list[str], true: set[str]) -> list[str]:
     """The first reading of the header that has every true label: as in cat, p_cat, p(cat), p0 or 0."""
     names = [it.name for it in fields]
@@ -122,7 +127,7 @@ def classes_of(fields: Fields, shown: list[str], true: set[str]) -> list[str]:
         own = [it for it in true or ("0", "1") if re.fullmatch(ending.format(re.escape(it)), names[0])]
         readings = [[*(true or {"0", "1"}) - {*own}, *own] * (len(own) == 1), shown, ["0", "1"]]
     else:
-        start, end = (os.path.commonprefix([it[::way] for it in names]) for way in (1, -1))  # noqa: RUF071
+        start, end = (_common_start([it[::way] for it in names]) for way in (1, -1))
         cut = [len(re.sub(r"[^\W_]*$", "", it)) for it in (start, end)]
         bare = [it[cut[0] : len(it) - cut[1]] for it in names]
         numbered = [re.sub(r"^\D*(\d+)(\.0)?$", r"\1", it) for it in bare]

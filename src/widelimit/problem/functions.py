@@ -4,8 +4,7 @@ JAX knows a function by its identity, so a compiled program would go on using th
 that the function reads. A pinned function is known by its trace instead.
 """
 
-import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,11 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from numpy.typing import ArrayLike
 
 from widelimit.runtime.arrays import Floats
 from widelimit.runtime.compilation import compiled, precision
+from widelimit.runtime.programs import digest
 
 Shape = tuple[int, ...]
 
@@ -33,12 +33,12 @@ class Pinned:
         self.shape: Shape = tuple(trace.out_avals[0].shape)
         text = str(trace)
         self.indexes = "gather" in text or "dynamic_slice" in text
-        self._key: tuple[object, ...] = (_digest(trace, text),)
+        self._key: tuple[object, ...] = (digest(trace, text),)
         if "custom_" in text:  # A trace names a custom derivative, but does not show what it is.
             self._key += (id(function),)
             with suppress(Exception):  # A target need not have a gradient.
                 slope = _trace(jax.jacrev(function, len(shapes) - 1), shapes, np.float64)
-                self._key += (_digest(slope, str(slope)),)
+                self._key += (digest(slope, str(slope)),)
 
     def __call__(self, *values: ArrayLike) -> Array:
         kind = jnp.result_type(float)
@@ -76,26 +76,6 @@ def _trace(
         for variable, value in zip(trace.jaxpr.constvars, trace.consts, strict=True)
     ]
     return ClosedJaxpr(trace.jaxpr, constants)
-
-
-def _digest(trace: ClosedJaxpr, text: str) -> bytes:
-    parts = text.encode(), *(np.asarray(constant).tobytes() for constant in _constants(trace))
-    return hashlib.sha256(b"".join(parts)).digest()
-
-
-def _constants(part: object) -> Iterator[ArrayLike]:
-    """Every number in a trace, which its text leaves out or rounds."""
-    if isinstance(part, ClosedJaxpr):
-        yield from part.consts
-        part = part.jaxpr
-    if isinstance(part, Jaxpr):
-        for equation in part.eqns:
-            yield from (value.val for value in equation.invars if isinstance(value, Literal))
-            for inner in equation.params.values():
-                yield from _constants(inner)
-    elif isinstance(part, tuple):
-        for inner in part:
-            yield from _constants(inner)
 
 
 @lru_cache(maxsize=256)

@@ -68,7 +68,7 @@ def compiled(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[.
             traced = jitted.trace(*arguments, **keywords)
             slot = _slots.get(traced.jaxpr) or _slots.setdefault(traced.jaxpr, _Slot())
             with slot.lock:
-                slot.program = slot.program or load_or_compile(traced.lower(), _COMPILER_OPTIONS)
+                slot.program = slot.program or load_or_compile(traced, _COMPILER_OPTIONS)
             return slot.program(
                 *(value for at, value in enumerate(arguments) if at not in static),
                 **{name: value for name, value in keywords.items() if name not in static_argnames},

@@ -10,7 +10,7 @@ import os
 import platform
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
@@ -18,9 +18,12 @@ from pathlib import Path
 
 import jax
 import jaxlib
+import numpy as np
 import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
-from jax.stages import Compiled, Lowered
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.stages import Compiled, Traced
+from numpy.typing import ArrayLike
 
 from widelimit.runtime.files import atomic_write
 
@@ -28,26 +31,48 @@ MOST_BYTES = 2**28
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def load_or_compile(lowered: Lowered, options: Mapping[str, object]) -> Compiled:
+def load_or_compile(traced: Traced, options: Mapping[str, object]) -> Compiled:
     """The program from the cache, or else compiled and stored. A cache that fails costs only time.
 
-    `lowered` must keep its unused arguments, or its text would not say which ones it reads. `options` are
+    `traced` must keep its unused arguments, or its text would not say which ones it reads. `options` are
     the compiler options that it was made with.
     """
+    lowered = traced.lower()
     folder, text = _private_folder(), lowered.as_text()
     # A callback is a Python object of this process, which the text only numbers.
     if folder is None or "callback" in text:
         return lowered.compile()
     settings = options, jax.config.values, os.environ.get("XLA_FLAGS"), jax.__version__, jaxlib.__version__
-    # The text leaves out whether a result's type is weak.
+    # The text leaves out whether a result's type is weak, and from JAX 0.12 on, the constant arrays.
     key = repr((text, jax.tree.leaves(lowered.out_info), settings, _processor()))
-    entry = folder / hashlib.sha256(key.encode()).hexdigest()
+    entry = folder / digest(traced.jaxpr, key).hex()
     with suppress(Exception):  # JAX does not say what loading or serialising may raise.
         return deserialize_and_load(_read(entry), lowered.in_tree, lowered.out_tree)
     program = lowered.compile()
     with suppress(Exception):
         _write(entry, serialize(program)[0])
     return program
+
+
+def digest(trace: ClosedJaxpr, text: str) -> bytes:
+    """A hash of all that a trace computes, given a `text` that describes it."""
+    parts = text.encode(), *(np.asarray(constant).tobytes() for constant in _constants(trace))
+    return hashlib.sha256(b"".join(parts)).digest()
+
+
+def _constants(part: object) -> Iterator[ArrayLike]:
+    """Every number in a trace, which a text may leave out or round."""
+    if isinstance(part, ClosedJaxpr):
+        yield from part.consts
+        part = part.jaxpr
+    if isinstance(part, Jaxpr):
+        for equation in part.eqns:
+            yield from (value.val for value in equation.invars if isinstance(value, Literal))
+            for inner in equation.params.values():
+                yield from _constants(inner)
+    elif isinstance(part, tuple):
+        for inner in part:
+            yield from _constants(inner)
 
 
 def _private_folder() -> Path | None:
