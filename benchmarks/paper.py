@@ -59,11 +59,6 @@ def speed():
         "`solve`, 200 inputs": cpu_seconds(lambda: wl.solve(PROBLEM, np.linspace(-1, 1, 200)))[0],
         "`solve`, 25 inputs at 20 times": cpu_seconds(lambda: wl.solve(PROBLEM, X, times=times))[0],
     }
-    entries |= zip(
-        ("the first member, with compilation", "the first `solve`, with compilation"),
-        first_call(),
-        strict=True,
-    )
     return [(name, seconds, seconds / member) for name, seconds in entries.items()]
 
 
@@ -75,20 +70,6 @@ def demo():
             command = [sys.executable, "-m", "widelimit", "demo"]
             subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
             yield name, time.perf_counter() - start
-
-
-def first_call():
-    """The CPU seconds of a process's first member, and then of its first solve."""
-    script = (
-        "import time, widelimit as wl; problem = wl.paper_problem(); wl.solve\n"
-        "for call in (wl.train, lambda problem: wl.solve(problem, [0.5])):\n"
-        "    start = time.process_time(); call(problem); print(time.process_time() - start)"
-    )
-    environment = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
-    return [
-        float(line)
-        for line in subprocess.check_output([sys.executable, "-c", script], env=environment).split()
-    ]
 
 
 if __name__ == "__main__":
