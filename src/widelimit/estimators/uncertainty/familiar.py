@@ -15,7 +15,7 @@ from widelimit.estimators.uncertainty.shape import Shape
 from widelimit.runtime.arrays import Floats, Indices, Mask
 from widelimit.tables.summaries import SEVERAL
 
-_MOST_ODD_ROWS = 10
+_MOST_ODD_ROWS, _MOST_WIDENINGS = 10, 40
 _TINY = 1e-14
 
 
@@ -49,7 +49,7 @@ class Atom:
     ) -> tuple[Self, Floats]:
         """The mass at one bound, and its held-out logits."""
         terms, slopes = cls.terms(means, described), np.zeros(3)
-        weights, ridge = answers.weight / answers.weight.mean(), 0.02 * np.eye(3)
+        weights, ridge = answers.weight / answers.weight.mean(), np.diag([0.002, 2, 0.02])
         for _ in range(25):  # Newton's method.
             chances = (1 + np.tanh(terms @ slopes / 2)) / 2
             curvature = terms.T * (weights * chances * (1 - chances)) @ terms + ridge
@@ -132,8 +132,11 @@ def _widened(law: Distribution, answers: Answers, between: Mask) -> tuple[Distri
     """
     y, weights, factor = law.bounds.restore(answers.y), answers.weight * between, 1.0
     most_missed = 0.1 + 0.6 / np.sqrt(effective_count(weights))  # Two standard errors too many.
-    while np.average(np.abs(law.scores(y)[0]) > 1.645, weights=weights) > most_missed and factor < 5:
-        law, factor = replace(law, errors=1.1 * law.errors), 1.1 * factor
+    for _ in range(_MOST_WIDENINGS):
+        excess = np.average(np.abs(law.scores(y)[0]) > 1.645, weights=weights) - most_missed
+        if excess <= 0:
+            break
+        law, factor = replace(law, errors=(1.1 + excess) * law.errors), (1.1 + excess) * factor
     return law, factor
 
 
