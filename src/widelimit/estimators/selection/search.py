@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from widelimit.estimators.networks.committee import Predictor
-from widelimit.estimators.selection.design import Design, Weights, collinear, many_levels
+from widelimit.estimators.selection.design import Design, Weights, coded, collinear, many_levels
 from widelimit.estimators.selection.recipe import Recipe, Targets, huber_limit
 from widelimit.estimators.selection.ridge import Line, Ridge
 from widelimit.estimators.selection.training import STEPS_AT_ONCE, Job, Task, Workers
@@ -24,6 +24,7 @@ _SHARES = np.linspace(0.1, 1, 10)  # Of the networks, in their blend with ridge 
 _FIRST_PENALTY, _PENALTY_PER_NOISE, _RATIO = 5.0, 30.0, 3
 LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.03
 _SKEWED, _STRUCTURED, _QUIET = 0.6, 0.8, 0.03
+_EXACT = 1e-12  # A smaller loss is rounding.
 _GROSS = 3.0  # Times the errors' 90th percentile, which is five standard deviations of normal noise.
 DISTRUSTED = 0.25  # The trust in a row whose error is twice as large again.
 
@@ -99,7 +100,7 @@ class Search:
         return Predictor(networks, link, rest * line.slopes)
 
     def _trial(self, recipe: Recipe) -> Trial:
-        design = self._design(recipe.ramps, recipe.decorrelated, recipe.emphasis, recipe.levels)
+        design = self._design(recipe.ramps, recipe.decorrelated, recipe.emphasis, recipe.levels, recipe.codes)
         targets = Targets.of(self.rows, recipe, self._target(recipe, self.everything))
         width = self.width if recipe.emphasis else min(self.width, _NARROW)
         task = Task(design, targets, replace(recipe, limit=self._limit), width)
@@ -138,6 +139,12 @@ class Search:
     def _errors(self, trial: Trial) -> Floats:
         return self.rows.y[self.held] - trial.predictions[:, self._losses(trial).argmin()]
 
+    def _residuals(self) -> Floats:
+        """The best trial's −∂ℓ/∂f, (rows, outputs)."""
+        if self.rows.classes:
+            return CrossEntropy().residual(self.best.predictions, self.rows.y[self.held])
+        return self._errors(self.best).clip(-self._limit, self._limit)[:, None]
+
     def _noise(self) -> float:
         """The networks' loss in the units that they train in."""
         return min(self.loss(self.best) / (self.best.task.targets.link.factor or 1) ** 2, 1)
@@ -149,7 +156,7 @@ class Search:
             plain = np.tile(np.log(shares), (len(self.held), 1))
         else:
             plain = np.vstack([self._line(self.recipe, it)(self.rows.x[it.held, None]) for it in self.folds])
-        return self.loss(self.best) < _STRUCTURED * self.loss(replace(self.best, predictions=plain))
+        return self.loss(self.best) + _EXACT < _STRUCTURED * self.loss(replace(self.best, predictions=plain))
 
     def _challenge(self, gain: float = LEAST_GAIN, **changes: Any) -> bool:
         trial = self._trial(replace(self.recipe, **changes))
@@ -203,6 +210,8 @@ class Search:
         """A smooth target is better off without ramps. Collinear inputs may hide it in small differences."""
         if many_levels(self.rows).any():
             self._challenge(levels=False)
+        if codes := coded(self.rows.x[self.held], self._residuals()):
+            self._challenge(_CLEAR_GAIN, codes=codes)
         # A fixed prior on the weights gives a penalty in proportion to the noise. It wins a near tie.
         self._challenge(-_CLEAR_GAIN, penalty=_PENALTY_PER_NOISE * self._noise())
         if self.best.task.design.ramps and self._structured():
