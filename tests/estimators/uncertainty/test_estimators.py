@@ -245,3 +245,12 @@ def test_one_stray_input_hides_no_extrapolation():
     assert far["outside"] and far["lower"] < 8 < far["upper"]
     assert model.baseline_ == pytest.approx(y.mean(), abs=0.2)
     assert rmse(model, *draw(np.random.default_rng(1), 500, 0.1)) < 0.2
+
+
+@pytest.mark.parametrize("share", [False, True])
+def test_an_exact_relation_that_reaches_its_bounds_is_exact_and_covered(share):
+    X = np.random.default_rng(0).integers(30, size=(900, 2)).astype(float)
+    y = X[:, 0] / (29 if share else 1)
+    found = wl.MeanFieldRegressor(width=32, members=2, random_state=0).fit(X[:500], y[:500]).explain(X[500:])
+    assert np.mean((found["lower"] <= y[500:]) & (y[500:] <= found["upper"])) > 0.87
+    assert np.quantile(np.abs(found["prediction"] - y[500:]), 0.99) < 1e-4 * y.max()

@@ -52,7 +52,7 @@ PARTS: dict[str, tuple[type, str]] = {
     "familiar errors": (FamiliarErrors, "inputs log_scale shape atoms"),
     "additive": (Additive, "knots heights limits"),
     "shape": (Shape, "means usual spreads table"),
-    "atom": (Atom, "side slopes correction"),
+    "atom": (Atom, "side slopes correction least"),
     "widening": (Widening, "level start power drift scatter"),
     "support": (Support, "metric centres profiles reach radii limits constant excused unit timeless"),
     "dependence": (Dependence, "subject_columns fingerprints modulus time_column end span findings"),
@@ -171,6 +171,8 @@ def _from_version_2(kind: str, parts: dict[str, Any]) -> dict[str, Any]:
     match kind:
         case "committee":
             return parts | {"slopes": None}
+        case "atom":
+            return parts | {"least": 0.0}
         case "bounds":
             return parts | {"retreat": 1.0, "whole": False}
         case "support":

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 End = float | Literal["auto"] | None
 Stated = Literal["auto"] | tuple[End, End] | None
 _MOST_STEPS = 10  # Of a scale of whole numbers, such as stars.
+_ROUNDING = 1e-6  # Of a standardised prediction, in single precision.
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +106,9 @@ class Bounds:
     def with_margins(self, predictions: Floats, y: Floats, weights: Floats) -> Self:
         """Held-out rows predicted at or past a bound show how far inside it such rows really are."""
         margins, usual_gap = np.zeros(2), 0.0
+        error = (
+            np.sqrt(np.average((y - predictions) ** 2, weights=weights)) + _ROUNDING
+        )  # They are no further.
         for side, (end, sign) in enumerate(zip(self.scaled, (1, -1), strict=True)):
             if np.isfinite(end):
                 order = np.argsort(sign * predictions, kind="stable")
@@ -116,7 +120,7 @@ class Bounds:
                 means = (np.cumsum(weights[order] * gaps) + unseen) / (np.cumsum(weights[order]) + 0.25)
                 least = means[min(SEVERAL, len(y)) - 1 :].min()
                 crowded = np.sum(sign * (predictions - end) < least / 2) >= 3
-                margins[side] = min(least if crowded else least / 20, abs(self.typical - end))
+                margins[side] = min(least if crowded else least / 20, abs(self.typical - end), error)
         return replace(self, margins=margins, usual_gap=usual_gap)
 
     def confine(self, predictions: Floats, doubt: Floats | float = 0.0) -> Floats:

@@ -15,7 +15,8 @@ from widelimit.estimators.uncertainty.shape import Shape
 from widelimit.runtime.arrays import Floats, Indices, Mask
 from widelimit.tables.summaries import SEVERAL
 
-_MOST_ODD_ROWS, _MOST_WIDENINGS = 10, 40
+_MOST_ODD_ROWS = 10
+_UNSEEN_ROWS = 0.5  # A mass that fewer of all the rows would fall on is not seen.
 _TINY = 1e-14
 
 
@@ -29,27 +30,33 @@ def _features(bounds: Bounds, means: Floats, member: Floats, inputs: Floats) -> 
 class Atom:
     """The chance of exactly the lower (`side` 0) or upper bound.
 
-    Its logit is linear in `terms`, so that it vanishes far from the bound, plus twice `correction`.
+    Its logit is linear in `terms`, so that it vanishes far from the bound, plus twice `correction`. It is
+    then lowered by `least`: a mass too small for the rows to show would still move the rest of an exact law.
     """
 
     side: int
     slopes: Floats
     correction: Additive
+    least: float
 
     @staticmethod
     def terms(means: Floats, described: Floats) -> Floats:
         return np.column_stack([np.ones(len(means)), means, described[:, 0]])
 
-    def logits(self, means: Floats, described: Floats) -> Floats:
-        return self.terms(means, described) @ self.slopes + 2 * self.correction(described)
+    def _chances(self, logits: Floats) -> Floats:
+        chances = (1 + np.tanh(np.clip(logits, -30, 12) / 2)) / 2
+        return np.maximum(chances - self.least, 0) / (1 - self.least)
+
+    def __call__(self, means: Floats, described: Floats) -> Floats:
+        return self._chances(self.terms(means, described) @ self.slopes + 2 * self.correction(described))
 
     @classmethod
     def fit(
         cls, side: int, happened: Mask, means: Floats, described: Floats, answers: Answers
     ) -> tuple[Self, Floats]:
-        """The mass at one bound, and its held-out logits."""
+        """The mass at one bound, and its held-out values."""
         terms, slopes = cls.terms(means, described), np.zeros(3)
-        weights, ridge = answers.weight / answers.weight.mean(), np.diag([0.002, 2, 0.02])
+        weights, ridge = answers.weight / answers.weight.mean(), 0.02 * np.eye(3)
         for _ in range(25):  # Newton's method.
             chances = (1 + np.tanh(terms @ slopes / 2)) / 2
             curvature = terms.T * (weights * chances * (1 - chances)) @ terms + ridge
@@ -57,7 +64,8 @@ class Atom:
             slopes += step / max(1, np.median(np.abs(terms @ step)) / 4)
         likelihood = bernoulli(happened, terms @ slopes)
         correction, held = fit_additive(described, likelihood, answers.weight, answers.part)
-        return cls(int(side), slopes, correction), terms @ slopes + 2 * held
+        atom = cls(int(side), slopes, correction, _UNSEEN_ROWS / len(means))
+        return atom, atom._chances(terms @ slopes + 2 * held)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +89,7 @@ class FamiliarErrors:
         if self.log_scale is None or self.shape is None:
             return _law(bounds, means, np.full((len(x), 2), 0.5), np.zeros((len(x), len(SCORES))), moments)
         described = _features(bounds, means, moments.member, x[:, self.inputs])
-        masses = _masses({atom.side: atom.logits(means, described) for atom in self.atoms}, len(x))
+        masses = _masses({atom.side: atom(means, described) for atom in self.atoms}, len(x))
         return _law(bounds, means, masses, self.shape(means, self.log_scale(described)), moments)
 
     @classmethod
@@ -100,7 +108,7 @@ class FamiliarErrors:
         described = _features(bounds, means, answers.member, x[np.ix_(answers.row, inputs)])
         sides = np.flatnonzero(touched.sum(axis=0) >= SEVERAL)
         atoms = [Atom.fit(side, touched[:, side], means, described, answers) for side in sides.tolist()]
-        masses = _masses({atom.side: logits for atom, logits in atoms}, len(means))
+        masses = _masses({atom.side: chances for atom, chances in atoms}, len(means))
 
         between = touched[:, sides].sum(axis=1) == 0
         middle, weights = bounds.split(means, masses)[1][between], answers.weight[between]
@@ -132,11 +140,8 @@ def _widened(law: Distribution, answers: Answers, between: Mask) -> tuple[Distri
     """
     y, weights, factor = law.bounds.restore(answers.y), answers.weight * between, 1.0
     most_missed = 0.1 + 0.6 / np.sqrt(effective_count(weights))  # Two standard errors too many.
-    for _ in range(_MOST_WIDENINGS):
-        excess = np.average(np.abs(law.scores(y)[0]) > 1.645, weights=weights) - most_missed
-        if excess <= 0:
-            break
-        law, factor = replace(law, errors=(1.1 + excess) * law.errors), (1.1 + excess) * factor
+    while np.average(np.abs(law.scores(y)[0]) > 1.645, weights=weights) > most_missed and factor < 5:
+        law, factor = replace(law, errors=1.1 * law.errors), 1.1 * factor
     return law, factor
 
 
@@ -147,11 +152,11 @@ def _law(
     return Distribution(bounds, means, masses, errors, own, added, np.zeros(len(means), bool))
 
 
-def _masses(logits: dict[int, Floats], rows: int) -> Floats:
+def _masses(chances: dict[int, Floats], rows: int) -> Floats:
     """The chances of each bound, (rows, 2), which leave a little for the values between."""
     masses = np.zeros((rows, 2))
-    for side, logit in logits.items():
-        masses[:, side] = (1 + np.tanh(np.clip(logit, -30, 12) / 2)) / 2
+    for side, chance in chances.items():
+        masses[:, side] = chance
     return masses / np.maximum(masses.sum(axis=1, keepdims=True) * (1 + 1e-5), 1)
 
 
