@@ -218,6 +218,8 @@ def test_class_weights_are_neither_refused_nor_read_as_counts(table):
     )
     laws = [wl.linearise(models, wl.Table(table.X, labels, k * weights[labels])).law(FAR) for k in (1, 0.01)]
     np.testing.assert_allclose(laws[0].data_variance, laws[1].data_variance, rtol=1e-2)
+    nearly = wl.linearise(models, wl.Table(table.X, labels, (weights * [1, 1.02, 1.02])[labels])).law(FAR)
+    assert np.median(nearly.data_variance / laws[0].data_variance) == pytest.approx(1, abs=0.03)
 
 
 def test_a_class_that_the_table_lacks_keeps_its_logit(table):

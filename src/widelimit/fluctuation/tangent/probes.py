@@ -4,7 +4,7 @@ import numpy as np
 
 from widelimit.fluctuation.tangent.sites import distinct_rows, thin
 from widelimit.numerics.resampling import systematic_sample
-from widelimit.problem.data import Data
+from widelimit.problem.data import Data, Table
 from widelimit.runtime.arrays import Floats, chunks
 
 _FEWEST_PROBES = 128
@@ -35,6 +35,8 @@ def probe_rows(data: Data, count: int, given: Floats | None = None) -> Floats:
     """
     rng = np.random.default_rng(0)
     table, rows, shares = distinct_rows(data)
+    if isinstance(data, Table):  # A class's weight does not make its new rows commoner.
+        shares = np.minimum(shares, np.median(shares))
     centres = table.X[rows[systematic_sample(shares, count, 0.5)]]
     others = table.X[rows[thin(shares, _CANDIDATE_ROWS)[0]]]
     squares = _squared_distances(centres, others, distinct=True)
