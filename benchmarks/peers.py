@@ -88,7 +88,7 @@ def results(options, method, name):
         saved = (
             options.cache
             and method != "widelimit"
-            and options.cache / f"{method}-{name}-{split}.json".replace(":", "-")
+            and options.cache / f"{method}-{name}-{TABLES[name].target}-{split}.json".replace(":", "-")
         )
         if saved and saved.exists():
             found.append(json.loads(saved.read_text()))

@@ -163,14 +163,3 @@ def test_a_few_heavy_rows_do_not_spoil_the_fit():
     y = 3 * X[:, 0] + X[:, 1] ** 2 + 0.3 * rng.normal(size=1400)
     model = fit(X[:400], y[:400], np.exp(2.5 * rng.normal(size=400)))
     assert root_mean_squared_error(y[400:], model.predict(X[400:])) < 0.36
-
-
-def test_a_numeric_code_gets_an_effect_for_each_value():
-    rng = np.random.default_rng(0)
-    school, x = rng.integers(90, size=2400), rng.normal(size=2400)
-    signal = rng.normal(size=90)[school] + x
-    X, y = np.c_[school, x], signal + 0.3 * rng.normal(size=2400)
-    model = fit(X[:1200], y[:1200])
-    # Each school's own mean would be off by 0.09, and ignoring the schools by 1.
-    assert root_mean_squared_error(signal[1200:], model.predict(X[1200:])) < 0.3
-    assert np.abs(model.predict(X[:50] + np.array([0.001, 0])) - model.predict(X[:50])).max() < 0.02

@@ -20,8 +20,6 @@ _FEWEST_RAMPS, _MOST_RAMPS = 3, 191  # Of one input.
 # Ramps fill so many columns; twice that with emphasis, and twice again on many rows.
 _COLUMNS, _MANY_ROWS = 64, 4000
 
-_FEWEST_CODES, _MOST_CODES, _CODE_SCORE = 8, 400, 5.0
-
 # Limits on time and memory.
 _MOST_RAMPED_INPUTS, _MOST_DECORRELATED_INPUTS = 256, 2048
 _MOST_ENTRIES = 2**27  # Ramps may widen a table only this far.
@@ -69,21 +67,11 @@ class Design:
 
     @classmethod
     def of(
-        cls,
-        rows: Rows,
-        ramps: bool,
-        decorrelated: bool,
-        emphasis: Sequence[float] | None,
-        levels: bool,
-        codes: Sequence[int] = (),
+        cls, rows: Rows, ramps: bool, decorrelated: bool, emphasis: Sequence[float] | None, levels: bool
     ) -> Self:
         """With the columns that a `Recipe` asks for."""
         sample, inputs = rows.x[rows.sample], rows.x.shape[1]
         knots = _knots(sample, rows.blurred, len(rows), emphasis) if ramps else {}
-        knots |= {
-            at: _distinct(np.sort(sample[:, at]), rows.blurred[:, at].astype(np.float32)) for at in codes
-        }
-        knots = dict(sorted(knots.items()))
         counts = [len(each) - 1 for each in knots.values()]
         source = np.repeat(np.array(list(knots), np.intp), counts)
         start = np.concatenate([[], *(each[:-1] for each in knots.values())])
@@ -93,8 +81,6 @@ class Design:
         columns = encoding(sample).astype(np.float64)
         centre, variances = columns.mean(axis=0), columns.var(axis=0)
         mixed = _continuous(sample) if decorrelated else np.empty(0, np.intp)
-        # Whitened, a code's ramps no longer favour equal effects for neighbouring values.
-        mixed = np.r_[mixed, inputs + np.flatnonzero(np.isin(source, codes))]
         mixing = _whitening(columns[:, mixed] - centre[mixed])
         variances[mixed] = (columns[:, mixed] @ mixing).var(axis=0)
         labels = np.r_[rows.source, inputs + source]
@@ -141,25 +127,6 @@ def many_levels(rows: Rows) -> Mask:
     return np.bincount(rows.source)[rows.source] > max(len(rows) / 20, 12)
 
 
-def coded(x: Floats, errors: Floats) -> tuple[int, ...]:
-    """The inputs that may be codes, such as a school's number: evenly spaced, with like errors at each value.
-
-    `errors` are (rows, outputs), and held out.
-    """
-    scores = np.zeros(x.shape[1])
-    for index in _continuous(x):
-        values, level = np.unique(x[:, index], return_inverse=True)
-        gaps = np.diff(values)
-        if _FEWEST_CODES < len(values) <= min(len(x) / 3, _MOST_CODES) and np.median(gaps) < 1.5 * gaps.min():
-            sums, squares = (
-                np.array([np.bincount(level, each) for each in it.T]) for it in (errors, errors**2)
-            )
-            # The sum over pairs of rows that share a value, against its spread under random signs.
-            spread = 2 * (np.sum(squares.sum(axis=0) ** 2) - np.sum(np.sum(errors**2, axis=1) ** 2))
-            scores[index] = (np.sum(sums**2) - squares.sum()) / np.sqrt(spread + 1e-200)
-    return (int(scores.argmax()),) if scores.max() > _CODE_SCORE else ()
-
-
 def collinear(x: Floats) -> bool:
     """Whether some combination of the continuous inputs nearly vanishes."""
     sample = x[:, _continuous(x)]
@@ -183,12 +150,6 @@ def _whitening(centred: Floats) -> Floats:
     return vectors * (values > _LEAST_EIGENVALUE) / np.sqrt(np.abs(values) + _LEAST_EIGENVALUE)
 
 
-def _distinct(column: Floats, places: Floats) -> Floats:
-    """Two knots with no row of the sorted `column` between them would make two equal ramps."""
-    places = np.sort(places)
-    return places[np.unique(np.searchsorted(column, places, "right"), return_index=True)[1]]
-
-
 def _knots(sample: Floats, blurred: Floats, rows: int, emphasis: Sequence[float] | None) -> dict[int, Floats]:
     """The ends of each input's ramps: as many as the columns allow."""
     continuous, inputs = _continuous(sample), sample.shape[1]
@@ -210,6 +171,7 @@ def _knots(sample: Floats, blurred: Floats, rows: int, emphasis: Sequence[float]
             # A value that many rows share, such as 0, gets a steep ramp that sets it apart from the next.
             again = np.flatnonzero(np.diff(places[picks]) == 0) + 1
             picks[again] = np.searchsorted(places, places[picks[again]], "right").clip(max=len(places) - 1)
-            places = places[picks]
-        knots[index] = _distinct(column, places)
+            places = np.sort(places[picks])
+        # Two knots with no row between them would make two equal ramps.
+        knots[index] = places[np.unique(np.searchsorted(column, places, "right"), return_index=True)[1]]
     return {index: each for index, each in knots.items() if len(each) > 2}

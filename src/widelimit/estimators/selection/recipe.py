@@ -28,7 +28,6 @@ class Recipe:
         decorrelated: Whether inputs are replaced by their principal components.
         levels: Whether the networks see categories with few rows to a level.
         emphasis: If given, there are twice as many ramps, shared between the inputs in this proportion.
-        codes: Inputs whose values each get an effect of their own.
         linear: Whether the networks learn only what ridge regression leaves.
         activation: `"silu"` or `"sine"`.
         spread: The initial size of a neuron's input.
@@ -44,7 +43,6 @@ class Recipe:
     decorrelated: bool = False
     levels: bool = True
     emphasis: tuple[float, ...] | None = None
-    codes: tuple[int, ...] = ()
     linear: bool = False
     activation: str = "silu"
     spread: float = 2.0

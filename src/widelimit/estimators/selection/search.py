@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from widelimit.estimators.networks.committee import Predictor
-from widelimit.estimators.selection.design import Design, Weights, coded, collinear, many_levels
+from widelimit.estimators.selection.design import Design, Weights, collinear, many_levels
 from widelimit.estimators.selection.recipe import Recipe, Targets, huber_limit
 from widelimit.estimators.selection.ridge import Line, Ridge
 from widelimit.estimators.selection.training import STEPS_AT_ONCE, Job, Task, Workers
@@ -100,7 +100,7 @@ class Search:
         return Predictor(networks, link, rest * line.slopes)
 
     def _trial(self, recipe: Recipe) -> Trial:
-        design = self._design(recipe.ramps, recipe.decorrelated, recipe.emphasis, recipe.levels, recipe.codes)
+        design = self._design(recipe.ramps, recipe.decorrelated, recipe.emphasis, recipe.levels)
         targets = Targets.of(self.rows, recipe, self._target(recipe, self.everything))
         width = self.width if recipe.emphasis else min(self.width, _NARROW)
         task = Task(design, targets, replace(recipe, limit=self._limit), width)
@@ -138,12 +138,6 @@ class Search:
 
     def _errors(self, trial: Trial) -> Floats:
         return self.rows.y[self.held] - trial.predictions[:, self._losses(trial).argmin()]
-
-    def _residuals(self) -> Floats:
-        """The best trial's −∂ℓ/∂f, (rows, outputs)."""
-        if self.rows.classes:
-            return CrossEntropy().residual(self.best.predictions, self.rows.y[self.held])
-        return self._errors(self.best).clip(-self._limit, self._limit)[:, None]
 
     def _noise(self) -> float:
         """The networks' loss in the units that they train in."""
@@ -210,8 +204,6 @@ class Search:
         """A smooth target is better off without ramps. Collinear inputs may hide it in small differences."""
         if many_levels(self.rows).any():
             self._challenge(levels=False)
-        if codes := coded(self.rows.x[self.held], self._residuals()):
-            self._challenge(_CLEAR_GAIN, codes=codes)
         # A fixed prior on the weights gives a penalty in proportion to the noise. It wins a near tie.
         self._challenge(-_CLEAR_GAIN, penalty=_PENALTY_PER_NOISE * self._noise())
         if self.best.task.design.ramps and self._structured():
