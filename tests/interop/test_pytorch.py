@@ -243,3 +243,20 @@ def test_several_yes_or_no_targets_are_learnt_as_logits(table):
     models = fitted(lambda: plain(outputs=3), table.X, y, F.binary_cross_entropy_with_logits)
     law = wl.stability(models, FAR, train=(table.X, y), outputs="values")
     np.testing.assert_allclose(law.mean, own_outputs(models, FAR).mean(axis=0), atol=1e-3)
+
+
+def test_a_stored_form_takes_only_its_own_modules(table):
+    forms = [
+        wl.linearise(fitted(normalised, table.X, table.y, seeds=each), table) for each in ((0, 1), (2, 3))
+    ]
+    with pytest.raises(ValueError, match="not of this problem's networks"):
+        wl.TangentForm.from_arrays(forms[0].to_arrays(), forms[1].problem)
+
+
+def test_stored_weights_serve_for_modules_that_are_now_read_in_place(table):
+    """Version 2 kept a plain copy of a module with dropout or batch normalisation."""
+    models = fitted(lambda: plain(nn.Tanh), table.X, table.y)
+    form = wl.linearise(models, table)
+    dropping = [nn.Sequential(*model[:2], nn.Dropout(0.1), model[2]) for model in models]
+    stored = wl.TangentForm.from_arrays(form.to_arrays(), wl.linearise(dropping, table).problem)
+    np.testing.assert_allclose(stored.law(FAR).variance, form.law(FAR).variance, rtol=1e-3)

@@ -117,7 +117,7 @@ class TangentForm:
             raise ValueError(
                 "These pipelines transform their inputs, which arrays cannot hold; pickle the form."
             )
-        return write_parts(self.runs, self.response, self.accuracy)
+        return write_parts(self.problem, self.runs, self.response, self.accuracy)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Floats], problem: Problem) -> Self:

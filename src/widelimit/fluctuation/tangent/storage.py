@@ -1,6 +1,7 @@
 """A tangent form as named arrays, and back."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,18 +17,33 @@ from widelimit.fluctuation.tangent.probed import Probed
 from widelimit.fluctuation.tangent.response import Response
 from widelimit.fluctuation.tangent.runs import Run, predict_run
 from widelimit.interop.networks import AnyNetwork, InPlace
+from widelimit.problem.activations import ACTIVATIONS
+from widelimit.problem.networks import MLP, Model
 from widelimit.problem.neurons import AnyNeuron
 from widelimit.problem.spec import Problem
 from widelimit.runtime.arrays import Floats
 
 Parts = tuple[Sequence[Run], Response, Accuracy | Probed]
 
+_CHECKED_ROWS = 16
 _KERNEL = ("theta", "landmarks", "mobility")
 _LAYERS = ("inputs", "signals", "landmarks", "directions")
 _RESPONSE = ("cancelled", "scales", "jitter", "resampling", "ridge", "leverage")
 
 
-def write_parts(runs: Sequence[Run], response: Response, accuracy: Accuracy | Probed) -> dict[str, Floats]:
+def _fingerprint(problem: Problem, networks: Sequence[AnyNetwork]) -> Floats:
+    """The networks' outputs at a few rows, which tell whether they are the ones that a form was made from."""
+    x = problem.data.draw(np.random.default_rng(0), _CHECKED_ROWS)[0]
+    return np.array([predict_run(problem, (network,), x) for network in networks])
+
+
+def _alike(found: Floats, wanted: Floats) -> bool:
+    return found.shape == wanted.shape and np.allclose(found, wanted, rtol=0, atol=0.02 * wanted.std())
+
+
+def write_parts(
+    problem: Problem, runs: Sequence[Run], response: Response, accuracy: Accuracy | Probed
+) -> dict[str, Floats]:
     """The arrays of a form's parts."""
     linearised = response.linearised
     groups: dict[str, tuple[object, tuple[str, ...]]] = {"response": (response, _RESPONSE)}
@@ -50,6 +66,8 @@ def write_parts(runs: Sequence[Run], response: Response, accuracy: Accuracy | Pr
     }
     for index, leaves in enumerate(zip(*weights, strict=True)):
         arrays[f"runs.{index}"] = np.reshape(leaves, (len(runs), -1, *leaves[0].shape))
+    if isinstance(problem.network, InPlace):
+        arrays["modules"] = _fingerprint(problem, problem.network.networks)
     # Version 3 keeps the probes, from which the regression follows, where version 2 kept `accuracy`.
     arrays |= {"probes": accuracy.probes} if isinstance(accuracy, Probed) else {"accuracy": accuracy}
     return {key: np.asarray(value) for key, value in arrays.items()}
@@ -60,19 +78,39 @@ def _kernels(arrays: Mapping[str, Floats], neuron: AnyNeuron) -> list[LandmarkKe
     return [LandmarkKernel(neuron, *(arrays[f"{prefix}.{name}"] for name in _KERNEL)) for prefix in prefixes]
 
 
+def _read_runs(arrays: Mapping[str, Floats], problem: Problem) -> list[Run]:
+    leaves = [arrays[f"runs.{index}"] for index in range(sum(key.startswith("runs.") for key in arrays))]
+
+    def network(model: Model, *own: Floats) -> AnyNetwork:
+        weights = list(zip(own[::2], own[1::2], strict=True)) if len(own) > 1 else own[0]
+        return trained(model, weights, problem.data.dim)
+
+    def stored(model: Model) -> list[Run]:
+        return [tuple(map(partial(network, model), *run)) for run in zip(*leaves, strict=True)]
+
+    if not isinstance(problem.network, InPlace):
+        if leaves:
+            return stored(problem.model)
+    elif not leaves:
+        if _alike(_fingerprint(problem, modules := problem.network.networks), arrays["modules"]):
+            return [(each,) for each in modules]
+    else:  # Version 2 kept a plain copy of the modules, and left its activation to the problem.
+        first = _fingerprint(problem, problem.network.networks[:1])
+        for name in ACTIVATIONS:
+            runs = stored(MLP((1,), activation=name))
+            if _alike(_fingerprint(problem, runs[0][:1]), first):
+                return runs
+    raise ValueError(
+        "These arrays are not of this problem's networks. Give the problem of linearise on the same modules "
+        "and table; for arrays of widelimit 0.2, a Problem whose MLP has their activations also serves."
+    )
+
+
 def read_parts(arrays: Mapping[str, Floats], problem: Problem) -> Parts:
     """The parts that gave these `arrays`."""
     if "weights" in arrays:
         return _read_version_1(arrays, problem)
-    leaves = [arrays[f"runs.{index}"] for index in range(sum(key.startswith("runs.") for key in arrays))]
-
-    def network(*own: Floats) -> AnyNetwork:
-        weights = list(zip(own[::2], own[1::2], strict=True)) if len(own) > 1 else own[0]
-        return trained(problem.model, weights, problem.data.dim)
-
-    runs = [tuple(map(network, *run)) for run in zip(*leaves, strict=True)]
-    if isinstance(problem.network, InPlace):
-        runs = [(each,) for each in problem.network.networks]
+    runs = _read_runs(arrays, problem)
     linearised: Linearised
     if "cloud.layers" in arrays:
         kernel, plain = _kernels(arrays, problem.network.neuron)
