@@ -219,3 +219,18 @@ print(compiled()(lambda x: jax.numpy.linalg.inv(x))(np.eye(1) / 4))
         start(JAX_COMPILATION_CACHE_DIR=str(own), JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0"),
     ) == [["[[4.]]"], ["compiled", "[[4.]]"], ["compiled", "[[4.]]"]]
     assert any(own.iterdir()) and len(list(folder.iterdir())) == 1
+
+
+def test_a_random_key_is_a_constant_too():
+    def drawn(key):
+        return compiled()(lambda x: x * jax.random.normal(key))(X)
+
+    for key in map(jax.random.key, (0, 1)):
+        np.testing.assert_allclose(drawn(key), X * jax.random.normal(key), rtol=1e-6)
+
+
+def test_a_folder_that_inherits_its_group_is_still_private(folder):
+    folder.mkdir(parents=True)
+    folder.chmod(0o2700)
+    times(3.0)
+    assert any(folder.iterdir())

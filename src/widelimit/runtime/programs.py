@@ -56,8 +56,13 @@ def load_or_compile(traced: Traced, options: Mapping[str, object]) -> Compiled:
 
 def digest(trace: ClosedJaxpr, text: str) -> bytes:
     """A hash of all that a trace computes, given a `text` that describes it."""
-    parts = text.encode(), *(np.asarray(constant).tobytes() for constant in _constants(trace))
-    return hashlib.sha256(b"".join(parts)).digest()
+    return hashlib.sha256(b"".join([text.encode(), *map(_bytes, _constants(trace))])).digest()
+
+
+def _bytes(constant: ArrayLike) -> bytes:
+    if isinstance(constant, jax.Array) and jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key):
+        constant = jax.random.key_data(constant)
+    return np.asarray(constant).tobytes()
 
 
 def _constants(part: object) -> Iterator[ArrayLike]:
@@ -86,7 +91,7 @@ def _private_folder() -> Path | None:
     except (OSError, RuntimeError):
         return None
     # Windows has no such modes, and keeps the folder in the user's profile.
-    private = os.name == "nt" or (status.st_uid == os.getuid() and stat.S_IMODE(status.st_mode) == 0o700)
+    private = os.name == "nt" or (status.st_uid == os.getuid() and status.st_mode & 0o777 == 0o700)
     return folder if private and stat.S_ISDIR(status.st_mode) else None
 
 
