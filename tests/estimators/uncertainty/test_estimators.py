@@ -254,3 +254,28 @@ def test_an_exact_relation_that_reaches_its_bounds_is_exact_and_covered(share):
     found = wl.MeanFieldRegressor(width=32, members=2, random_state=0).fit(X[:500], y[:500]).explain(X[500:])
     assert np.mean((found["lower"] <= y[500:]) & (y[500:] <= found["upper"])) > 0.87
     assert np.quantile(np.abs(found["prediction"] - y[500:]), 0.99) < 1e-4 * y.max()
+
+
+def test_small_and_large_segments_are_each_covered():
+    found = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = np.c_[rng.random(2600) < 0.5, rng.normal(size=2600)]
+        y = np.where(X[:, 0], 500, 5) * np.exp(0.3 * X[:, 1] + 0.2 * rng.normal(size=2600))
+        model, new = fit(X[:600], y[:600]), np.arange(2600) >= 600
+        found.append([coverage(model, X[rows], y[rows]) for rows in (new & (X[:, 0] == k) for k in (0, 1))])
+    assert np.mean(found, axis=0).min() > 0.85
+
+
+def test_a_few_numbered_subjects_are_found():
+    rng = np.random.default_rng(0)
+    school, x = rng.permutation(36).repeat(30), rng.normal(size=1080)
+    X, y = np.c_[school, x], x + rng.normal(size=36)[school] + 0.3 * rng.normal(size=1080)
+    assert coverage(fit(X[:720], y[:720]), X[720:], y[720:]) > 0.75
+
+
+def test_an_amount_that_has_stayed_below_one_may_pass_it():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0.1, 0.85, 600)
+    model = fit(x[:, None], x * np.exp(0.04 * rng.normal(size=600)))
+    assert model.predict([[1.2]]) == pytest.approx(1.2, abs=0.1)

@@ -12,7 +12,7 @@ from widelimit.tables.summaries import blurred
 
 _MOST_BENT = 18
 _PENALTIES = np.array([1e6, 300, 100, 30, 10, 3, 1], np.float32)
-_ITERATIONS = 8
+_MOST_ITERATIONS, _SETTLED = 80, 0.02  # The fit stops when its sums move by less than this.
 # Fitted constants; `benchmarks/error_bars.py real` scores a change to them.
 _DEGREES_OF_FREEDOM = 5.0
 # A term with this range is tried with more knots, and keeps them if the held-out loss clearly falls.
@@ -149,12 +149,15 @@ def _cross_fitted(
     kept = weights[:, None] * (part[:, None] != np.arange(parts + 1))
     used = np.repeat(kept.astype(np.float32), count, axis=1)
     ridge = (np.arange(len(information)) > 0)[:, None] * np.tile(_PENALTIES, parts + 1)
-    steps = (1 / (information[:, None] + ridge)).astype(np.float32)
+    steps = (1 / (information[:, None] * used.sum(axis=0) / weights.sum() + ridge + 1e-9)).astype(np.float32)
     solution, last = np.zeros_like(ridge), np.zeros_like(ridge)
     solution[0] = likelihood.start
-    for _ in range(_ITERATIONS):
-        descent = design.T @ (used * likelihood.descent(design @ solution))
-        last = 0.3 * last + steps * (descent - ridge * solution)
+    sums = design @ solution
+    for _ in range(_MOST_ITERATIONS):
+        last = 0.3 * last + steps * (design.T @ (used * likelihood.descent(sums)) - ridge * solution)
         solution += last
-    sums = (design @ solution).reshape(len(design), parts + 1, count)
+        before, sums = sums, design @ solution
+        if np.abs(sums - before).mean(axis=0).max() < _SETTLED:
+            break
+    sums = sums.reshape(len(design), parts + 1, count)
     return solution[:, -count:], sums[np.arange(len(design)), part]

@@ -54,7 +54,8 @@ class Bounds:
         whole, found = bool(scale) and np.array_equal(scaling(numbers), y), [-np.inf, np.inf]
         if scale and least >= zero:
             capped = most == hundred and np.sum(y == hundred) >= max(SEVERAL, 0.02 * len(y))
-            found = [0.0, 1.0 if most <= one else 100.0 if capped else np.inf]
+            share = most == one or (most < one and not (answers and _is_amount(answers, zero, one)))
+            found = [0.0, 1.0 if share else 100.0 if capped else np.inf]
         elif scale and most <= zero:
             found[1] = 0.0
         counts = np.unique(y, return_counts=True)[1]
@@ -105,7 +106,7 @@ class Bounds:
 
     def with_margins(self, predictions: Floats, y: Floats, weights: Floats) -> Self:
         """Held-out rows predicted at or past a bound show how far inside it such rows really are."""
-        margins, usual_gap = np.zeros(2), 0.0
+        margins, usual_gap, retreat = np.zeros(2), 0.0, self.retreat
         error = (
             np.sqrt(np.average((y - predictions) ** 2, weights=weights)) + _ROUNDING
         )  # They are no further.
@@ -115,13 +116,15 @@ class Bounds:
                 gaps = np.where(self.touched(y)[order, side], 0, sign * (y[order] - end))
                 positive = np.sort(blurred(gaps[gaps > 0, None])[:, 0]) if (gaps > 0).any() else np.ones(1)
                 usual_gap = float(positive.mean())
+                small = positive[: max(len(positive) // 4, SEVERAL)].mean()
+                # Where a few large targets set the mean, doubt must not carry the small ones towards it.
+                retreat = min(retreat, small / (abs(self.typical - end) or 1))
                 # A prior of a quarter of a row, just off the bound, keeps the margin above zero.
-                unseen = positive[: max(len(positive) // 4, SEVERAL)].mean() / 4
-                means = (np.cumsum(weights[order] * gaps) + unseen) / (np.cumsum(weights[order]) + 0.25)
+                means = (np.cumsum(weights[order] * gaps) + small / 4) / (np.cumsum(weights[order]) + 0.25)
                 least = means[min(SEVERAL, len(y)) - 1 :].min()
                 crowded = np.sum(sign * (predictions - end) < least / 2) >= 3
                 margins[side] = min(least if crowded else least / 20, abs(self.typical - end), error)
-        return replace(self, margins=margins, usual_gap=usual_gap)
+        return replace(self, margins=margins, usual_gap=usual_gap, retreat=float(retreat))
 
     def confine(self, predictions: Floats, doubt: Floats | float = 0.0) -> Floats:
         """The means for these predictions. One that is uncertain by `doubt` stays clear of the bounds."""
@@ -195,6 +198,17 @@ class Bounds:
             errors = np.clip(errors, *pivots)
             errors = _stretched(errors, np.where((errors @ weights)[:, None] > 0, *pivots), weights)
         return errors
+
+
+def _is_amount(answers: "Answers", zero: float, one: float) -> bool:
+    """Whether errors grow in step with the target all the way, where a share's would level off towards 1."""
+    sizes = np.abs(answers.y - answers.prediction) + _ROUNDING
+    gaps = np.maximum(np.abs(answers.prediction[:, None] - [zero, one]), sizes.mean())
+    logs = np.log(gaps) - np.log(gaps).mean(axis=0)
+    inverse = np.linalg.inv(logs.T @ logs + 1e-9 * np.eye(2))
+    # The logarithm of a normal error's size has a standard deviation of 1.11.
+    (lower, upper), errors = inverse @ logs.T @ np.log(sizes), 1.11 * np.sqrt(inverse.diagonal())
+    return bool(lower > 0.5 + errors[0] and upper < 0.5 and errors[1] < 1)
 
 
 def _refuted(answers: "Answers", ends: Floats, counts: bool, step: float) -> bool:

@@ -125,16 +125,21 @@ class FamiliarErrors:
         shapes = [replace(each, table=each.table * factors) for each in (*others, shape)]
 
         logs, errors = log_scale(described), np.empty((len(means), len(SCORES)))
+        whole = _law(bounds, means, masses, shapes[-1](means, logs), answers.moments)
         logs[between] = held
         for index in np.unique(part):
             errors[part == index] = shapes[min(index, len(others))](means[part == index], logs[part == index])
-        law, factor = _widened(_law(bounds, means, masses, errors, answers.moments), answers, between)
-        shape = replace(shape, table=shape.table * factors * factor)
+        # The fit to all rows can be sharper than the fits to most of them, so both must cover.
+        factor = max(_widening(each, answers, between) for each in (whole, replace(whole, errors=errors)))
+        shape, law = (
+            replace(shape, table=shape.table * factors * factor),
+            replace(whole, errors=factor * errors),
+        )
         return cls(inputs, log_scale, shape, tuple(it for it, _ in atoms)), law, np.flatnonzero(between)[odd]
 
 
-def _widened(law: Distribution, answers: Answers, between: Mask) -> tuple[Distribution, float]:
-    """The law with its errors times a factor, if its 90% intervals miss more rows than chance explains.
+def _widening(law: Distribution, answers: Answers, between: Mask) -> float:
+    """The factor on the errors that keeps 90% intervals from missing more rows than chance explains.
 
     A law is centred on its mean. Where errors are biased and hardly scatter, that moves it off them.
     """
@@ -142,7 +147,7 @@ def _widened(law: Distribution, answers: Answers, between: Mask) -> tuple[Distri
     most_missed = 0.1 + 0.6 / np.sqrt(effective_count(weights))  # Two standard errors too many.
     while np.average(np.abs(law.scores(y)[0]) > 1.645, weights=weights) > most_missed and factor < 5:
         law, factor = replace(law, errors=1.1 * law.errors), 1.1 * factor
-    return law, factor
+    return factor
 
 
 def _law(

@@ -56,7 +56,7 @@ def find_subjects(rows: Rows, clocks: list[int]) -> Indices | None:
         traits = np.sum(np.clip(beyond, 0, 1) ** 2) - 1
         # A lone column of few, evenly spaced numbers is a setting, such as a dose or the hour of the day.
         steps = np.diff(np.unique(values[:, seed]))
-        setting = not column.levels and np.nanmedian(steps) < 1.01 * np.nanmin(steps) and traits < 0.02
+        setting = not column.levels and np.nanmax(steps) < 1.01 * np.nanmin(steps) and traits < 0.02
         if column.identifier or labels.max() ** 2 >= len(rows) * (2 if setting else 0.25):
             proposals.append((traits + 10 * column.identifier, labels))
     best, found = _LEAST_SHARED, None
