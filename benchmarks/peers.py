@@ -157,6 +157,6 @@ if __name__ == "__main__":
     parser.add_argument(
         "--tuning", action="store_true", help="draw from the half on which constants are chosen"
     )
-    parser.add_argument("--seed", type=int, default=4, help="of that draw; 1 to 3 were seen during tuning")
+    parser.add_argument("--seed", type=int, default=6, help="of that draw; 1 to 5 and 7 were seen in tuning")
     parser.add_argument("--splits", type=int, default=3)
     main(parser.parse_args())
