@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import widelimit as wl
+from widelimit.fluctuation.adjoint.coarse import CoarseAdjoint
+from widelimit.fluctuation.observables import observe
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 2)) * [1, 0.3]
@@ -133,3 +135,14 @@ def test_a_saddle_does_not_inflate_the_variance():
     gaps = np.log([law.variance / SADDLE_VARIANCE for law in laws])
     assert np.sqrt(np.mean(gaps**2)) < 0.12
     assert np.mean(np.abs(gaps) < 3 * np.hypot([law.error for law in laws], 0.04)) > 0.9
+
+
+def test_a_mild_saddle_does_not_inflate_the_initial_part():
+    """Single coarse runs are up to four times too high at these two queries, and none is too low."""
+    data = wl.Population(
+        lambda x: jnp.tanh(2 * x[0]) - 0.7 * jnp.tanh(x[1] + x[2]), wl.Normal(1.0, dim=4), 0.2
+    )
+    problem = wl.Problem(wl.Network(128), data, wl.SGD(0.025, 1600, 8))
+    observables = observe(problem, np.random.default_rng(0).normal(size=(8, 4))[2:4], None, limit=False)
+    found = [CoarseAdjoint(problem, observables, seed).extended(4, 10).estimate.variance for seed in range(8)]
+    np.testing.assert_allclose(np.median(found, axis=0), [1.76e-4, 3.48e-4], rtol=0.2)  # Of 3,000 real runs.

@@ -13,6 +13,7 @@ from widelimit.runtime.arrays import Floats, ratio
 _GAP_SHARE, _LEAST_ERROR = 0.7, 0.025
 # Terms that no coarse run has: this over the width, and this times the jitter's share of the residual.
 WIDTH_ERROR, _FEEDBACK_ERROR = 6.0, 2.0
+_SHARPNESS = 8  # The soft minimum is the power mean with minus this exponent.
 
 
 class Pair(NamedTuple):
@@ -49,17 +50,14 @@ def _measured(answers: Floats, gaps: Floats) -> Floats:
 def parts(pairs: Sequence[Pair]) -> tuple[Floats, Floats]:
     """The variance from the initial weights, and from training.
 
-    A particle near a saddle makes a run far too high, and never too low, so these are geometric means. It
-    harms the initial part most, which is also lowered where its gap to the checks is large.
+    A particle near a saddle makes a run far too high, and never too low. It harms the initial part most, so
+    that is a soft minimum over all runs: their mean where they nearly agree, and else close to the least.
     """
-    answers, checks = (
-        Answer.stacked(pair.answer for pair in pairs),
-        np.array([pair.check.init for pair in pairs]),
-    )
+    inits = np.maximum([np.minimum(pair.answer.init, pair.check.init) for pair in pairs], 0)
+    least = inits.min(axis=0)
+    init = least / np.mean(ratio(least, inits, 1.0) ** _SHARPNESS, axis=0) ** (1 / _SHARPNESS)
     with np.errstate(divide="ignore"):
-        init, sgd = (np.exp(np.log(np.maximum(part, 0)).mean(axis=0)) for part in (answers.init, answers.sgd))
-    gaps = np.log(np.clip(ratio(checks, answers.init, 1.0), 1 / np.e, np.e))
-    return init / (1 + 2 * _pooled((gaps**2).mean(axis=0)) ** 2), sgd
+        return init, np.exp(np.log(np.maximum([pair.answer.sgd for pair in pairs], 0)).mean(axis=0))
 
 
 def estimate(pairs: Sequence[Pair], width: int, steps: Floats) -> Estimate:
