@@ -1,6 +1,6 @@
 """Wide networks with long training, drawn at random, and the real ensembles that they are held against.
 
-`python costly_problems.py` trains the ensembles that `reference/costly.json` lacks.
+`python costly_problems.py` trains the ensembles that `reference/costly.json` lacks. Tune on seeds below 1,000.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from random_problems import log_uniform, stable_step, with_smaller_step
 
 import widelimit as wl
 
-QUERIES, SEEDS, FILE = 16, range(40), Path(__file__).parent / "reference" / "costly.json"
+QUERIES, SEEDS, FILE = 16, range(1000, 1040), Path(__file__).parent / "reference" / "costly.json"
 # In multiplications of a matrix product. A run takes up to about 0.12 s, and an ensemble about 25 s.
 MOST_RUN_WORK, ENSEMBLE_WORK, MEMBERS = 4e9, 8e11, (256, 1024)
 ACTIVATIONS = ["tanh", "tanh", "tanh", "erf", "sigmoid", "softplus", "gelu", "silu"]
