@@ -1,6 +1,6 @@
 """Wide networks with long training, drawn at random, and the real ensembles that they are held against.
 
-`python costly_problems.py` trains the ensembles that `reference/costly.json` lacks. Tune on seeds below 1,000.
+`python costly_problems.py` trains the ensembles that `reference/costly.json` lacks. Tune on lower seeds.
 """
 
 import argparse
