@@ -34,7 +34,7 @@ from sklearn.neural_network import MLPRegressor
 import widelimit as wl
 from widelimit.estimate import blend, fit
 from widelimit.fluctuation.tangent import calibration, form, probed
-from widelimit.fluctuation.tangent.effort import RANK
+from widelimit.fluctuation.tangent.effort import usual_rank
 
 BASELINE_RIDGE, BASELINE_ROWS, BASELINE_PROBES = 0.01, 1000, 256
 TRIPLES = 40
@@ -268,7 +268,7 @@ def constants(options):
                 wl.linearise(networks, _unweighted(case.problem.data), training),
                 case.truth["std"] ** 2,
             )
-            yield Trial(given.problem, given.runs, RANK, case.queries, truth, resampled)
+            yield Trial(given.problem, given.runs, usual_rank(given.problem), case.queries, truth, resampled)
 
     fitted = [
         (calibration, "_USUAL_RIDGE", (0.3, 3)),

@@ -24,7 +24,7 @@ import widelimit as wl
 from widelimit.dynamics.members import Members
 from widelimit.fluctuation.tangent import accuracy as trust
 from widelimit.fluctuation.tangent import calibration, form, neurons, probed
-from widelimit.fluctuation.tangent.effort import RANK, first_runs
+from widelimit.fluctuation.tangent.effort import first_runs, usual_rank
 from widelimit.fluctuation.tangent.runs import nearby_steps, train_runs
 
 SEEDS, TUNING_SEEDS = range(5), range(5, 7)
@@ -158,7 +158,7 @@ def constants(options):
     def trials(cases, count):
         """With as many runs as `solve` takes, or with a `count` of networks as `linearise` gets them."""
         for _, problem, x, plain, resampled in cases:
-            usual, rank = first_runs(problem), 512 if count else RANK
+            usual, rank = first_runs(problem), usual_rank(problem)
             members, nearby = (range(count), []) if count else (range(usual), nearby_steps(problem))
             for seed in TUNING_SEEDS:
                 runs = list(train_runs(problem, seed, members, nearby, None))

@@ -131,6 +131,18 @@ def test_low_rank_and_many_inputs(rows, inputs):
     assert std_error(law.variance + law.data_variance, resampled.variance) < 0.2
 
 
+def test_data_variance_after_long_training_on_many_rows():
+    """A kernel of too low a rank finds half of it."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(840, 6))
+    y = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + 0.3 * rng.normal(size=len(X))
+    problem = wl.Problem(wl.Network(256), wl.Table(X[40:], y[40:]), wl.SGD(0.2, 15_000, 32, 1e-4))
+    plain, resampled = (
+        wl.ensemble(problem, X[:40], members=50, seed=100, bootstrap=b).variance for b in (False, True)
+    )
+    assert 0.65 < np.median(solve(problem, X[:40]).data_variance / (resampled - plain)) < 1.7
+
+
 def test_influence_forecasts_dropping_rows(law):
     def mean(weights):
         return wl.ensemble(replace(PROBLEM, data=wl.Table(X, Y, weights)), QUERIES, members=12).mean

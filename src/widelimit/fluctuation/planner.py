@@ -13,7 +13,7 @@ from widelimit.fluctuation.cost import USUAL_SECONDS, announced
 from widelimit.fluctuation.runs import FEWEST_RUNS, PlainRuns
 from widelimit.fluctuation.tangent import solve_tangent
 from widelimit.fluctuation.tangent.accuracy import size_error
-from widelimit.fluctuation.tangent.effort import algebra_seconds, first_runs, read_run_seconds
+from widelimit.fluctuation.tangent.effort import algebra_seconds, first_runs, read_run_seconds, usual_rank
 from widelimit.law.law import Law
 from widelimit.problem.data import Table
 from widelimit.problem.smoothness import is_smooth
@@ -147,7 +147,8 @@ class Planner:
         problem = runs.problem
         worth = _runs_for(math.hypot(_TANGENT_ERROR, size_error(problem.network.width, np.inf)))
         count = max(first_runs(problem), self._plain_runs - worth if self.rtol else 0)
-        seconds = algebra_seconds(problem) + count * read_run_seconds(problem, len(runs.observables.queries))
+        seconds = algebra_seconds(problem, usual_rank(problem))
+        seconds += count * read_run_seconds(problem, len(runs.observables.queries))
         if not problem.mean_field:  # Here a few runs are what people can afford, and a draw will do.
             return seconds <= min(1.5 * (count + worth) * runs.seconds, self._plain_seconds)
         return self._plain_seconds > _AFFORDABLE_SECONDS and seconds <= (count + worth) * runs.seconds

@@ -11,7 +11,7 @@ from widelimit.problem.data import Table
 from widelimit.problem.networks import MLP
 from widelimit.problem.spec import Problem
 
-RANK, _PROBED_SITES = 384, 576
+_RANK, _MEAN_FIELD_RANK, _PROBED_SITES = 384, 512, 576
 # The rates of the machine in docs/benchmarks.md.
 _START, _PRODUCT, _PER_RANK_CUBED = 0.02, 1.6e-11, 2.5e-10
 _PYTORCH_STEP, _PYTORCH_LAYER = 6e-5, 3.5e-5
@@ -19,7 +19,12 @@ _LONG_RUN = 0.3  # Past these seconds, two runs of a mean-field network will do.
 _SOLVE_SHARE, _MOST_RUNS = 0.9, 128  # Of the time of one run in PyTorch; and the most that fit in it.
 
 
-def algebra_seconds(problem: Problem, rank: int = RANK) -> float:
+def usual_rank(problem: Problem) -> int:
+    """A mean-field network needs more, since it has no fitted ridge to make up for a low rank."""
+    return _MEAN_FIELD_RANK if problem.mean_field else _RANK
+
+
+def algebra_seconds(problem: Problem, rank: int) -> float:
     """Building a form of this rank, and scaling it."""
     rows = len(problem.data.y) * problem.outputs if isinstance(problem.data, Table) else np.inf
     read, rank = min(rows, SITES_PER_LANDMARK * rank) + _PROBED_SITES, landmark_count(problem, rows, rank)
@@ -48,7 +53,8 @@ def affordable_runs(problem: Problem, rank: int, share: float) -> int:
 
 def first_runs(problem: Problem) -> int:
     """How many networks a solve trains at first: more, if they cost little beside the algebra."""
+    rank, run = usual_rank(problem), read_run_seconds(problem)
     if not problem.mean_field:
-        return max(affordable_runs(problem, RANK, _SOLVE_SHARE), KERNEL_NETWORKS + 1)
-    run = read_run_seconds(problem)
-    return int(np.clip(algebra_seconds(problem) // run, KERNEL_NETWORKS - (run > _LONG_RUN), _MOST_RUNS // 4))
+        return max(affordable_runs(problem, rank, _SOLVE_SHARE), KERNEL_NETWORKS + 1)
+    fewest = KERNEL_NETWORKS - (run > _LONG_RUN)
+    return int(np.clip(algebra_seconds(problem, rank) // run, fewest, _MOST_RUNS // 4))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from widelimit.fluctuation.tangent.agreement import FEWEST_TO_CHECK, contradiction
 from widelimit.fluctuation.tangent.calibration import calibrate
-from widelimit.fluctuation.tangent.effort import RANK, affordable_runs
+from widelimit.fluctuation.tangent.effort import affordable_runs, usual_rank
 from widelimit.fluctuation.tangent.form import TangentForm
 from widelimit.fluctuation.tangent.probed import Probed, probe_count
 from widelimit.fluctuation.tangent.probes import probe_rows
@@ -29,7 +29,6 @@ from widelimit.runtime.errors import DivergenceError
 _REPLAY_SHARE = 0.6  # Of the time of one run in PyTorch.
 _REPLAY_SEED = 2**40 + 1  # Not one that the user's own networks from `train` are likely to have.
 _WORST_LEVEL = 5.0  # Training settings that miss a level by more than this factor are not believed.
-_MEAN_FIELD_RANK = 512  # It has no fitted ridge to make up for a low rank.
 _ROUGH_LEVEL = 0.9  # The error of the level past which the reason asks for more networks.
 
 
@@ -118,8 +117,7 @@ def linearise(
     users, count = replace(users, networks=tuple(users.networks[run] for run in kept)), len(kept)
     if isinstance(problem.network, InPlace):
         problem = replace(problem, network=replace(problem.network, networks=users.networks))
-    usual = _MEAN_FIELD_RANK if problem.mean_field else RANK
-    rank = usual if rank is None else whole_number("rank", rank)
+    rank = usual_rank(problem) if rank is None else whole_number("rank", rank)
     given = None if probes is None else users.rows("probes", probes)
     with single_blas_thread():
         replays, why = ([], "") if problem.mean_field else _replays(users, rank, stated=training is not None)

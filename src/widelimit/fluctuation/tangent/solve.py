@@ -11,7 +11,7 @@ from widelimit.dynamics.network import Trained
 from widelimit.fluctuation.cost import USUAL_SECONDS, announced
 from widelimit.fluctuation.tangent.agreement import FEWEST_TO_CHECK, contradiction
 from widelimit.fluctuation.tangent.calibration import calibrate
-from widelimit.fluctuation.tangent.effort import RANK, first_runs, read_run_seconds
+from widelimit.fluctuation.tangent.effort import first_runs, read_run_seconds, usual_rank
 from widelimit.fluctuation.tangent.form import FormAtQueries, TangentForm
 from widelimit.fluctuation.tangent.probed import Probed
 from widelimit.fluctuation.tangent.runs import Run, nearby_steps, predict_run, train_runs
@@ -56,7 +56,8 @@ def solve_tangent(
                 "networks to linearise, which needs none."
             )
         runs = [(network,) * (1 + len(nearby)) for network in networks] + ours
-        theory, predictions = Theory.of(problem, runs, RANK), [predict_run(problem, run, x) for run in runs]
+        theory = Theory.of(problem, runs, usual_rank(problem))
+        predictions = [predict_run(problem, run, x) for run in runs]
         form = TangentForm.of(theory, runs, calibrate(theory, runs))
         probed = form.accuracy
         assert isinstance(probed, Probed)
