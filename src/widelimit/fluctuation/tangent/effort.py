@@ -53,8 +53,8 @@ def affordable_runs(problem: Problem, rank: int, share: float) -> int:
 
 def first_runs(problem: Problem) -> int:
     """How many networks a solve trains at first: more, if they cost little beside the algebra."""
-    rank, run = usual_rank(problem), read_run_seconds(problem)
     if not problem.mean_field:
-        return max(affordable_runs(problem, rank, _SOLVE_SHARE), KERNEL_NETWORKS + 1)
-    fewest = KERNEL_NETWORKS - (run > _LONG_RUN)
-    return int(np.clip(algebra_seconds(problem, rank) // run, fewest, _MOST_RUNS // 4))
+        return max(affordable_runs(problem, _RANK, _SOLVE_SHARE), KERNEL_NETWORKS + 1)
+    # Its higher rank calls for no more runs.
+    run, algebra = read_run_seconds(problem), algebra_seconds(problem, _RANK)
+    return int(np.clip(algebra // run, KERNEL_NETWORKS - (run > _LONG_RUN), _MOST_RUNS // 4))
