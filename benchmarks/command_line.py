@@ -62,6 +62,12 @@ def measure(folder, rows):
     pandas, short = map(min, zip(*pairs, strict=True))
     yield '`python -c "import pandas"`', *pandas
     yield f"`predict` 3 rows ({short[0] / pandas[0]:.1f} times that)", *short
+    run("example", folder)
+    saved = folder / "saved-runs"
+    old, new, truth = sorted(saved.glob("old-*.csv")), sorted(saved.glob("new-*.csv")), saved / "labels.csv"
+    yield "`stability`", *run("stability", *old)
+    yield "`compare`", *run("compare", "--a", *old, "--b", *new, "--truth", truth)
+    yield "`changes`", *run("changes", "--runs", *old, "--new", new[0])
     yield "`explain` 1 row", *run("explain", model, three)
     yield "`explain --plot`", *run("explain", model, three, "--plot", folder / "why.png")
     yield "`evaluate`", *run("evaluate", model, train)
