@@ -53,6 +53,14 @@ def times(factor, x=X):
     return compiled()(lambda x: factor * x)(x).tolist()
 
 
+def test_a_stored_programs_results_can_enter_a_loop(compilations):
+    for _ in range(2):
+        doubled = compiled()(lambda x: 2 * x)(X)
+    assert len(compilations) == 1
+    assert jax.typeof(doubled) == jax.typeof(X)
+    assert jax.lax.fori_loop(0, 2, lambda _, x: jnp.cumsum(x), doubled).tolist() == [0, 2, 8]
+
+
 def test_a_stored_program_is_not_compiled_again_and_no_setting_changes(compilations):
     settings = dict(jax.config.values)
     assert times(2) == times(2) == [0, 2, 4]

@@ -5,6 +5,7 @@ So it cannot be stale: a changed function or closed-over value lowers to another
 every process still traces and lowers, which is several times quicker than compiling.
 """
 
+import copyreg
 import hashlib
 import os
 import platform
@@ -30,6 +31,11 @@ from widelimit.runtime.files import atomic_write
 MOST_BYTES = 2**28
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
+# JAX 0.12 compares its default layout by identity, but pickles a copy of it into a stored program. Pickled by
+# name, it stays the same object.
+if repr(_layout := getattr(jax.core.ShapedArray((), np.float32), "layout", None)) == "AutoLayout":
+    copyreg.pickle(type(_layout), repr)
+
 
 def load_or_compile(traced: Traced, options: Mapping[str, object]) -> Compiled:
     """The program from the cache, or else compiled and stored. A cache that fails costs only time.
@@ -47,7 +53,9 @@ def load_or_compile(traced: Traced, options: Mapping[str, object]) -> Compiled:
     key = repr((text, jax.tree.leaves(lowered.out_info), settings, _processor()))
     entry = folder / digest(traced.jaxpr, key).hex()
     with suppress(Exception):  # JAX does not say what loading or serialising may raise.
-        return deserialize_and_load(_read(entry), lowered.in_tree, lowered.out_tree)
+        program = deserialize_and_load(_read(entry), lowered.in_tree, lowered.out_tree)
+        if program.in_avals == lowered.in_avals:  # Types that storage has changed would break later traces.
+            return program
     program = lowered.compile()
     with suppress(Exception):
         _write(entry, serialize(program)[0])
