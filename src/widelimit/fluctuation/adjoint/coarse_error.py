@@ -13,7 +13,8 @@ from widelimit.runtime.arrays import Floats, ratio
 _GAP_SHARE, _LEAST_ERROR = 0.7, 0.025
 # Terms that no coarse run has: this over the width, and this times the jitter's share of the residual.
 WIDTH_ERROR, _FEEDBACK_ERROR = 6.0, 2.0
-_SHARPNESS = 8  # The soft minimum is the power mean with minus this exponent.
+# By chance, the initial parts of n other runs reach about n to this power times the least one.
+_CHANCE_POWER = 0.18
 
 
 class Pair(NamedTuple):
@@ -47,17 +48,20 @@ def _measured(answers: Floats, gaps: Floats) -> Floats:
     return _pooled(scatter + (_GAP_SHARE * gaps.mean(axis=0)) ** 2)
 
 
+def _inits(pairs: Sequence[Pair]) -> Floats:
+    return np.maximum([run.init for pair in pairs for run in (pair.answer, pair.check)], 0)
+
+
 def parts(pairs: Sequence[Pair]) -> tuple[Floats, Floats]:
     """The variance from the initial weights, and from training.
 
-    A particle near a saddle makes a run far too high, and never too low. It harms the initial part most, so
-    that is a soft minimum over all runs: their mean where they nearly agree, and else close to the least.
+    A particle near a saddle makes a run far too high, and never too low, so these are geometric means. It
+    harms the initial part most, so there a run is left out if it lies further above the least than by chance.
     """
-    inits = np.maximum([np.minimum(pair.answer.init, pair.check.init) for pair in pairs], 0)
-    least = inits.min(axis=0)
-    init = least / np.mean(ratio(least, inits, 1.0) ** _SHARPNESS, axis=0) ** (1 / _SHARPNESS)
-    with np.errstate(divide="ignore"):
-        return init, np.exp(np.log(np.maximum([pair.answer.sgd for pair in pairs], 0)).mean(axis=0))
+    inits, sgds = _inits(pairs), np.maximum([pair.answer.sgd for pair in pairs], 0)
+    with np.errstate(all="ignore"):
+        kept = inits <= (len(inits) - 1) ** _CHANCE_POWER * inits.min(axis=0)
+        return np.exp(np.log(inits).mean(axis=0, where=kept)), np.exp(np.log(sgds).mean(axis=0))
 
 
 def estimate(pairs: Sequence[Pair], width: int, steps: Floats) -> Estimate:
@@ -65,13 +69,16 @@ def estimate(pairs: Sequence[Pair], width: int, steps: Floats) -> Estimate:
     answers = Answer.stacked(pair.answer for pair in pairs)
     checks = Answer.stacked(pair.check for pair in pairs)
     with np.errstate(all="ignore"):
-        mean, variance = answers.mean.mean(axis=0), np.add(*parts(pairs))
+        init, sgd = parts(pairs)
+        mean, variance = answers.mean.mean(axis=0), init + sgd
         std, gaps = np.sqrt(variance), np.log(ratio(checks.variance, answers.variance, 1.0))
         neurons = np.median(ratio(answers.init_cumulant, answers.variance**2), axis=0)
         kurtosis = neurons + ratio(answers.sgd_cumulant, answers.variance**2).mean(axis=0)
         terms = [
             # Noise that moves a check by a share ε leaves terms of second order, of about ε².
             _pooled((gaps**2).mean(axis=0)),
+            # Averaging does not remove errors that all lie on one side, so the least run may be right.
+            ratio(init - _inits(pairs).min(axis=0), variance),
             # A network's neurons are a sample, and a few of them may carry much of the variance.
             (steps > 0) * (WIDTH_ERROR / width + 2 * neurons),
             (steps > 0) * _FEEDBACK_ERROR * pairs[0].feedback,
