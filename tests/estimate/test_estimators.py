@@ -41,6 +41,8 @@ def fit(last, y=LABELS[:300], rows=slice(None)):
 @pytest.mark.filterwarnings("ignore:Run . looks broken")
 def test_churn_is_that_of_real_fits_whose_split_follows_the_seed(make, classes):
     y = LABELS[:300] if classes == 3 else LABELS[:300] == "low"
+    if classes == 3 and isinstance(make(0), MLPClassifier):
+        y = 10 * CODES[:300]  # scikit-learn 1.6.0 cannot stop early on labels that are words.
     models = [fit(make(seed), y, np.random.default_rng(seed).permutation(300)[:240]) for seed in range(9)]
     labels = np.array([model.predict(QUERIES) for model in models])
     for start in range(0, 9, 3):
