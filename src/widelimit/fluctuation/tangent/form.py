@@ -122,7 +122,8 @@ class TangentForm:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Floats], problem: Problem) -> Self:
         """The form that gave `to_arrays`, whose `problem` this is."""
-        return cls(problem := problem.pinned(), *read_parts(arrays, problem))
+        with single_blas_thread():  # As when it was made, so that it rounds alike.
+            return cls(problem := problem.pinned(), *read_parts(arrays, problem))
 
 
 def _inherited(problem: Problem) -> float:
