@@ -49,6 +49,7 @@ def missed_inputs(run: CoarseRun, rng: np.random.Generator) -> float:
     else:
         x, weights = data.inputs.sample(rng, count, data.dim).astype(np.float32), np.full(count, 1 / count)
     y = data.labels(x)
+    # Squaring twice is much quicker than a fourth power.
     rows = np.argpartition(weights * np.square((y - y.mean()) ** 2), -_EXTREME_INPUTS)[-_EXTREME_INPUTS:]
     end = max(run.legs)
     fitted = evaluate(Observables(problem.model, x[rows], None), run.thetas[end]).values.mean(axis=1)
