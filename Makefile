@@ -7,17 +7,21 @@ PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 # Packages are installed without bytecode. Each of the many test processes would otherwise compile them again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest test-newest lint docs wheel
+.PHONY: demo test test-slow test-oldest test-newest lint docs wheel
 
 demo: .venv/package
 	$(BIN)/widelimit demo
 
 # Workers share compiled programs, and idle BLAS threads would spin on the other workers' cores.
-test: export XDG_CACHE_HOME := $(CURDIR)/.test_cache
-test: export OPENBLAS_NUM_THREADS := 1
-test: export OMP_NUM_THREADS := 1
+test test-slow: export XDG_CACHE_HOME := $(CURDIR)/.test_cache
+test test-slow: export OPENBLAS_NUM_THREADS := 1
+test test-slow: export OMP_NUM_THREADS := 1
+
 test: .venv/installed
-	$(BIN)/pytest -q $(PARALLEL)
+	$(BIN)/pytest -q $(PARALLEL) -m "not slow"
+
+test-slow: .venv/installed
+	$(BIN)/pytest -q $(PARALLEL) -m slow
 
 test-oldest: .venv/installed
 	.ci/check-versions oldest $(OLDEST_PYTHON) $(PARALLEL)
@@ -34,8 +38,8 @@ lint: .venv/installed
 docs: .venv/installed
 	$(BIN)/mkdocs build
 
-wheel: .venv/installed
-	.ci/check-wheel
+wheel:
+	.ci/check-wheel $(PYTHON)
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

@@ -1,5 +1,12 @@
+import gc
+
 import numpy as np
 import pytest
+
+
+def pytest_collection_finish():
+    """The imported libraries stay for good, so spare each later garbage collection from walking them."""
+    gc.freeze()
 
 
 class Recipe:

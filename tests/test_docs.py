@@ -33,6 +33,7 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch, capsys):
     assert not re.search(r"\bnan\b", printed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
 def test_an_example_runs(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -61,6 +61,7 @@ def test_particles_on_one_row_and_an_own_potential():
         rough.density([[0.0, 0.0]])
 
 
+@pytest.mark.slow
 def test_particles_match_langevin_on_many_inputs(random_table):
     table, queries = random_table(0, inputs=5, rows=120), np.random.default_rng(1).uniform(-1, 1, (20, 5))
     result = wl.gibbs(table, **SETTINGS)

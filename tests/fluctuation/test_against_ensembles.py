@@ -41,6 +41,7 @@ def test_variances_agree_within_their_stated_errors(case):
     assert np.all(np.abs(law.mean - runs.mean) < 0.25 * np.sqrt(runs.variance))
 
 
+@pytest.mark.slow
 def test_the_gap_to_the_limit_shrinks_with_width():
     gaps = []
     for width in (4, 16, 256):

@@ -131,6 +131,7 @@ def test_low_rank_and_many_inputs(rows, inputs):
     assert std_error(law.variance + law.data_variance, resampled.variance) < 0.2
 
 
+@pytest.mark.slow
 def test_data_variance_after_long_training_on_many_rows():
     """A kernel of too low a rank finds half of it."""
     rng = np.random.default_rng(0)

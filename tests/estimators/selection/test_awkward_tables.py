@@ -74,6 +74,7 @@ def no_marginal_effects(rng):
     return X, 5 * X[:, :3].prod(axis=1) + 0.1 * rng.normal(size=ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "ratio"),
     [
