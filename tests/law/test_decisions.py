@@ -174,6 +174,15 @@ def test_slices_show_where_labels_are_unstable(recipe):
         assert row["metric_std"] == pytest.approx(real, abs=3 * row["metric_std_error"])
 
 
+def test_churn_of_many_rows_does_not_depend_on_what_was_asked_before(recipe):
+    runs, slices = recipe(20_000, outputs=3).runs(3, 0), np.arange(20_000) % 7
+    whole_first, slices_first = (wl.stability(runs, outputs="logits") for _ in range(2))
+    churn, table = whole_first.churn, slices_first.by_slice(slices)
+    np.testing.assert_allclose(whole_first.by_slice(slices), table, rtol=1e-10)
+    assert slices_first.churn == pytest.approx(churn, rel=1e-10)
+    assert table["churn"].mean() == pytest.approx(churn, rel=0.02)
+
+
 def test_a_precise_regressor_that_stopped_early_is_named():
     rng = np.random.default_rng(0)
     runs = rng.normal(size=600) + 0.03 * rng.normal(size=(4, 600))

@@ -68,16 +68,20 @@ class Labelling:
         assert self.logits is not None
         return self.logits.flips()
 
+    @cached_property
+    def _expected_so_far(self) -> Floats:
+        """NaN at the queries that nothing has asked for yet."""
+        return np.full(len(self.mean), np.nan)
+
     def _expected(self, rows: Indices | slice) -> Floats:
         """The normal law's disagreements at enough of these queries to give their mean."""
-        some = np.arange(len(self.mean))[rows]
         if self.logits is None:
             return np.zeros(1)
-        return (
-            self._normal[1][some]
-            if len(self.mean) <= _SAMPLED_ROWS
-            else self.logits.at(some[evenly(len(some), _SAMPLED_ROWS)]).flips()[1]
-        )
+        some, known = np.arange(len(self.mean))[rows], self._expected_so_far
+        some = some[evenly(len(some), _SAMPLED_ROWS)]
+        missing = some[np.isnan(known[some])]
+        known[missing] = self.logits.at(missing).flips()[1]
+        return known[some]
 
     @cached_property
     def _seen(self) -> Floats:
