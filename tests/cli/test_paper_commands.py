@@ -24,7 +24,6 @@ def test_demo_prints_the_law_beside_an_ensemble(tmp_path, capsys):
     assert (tmp_path / "widelimit-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.slow
 def test_reproduce_can_be_stopped_resumed_and_asked_what_it_has(tmp_path, capsys, monkeypatch):
     short, solve_grid, started = replace(wl.paper_problem(), training=wl.SGD(0.3, 100, 20)), wl.solve_grid, []
 

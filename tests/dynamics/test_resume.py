@@ -111,7 +111,6 @@ def test_a_checkpoint_of_version_1_resumes(tmp_path, undisturbed):
     )  # Another CPU rounds otherwise.
 
 
-@pytest.mark.slow
 def test_dask_survives_a_killed_worker_and_serves_solve(tmp_path, undisturbed):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client, ThreadPoolExecutor(1) as caller:
